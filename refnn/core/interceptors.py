@@ -1,0 +1,47 @@
+"""An interceptor stack lets code outside a function change what the function does.
+
+Each interceptor is handed `next`, which runs the rest of the stack and then the real thing. It may
+change the arguments or the result, call `next` several times, or not call it at all.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from refnn.core.scope import Scope
+
+Function = Callable[..., Any]
+
+
+class InterceptorStack:
+    """The interceptors of one kind that are in force, outermost first.
+
+    Kinds differ only in how an interceptor is called: `link(interceptor, next, context)` returns
+    the function that stands in for `next`.
+
+    >>> getters = InterceptorStack("getters", lambda get, next, _: lambda x: get(next, x))
+    >>> with getters.push(lambda next, x: next(x + 1)), getters.push(lambda next, x: next(x * 10)):
+    ...     getters.around(str, context=None)(1)
+    '20'
+    """
+
+    def __init__(self, name: str, link: Callable[[Function, Function, Any], Function]) -> None:
+        self._stack: Scope[tuple[Function, ...]] = Scope(name, (), under_jit="key")
+        self._link = link
+
+    def __bool__(self) -> bool:
+        return bool(self._stack.get())
+
+    @contextmanager
+    def push(self, interceptor: Function) -> Iterator[None]:
+        """Add `interceptor` as the innermost one, for a `with` block."""
+        if not callable(interceptor):
+            raise TypeError(f"An interceptor must be a function, but this is {interceptor!r}.")
+        with self._stack.set((*self._stack.get(), interceptor)):
+            yield
+
+    def around(self, function: Function, context: Any) -> Function:
+        """Return `function` wrapped in every interceptor, each of which is shown `context`."""
+        for interceptor in reversed(self._stack.get()):
+            function = self._link(interceptor, function, context)
+        return function

@@ -1,0 +1,49 @@
+"""A scope is a value that holds for a `with` block, in this thread or task only.
+
+Everything in refnn that is "in force" is one: the backend, the context, each stack of
+interceptors, the interpreter. They stand on `contextvars`, so a new thread starts from the
+defaults, and an asyncio task from a copy of its creator's values.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, Generic, Literal, TypeVar
+
+T = TypeVar("T")
+
+# A cached program must not outlive the scopes that gave it its meaning, so `jit` consults these.
+KEYED: "list[Scope[Any]]" = []
+INLINING: "list[Scope[Any]]" = []
+
+
+class Scope(Generic[T]):
+    """A dynamically scoped value.
+
+    `under_jit` says how the value bears on `jit`: "key" traces once for each value, and "inline"
+    makes `jit` simply call its function while the value is not None.
+
+    >>> volume = Scope("volume", "quiet")
+    >>> with volume.set("loud"):
+    ...     volume.get()
+    'loud'
+    >>> volume.get()
+    'quiet'
+    """
+
+    def __init__(
+        self, name: str, default: T, under_jit: Literal["key", "inline"] | None = None
+    ) -> None:
+        self._variable = ContextVar(name, default=default)
+        self.get = self._variable.get
+        if under_jit:
+            (KEYED if under_jit == "key" else INLINING).append(self)
+
+    @contextmanager
+    def set(self, value: T) -> Iterator[T]:
+        """Hold `value` for a `with` block. The previous value returns however the block ends."""
+        token = self._variable.set(value)
+        try:
+            yield value
+        finally:
+            self._variable.reset(token)
