@@ -1,0 +1,86 @@
+"""A result is right if every element lies within a stated bound of the truth.
+
+These functions take anything that `numpy.asarray` does, so they judge any framework's arrays.
+"""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+
+def assert_within(actual: Any, expected: Any, bound: Any, what: str = "") -> None:
+    """Check that `|actual - expected| <= bound` everywhere, and that the shapes are the same.
+
+    `bound` is absolute: a number, or an array that broadcasts to the shape. NaNs and infinities
+    must match whatever the bound. The AssertionError shows the element that is worst for its bound.
+
+    >>> assert_within([1.0, 2.5], [1.0, 2.0], 0.25, "sum")
+    Traceback (most recent call last):
+    AssertionError: sum: 1 of 2 elements out of bounds
+    worst at [1]: got 2.5, expected 2.0, error 0.5 against a bound of 0.25
+    """
+    __tracebackhide__ = True
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    if actual.shape != expected.shape:
+        raise _mismatch(what, f"got shape {actual.shape}, expected {expected.shape}")
+    with np.errstate(all="ignore"):
+        error = _error(actual.ravel(), expected.ravel())
+        limit = np.broadcast_to(np.asarray(bound, np.float64), actual.shape).ravel()
+        inside = (error == 0) | (np.isfinite(error) & (error <= limit))
+        if inside.all():
+            return
+        excess = np.where(inside, -np.inf, error / limit)
+    # Under a bound of zero every excess is infinite, so the error itself breaks ties.
+    worst = np.lexsort((error, excess))[-1]
+    index = [int(i) for i in np.unravel_index(worst, actual.shape)]
+    raise _mismatch(
+        what,
+        f"{np.count_nonzero(~inside)} of {actual.size} elements out of bounds\n"
+        f"worst at {index}: got {actual.item(worst)!r}, expected {expected.item(worst)!r}, "
+        f"error {error[worst]:.3g} against a bound of {limit[worst]:.3g}",
+    )
+
+
+def assert_identical(actual: Any, expected: Any, what: str = "") -> None:
+    """Check that shape, dtype and values are the same. NaN equals NaN, and -0.0 equals 0.0."""
+    __tracebackhide__ = True
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    if actual.dtype != expected.dtype:
+        raise _mismatch(what, f"got dtype {actual.dtype}, expected {expected.dtype}")
+    assert_within(actual, expected, 0, what)
+
+
+def ulps(values: Any, dtype: DTypeLike, count: Any) -> NDArray[np.float64]:
+    """A bound of `count` times the gap between the numbers of `dtype` at each of `values`.
+
+    It is zero for an integer or boolean dtype, and at NaNs and infinities.
+
+    >>> ulps([1024.0, 3000.0], np.float16, 3)
+    array([3., 6.])
+    """
+    magnitude = np.abs(np.asarray(values).astype(np.float64))
+    if np.dtype(dtype).kind in "biu":
+        return np.zeros(magnitude.shape)
+    info = ml_dtypes.finfo(np.dtype(dtype))
+    # Subnormal numbers are as far apart as the smallest normal ones.
+    _, exponent = np.frexp(np.maximum(magnitude, float(info.tiny)))
+    with np.errstate(under="ignore"):
+        gap = np.ldexp(1.0, exponent - 1 - info.nmant)
+        return np.where(np.isfinite(magnitude), count * gap, 0.0)
+
+
+def _error(actual: NDArray[Any], expected: NDArray[Any]) -> NDArray[np.float64]:
+    """The absolute error, which is infinite where a NaN or an infinity is unmatched."""
+    if actual.dtype.kind in "iu" and expected.dtype.kind in "iu":
+        # float64 can't tell large integers apart, and Python's can.
+        return np.asarray(abs(actual.astype(object) - expected.astype(object)), np.float64)
+    actual, expected = actual.astype(np.float64), expected.astype(np.float64)
+    same = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
+    difference = np.abs(actual - expected)
+    return np.where(same, 0.0, np.where(np.isnan(difference), np.inf, difference))
+
+
+def _mismatch(what: str, message: str) -> AssertionError:
+    return AssertionError(f"{what}: {message}" if what else message)

@@ -1,0 +1,114 @@
+"""A case is a pytest test. This plugin gives it its marks and its fixtures.
+
+The runner loads it, and so can you, to debug a case with pytest's own tools:
+
+    REFNN_BACKEND=reference pytest -p refnn.conformance.plugin conformance/cases -k TEXT --pdb
+"""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import pytest
+
+import refnn
+from refnn import backends
+from refnn.conformance.adapters import NAMESPACES, Adapter, own_adapter
+from refnn.ops import catalog
+
+CASES = Path(__file__).parent / "cases"
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What the cases run on, and the seed of their random inputs."""
+
+    backend: backends.Backend
+    adapter: Adapter
+    seed: int
+
+
+SUBJECT = pytest.StashKey[Subject]()
+
+
+class MissingKernel(pytest.skip.Exception):  # type: ignore[misc, name-defined]
+    """The case would only test the reference, which stands in for a kernel that is lacking."""
+
+
+def case_id(item: pytest.Item | pytest.Collector) -> str:
+    """The case's name within `cases/`, which is the same wherever and on whatever it runs."""
+    return item.path.name + item.nodeid.partition(item.path.name)[2]
+
+
+def marked(item: pytest.Item, mark: str) -> tuple[str, ...]:
+    """The arguments of every "clause" or "operation" mark on a case, the nearest first."""
+    return tuple(dict.fromkeys(name for found in item.iter_markers(mark) for name in found.args))
+
+
+def _subject(config: pytest.Config) -> Subject:
+    if SUBJECT not in config.stash:  # pytest was started by hand
+        chosen = backends.get(os.environ.get("REFNN_BACKEND") or "cpu")
+        config.stash[SUBJECT] = Subject(chosen, own_adapter(), seed=0)
+    return config.stash[SUBJECT]
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "clause(*ids): the clauses that the case checks")
+    config.addinivalue_line("markers", "operation(name): the operation that the case checks")
+
+
+# In a checkout pytest would name the files by their path, and so import `conformance` a second
+# time. These two hooks make it import them as what they are, modules of `refnn.conformance`.
+
+
+class _CaseModule(pytest.Module):
+    def _getobj(self) -> ModuleType:
+        return import_module(f"refnn.conformance.cases.{self.path.stem}")
+
+
+def pytest_pycollect_makemodule(module_path: Path, parent: pytest.Collector) -> pytest.Module:
+    return _CaseModule.from_parent(parent, path=module_path)
+
+
+def pytest_collect_directory(path: Path, parent: pytest.Collector) -> pytest.Collector:
+    return pytest.Dir.from_parent(parent, path=path)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def backend(pytestconfig: pytest.Config) -> Iterator[backends.Backend]:
+    """The backend under test, which is in force for every case."""
+    tested = _subject(pytestconfig).backend
+    with refnn.use_backend(tested):
+        yield tested
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    tested = _subject(item.config).backend
+    for name in marked(item, "operation"):
+        if catalog()[name].definition is None and tested.kernel(name) is None:
+            raise MissingKernel(f"no kernel for {name}")
+
+
+@pytest.fixture
+def rng(request: pytest.FixtureRequest) -> np.random.Generator:
+    """Random numbers that depend on the seed and the case, not on which other cases run."""
+    return np.random.default_rng([_subject(request.config).seed, *case_id(request.node).encode()])
+
+
+def _namespace_fixture(name: str) -> Any:
+    @pytest.fixture(name=name, scope="session")
+    def namespace(pytestconfig: pytest.Config) -> Any:
+        adapter = _subject(pytestconfig).adapter
+        if name not in adapter.namespaces:
+            pytest.skip(f"{adapter.name} has no namespace {name}")
+        return adapter.namespaces[name]
+
+    return namespace
+
+
+globals().update({name: _namespace_fixture(name) for name in NAMESPACES})
