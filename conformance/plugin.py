@@ -45,7 +45,7 @@ def case_id(item: pytest.Item | pytest.Collector) -> str:
     return item.path.name + item.nodeid.partition(item.path.name)[2]
 
 
-def marked(item: pytest.Item, mark: str) -> tuple[str, ...]:
+def marked(item: pytest.Item | pytest.Collector, mark: str) -> tuple[str, ...]:
     """The arguments of every "clause" or "operation" mark on a case, the nearest first."""
     return tuple(dict.fromkeys(name for found in item.iter_markers(mark) for name in found.args))
 

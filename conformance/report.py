@@ -1,0 +1,124 @@
+"""A report is the outcome of each case on each target, and all that is needed to repeat the run."""
+
+import json
+import platform
+import re
+from collections import Counter
+from dataclasses import asdict, dataclass
+from importlib.metadata import version
+from typing import Literal, get_args
+from xml.etree import ElementTree
+
+from refnn.conformance.clauses import SPEC_VERSION
+from refnn.version import __version__
+
+# "known" is for a failure that the target has declared in advance.
+Outcome = Literal["passed", "failed", "known", "skipped", "not_implemented"]
+OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
+
+
+@dataclass(frozen=True)
+class Result:
+    """One case on one target."""
+
+    id: str
+    chapter: str
+    clauses: tuple[str, ...]
+    operations: tuple[str, ...]
+    target: str
+    outcome: Outcome
+    ok: bool  # False if it fails the run: it failed, or is not implemented in a strict run
+    message: str  # why it did not pass
+    rerun: str  # a shell command that repeats it, where it is not ok and there is one
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Report:
+    """What `run` found.
+
+    `targets` describes each backend that was checked, and `unavailable` says of each that was
+    left out why it can't run here.
+    """
+
+    seed: int
+    targets: dict[str, str]
+    unavailable: dict[str, str]
+    environment: dict[str, str]
+    cases: tuple[Result, ...]
+
+    @property
+    def ok(self) -> bool:
+        """Whether every target conforms."""
+        return all(case.ok for case in self.cases)
+
+    @property
+    def summary(self) -> dict[str, int]:
+        """How many cases had each outcome."""
+        counts = Counter(case.outcome for case in self.cases)
+        return {outcome: counts[outcome] for outcome in OUTCOMES}
+
+    def to_json(self) -> str:
+        """The whole report as a JSON document."""
+        head = {"version": __version__, "spec_version": SPEC_VERSION, "summary": self.summary}
+        return json.dumps(head | asdict(self), indent=1) + "\n"
+
+    def to_junit(self) -> str:
+        """The report as JUnit XML, with a test suite for each target."""
+        root = ElementTree.Element("testsuites", name="refnn conformance")
+        root.extend(self._junit_suite(target) for target in self.targets)
+        ElementTree.indent(root)
+        document = ElementTree.tostring(root, encoding="unicode")
+        return f'<?xml version="1.0" encoding="utf-8"?>\n{printable(document)}\n'
+
+    def _junit_suite(self, target: str) -> ElementTree.Element:
+        cases = [case for case in self.cases if case.target == target]
+        suite = ElementTree.Element(
+            "testsuite",
+            name=target,
+            tests=str(len(cases)),
+            failures=str(sum(not case.ok for case in cases)),
+            errors="0",
+            skipped=str(sum(case.ok and case.outcome != "passed" for case in cases)),
+            time=f"{sum(case.seconds for case in cases):.3f}",
+        )
+        properties = ElementTree.SubElement(suite, "properties")
+        for name, value in {"seed": str(self.seed), **self.environment}.items():
+            ElementTree.SubElement(properties, "property", name=name, value=value)
+        suite.extend(map(_junit_case, cases))
+        return suite
+
+
+def _junit_case(case: Result) -> ElementTree.Element:
+    element = ElementTree.Element(
+        "testcase",
+        classname=f"{case.target}.{case.chapter}",
+        name=case.id,
+        time=f"{case.seconds:.3f}",
+    )
+    if case.outcome != "passed":
+        verdict = ElementTree.SubElement(
+            element,
+            "skipped" if case.ok else "failure",
+            type=case.outcome,
+            message=case.message.partition("\n")[0],
+        )
+        verdict.text = "\n".join(filter(None, [", ".join(case.clauses), case.message, case.rerun]))
+    return element
+
+
+def versions() -> dict[str, str]:
+    """The versions of refnn and of all that its results depend on."""
+    libraries = {name: version(name) for name in ("numpy", "scipy", "ml_dtypes", "pytest", "rich")}
+    system = {"python": platform.python_version(), "platform": platform.platform()}
+    return {"refnn": __version__, **libraries, **system}
+
+
+def printable(text: str) -> str:
+    r"""Spell out the characters that XML forbids and that a terminal would obey.
+
+    >>> print(printable("bell\a"))
+    bell\x07
+    """
+    forbidden = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]"
+    return re.sub(forbidden, lambda match: ascii(match[0])[1:-1], text)

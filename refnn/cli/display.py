@@ -1,0 +1,116 @@
+"""A report on the screen: the most telling failures, then a table of chapter by backend."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from rich import box
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from refnn.conformance.clauses import Clause, chapters, read_clauses
+from refnn.conformance.report import OUTCOMES, Report, Result, printable
+from refnn.ops import catalog
+
+MAX_FAILURES = 5
+MAX_LINES = 12
+MAX_COLUMNS = 300
+
+
+def show_report(console: Console, report: Report) -> None:
+    """Print `report`. However many cases failed, it takes a few screens at most."""
+    failures = _most_telling_first(report.cases)
+    clauses = {clause.id: clause for clause in read_clauses()}
+    for case in failures[:MAX_FAILURES]:
+        _show_failure(console, case, clauses)
+    if len(failures) > MAX_FAILURES:
+        console.print(f"\n... and {len(failures) - MAX_FAILURES} more. --json FILE lists them all.")
+    console.print(_table(report))
+    for target in report.targets:
+        cases = [case for case in report.cases if case.target == target]
+        failing = (case for case in failures if case.target == target and case.outcome == "failed")
+        lacking = (case for case in cases if case.outcome == "not_implemented")
+        for heading, listed in [("Failing operations", failing), ("Not implemented", lacking)]:
+            if names := dict.fromkeys(name for case in listed for name in case.operations):
+                console.print(_text(f"{heading} on {target}: {', '.join(names)}"))
+    for name, reason in report.unavailable.items():
+        console.print(_text(f"Not checked, since it can't run here: {name}. {reason}", "yellow"))
+    verdict = Text("PASSED", "bold green") if report.ok else Text("FAILED", "bold red")
+    console.print(Text.assemble(verdict, ": ", _tally(report.cases), f" (seed {report.seed})"))
+
+
+def _most_telling_first(cases: Sequence[Result]) -> list[Result]:
+    """The cases that fail the run, in the order that best points at the fault.
+
+    One wrong kernel also breaks every composite, gradient and model that uses it. So operation
+    cases come first, one for each operation before any has a second; primitives come before
+    composites; and the operation that fails the largest share of its cases leads.
+    """
+    by_operation: dict[tuple[str, ...], list[Result]] = defaultdict(list)
+    for case in cases:
+        by_operation[case.target, *case.operations].append(case)
+    primitives = {name for name, operation in catalog().items() if operation.definition is None}
+    ranked = []
+    for group in by_operation.values():
+        failures = [case for case in group if not case.ok]
+        for place, case in enumerate(failures):
+            rank = (
+                case.outcome != "failed",
+                not case.operations,
+                place,
+                primitives.isdisjoint(case.operations),
+                -len(failures) / len(group),
+            )
+            ranked.append((rank, case))
+    return [case for _, case in sorted(ranked, key=lambda pair: pair[0])]
+
+
+def _show_failure(console: Console, case: Result, clauses: dict[str, Clause]) -> None:
+    heading = f"{case.outcome.replace('_', ' ').upper()} on {case.target}: {case.id}"
+    console.print()
+    console.print(_text(heading, "bold red"), soft_wrap=True)
+    for clause in (clauses[id] for id in case.clauses if id in clauses):
+        wording = " ".join(clause.text.split())
+        quote = Text.assemble((f"{clause.id}: {clause.title}. ", "bold"), wording)
+        console.print(Padding.indent(quote, 2))
+    if case.operations:
+        console.print(_text(f"  Operation: {', '.join(case.operations)}", "bold"))
+    lines = case.message.splitlines()
+    if len(lines) > MAX_LINES:
+        lines[MAX_LINES - 3 : -2] = ["..."]  # the last lines say where it happened
+    for line in lines:
+        shown = line if len(line) <= MAX_COLUMNS else line[:MAX_COLUMNS] + "..."
+        console.print(_text(f"  {shown}"), soft_wrap=True)
+    if case.rerun:
+        # Left unwrapped, so that it can be copied.
+        console.print(_text(f"  Rerun: {case.rerun}", "cyan"), soft_wrap=True)
+
+
+def _table(report: Report) -> Table:
+    cells: dict[str, dict[str, list[Result]]] = {name: defaultdict(list) for name in chapters()}
+    for case in report.cases:
+        cells.setdefault(case.chapter, defaultdict(list))[case.target].append(case)
+    table = Table("Chapter", box=box.SIMPLE_HEAD)
+    for target in report.targets:
+        table.add_column(_text(target), justify="right", overflow="fold")
+    for chapter, row in cells.items():
+        if row:
+            table.add_row(chapter, *(_tally(row[target]) for target in report.targets))
+    return table
+
+
+def _tally(cases: Sequence[Result]) -> Text:
+    """Such as "12 passed, 3 failed"."""
+    counts = Counter(case.outcome for case in cases)
+    styles = {"passed": "green"} | {case.outcome: "red" for case in cases if not case.ok}
+    return Text(", ").join(
+        Text(f"{counts[outcome]} {outcome.replace('_', ' ')}", styles.get(outcome, "yellow"))
+        for outcome in OUTCOMES
+        if counts[outcome]
+    )
+
+
+def _text(text: str, style: str = "") -> Text:
+    """Text that is shown as it is, whatever markup or control characters it holds."""
+    return Text(printable(text), style)
