@@ -1,0 +1,19 @@
+"""The engine. It is here to be read, in this order; each file adds one idea.
+
+scope         a value that holds for a `with` block
+interceptors  functions that each get `next`
+dtypes        which dtype a mixture gives
+placement     the backend in force
+interpreter   decides what an operation does
+array         an immutable value, with the syntax in `operators`
+operation     a type rule, a derivative rule and a way to run
+autodiff      an interpreter that remembers, and so can differentiate
+cell          the one mutable thing
+program       a straight line of operations, as data
+trace         an interpreter that writes a program down
+composite     an operation whose meaning is a function
+remat         trades memory for a second run
+custom        a derivative rule of the user's own
+lowering      from a program to a backend's executable
+jit           traces once and replays
+"""

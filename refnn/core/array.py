@@ -1,0 +1,253 @@
+"""An Array is an immutable value: a type, and a buffer on some backend.
+
+While a function is being traced there is no data. Its arrays then belong to the trace, and stand
+for values of the program that is being written.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import operator
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from refnn import tree
+from refnn.backends.interface import Backend, Buffer
+from refnn.core.dtypes import ArrayType, DType, Shape, as_dtype, is_float, narrow
+from refnn.core.errors import TracedValueError
+from refnn.core.interpreter import Interpreter, current
+from refnn.core.operators import Operators
+from refnn.core.placement import current_backend
+
+
+class Array(Operators):
+    """An immutable array with NumPy's operators, methods and indexing.
+
+    Make one with `refnn.numpy.array`, and get its data back with `.numpy()` or `.item()`.
+    """
+
+    __slots__ = ("__weakref__", "_moved", "buffer", "home", "type")
+
+    def __init__(self, type: ArrayType, home: Backend | Interpreter, buffer: Buffer) -> None:
+        self.type = type
+        self.home = home
+        self.buffer = buffer  # in a trace: the value's number in the program
+        self._moved: tuple[Backend, Buffer] | None = None
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.type.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.type.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    @property
+    def traced(self) -> bool:
+        return isinstance(self.home, Interpreter)
+
+    def buffer_on(self, backend: Backend) -> Buffer:
+        """Return the data as one of `backend`'s buffers, moving it there the first time."""
+        if self.home is backend:
+            return self.buffer
+        moved = self._moved
+        if moved is None or moved[0] is not backend:
+            moved = self._moved = backend, backend.from_host(self.numpy())
+        return moved[1]
+
+    def numpy(self) -> NDArray[Any]:
+        """Return the data as a read-only NumPy array. No gradient flows through it."""
+        view: NDArray[Any] = self._backend().to_host(self.buffer).view()
+        view.flags.writeable = False
+        return view
+
+    def item(self, *index: Any) -> Any:
+        """Return one element, by default the only one, as a Python number."""
+        return self.numpy().item(*index)
+
+    def tolist(self) -> Any:
+        """Return the data as nested lists of Python numbers."""
+        return self.numpy().tolist()
+
+    def block_until_ready(self) -> Array:
+        """Wait until the backend has computed this array, and return it."""
+        self._backend().synchronize(self.buffer)
+        return self
+
+    def _backend(self) -> Backend:
+        if isinstance(self.home, Backend):
+            return self.home
+        if self.home is not current().bottom:
+            raise TracedValueError(
+                f"A traced {self.type} was used outside the function being traced, where it has "
+                "no data. Pass it as an argument or return it, rather than keeping it in a "
+                "global, a closure or an attribute."
+            )
+        raise TracedValueError(
+            f"This {self.type} is being traced, so it has no data yet: Python can't branch on it, "
+            "count with it or hand it to NumPy. Choose with `refnn.numpy.where` and compute with "
+            "`refnn.numpy`, or make the argument static: `jit(f, static_argnums=...)`."
+        )
+
+    def _undifferentiated(self, conversion: str) -> NDArray[Any]:
+        if not self.traced and current().differentiates(self):
+            raise TracedValueError(
+                f"Converting this {self.type} to {conversion} would silently drop its gradient. "
+                "Compute with `refnn.numpy`, or say that you mean it with `x.numpy()` or "
+                "`x.item()`."
+            )
+        return self.numpy()
+
+    def _scalar(self) -> NDArray[Any]:
+        if self.shape:
+            raise TypeError(f"Only a 0-d array converts to a Python number, not {self.type}.")
+        return self.numpy()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self._undifferentiated("NumPy"), dtype, copy=copy)
+
+    def __float__(self) -> float:
+        self._undifferentiated("a float")
+        return float(self._scalar())
+
+    def __int__(self) -> int:
+        return int(self._scalar())
+
+    def __index__(self) -> int:
+        return operator.index(self._scalar())
+
+    def __bool__(self) -> bool:
+        if self.size != 1:
+            raise ValueError(f"The truth of {self.type} is ambiguous. Use `.any()` or `.all()`.")
+        return bool(self.numpy())
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("A 0-d array has no length, and can't be iterated over.")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Array]:
+        return (self[i] for i in range(len(self)))
+
+    def __setitem__(self, index: Any, value: Any) -> NoReturn:
+        raise TypeError("Arrays are immutable. For `x[i] = y`, write `x = x.at[i].set(y)`.")
+
+    def __dlpack__(self, **options: Any) -> Any:
+        self._undifferentiated("DLPack")
+        return self._backend().to_dlpack(self.buffer).__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return self._backend().to_dlpack(self.buffer).__dlpack_device__()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return from_host, (self.numpy(), self.dtype, self.type.weak)
+
+    def __deepcopy__(self, memo: Any = None) -> Array:
+        return self  # immutable, and a real copy would be cut off from its gradient
+
+    __copy__ = __deepcopy__
+
+    def __repr__(self) -> str:
+        if self.traced:
+            return f"Traced<{self.type}>"
+        suffix = f"dtype={self.dtype}{', weak_type=True' * self.type.weak})"
+        if not self.size:
+            return f"Array([], shape={self.shape}, {suffix}"
+        return f"Array({np.array2string(self.numpy(), separator=', ', prefix='Array(')}, {suffix}"
+
+    def __str__(self) -> str:
+        return repr(self) if self.traced else str(self.numpy())
+
+    def __format__(self, spec: str) -> str:
+        return format(self._scalar().item(), spec) if spec else str(self)
+
+
+def from_host(value: Any, dtype: Any = None, weak: bool = False) -> Array:
+    """Copy host data to the backend in force. Without a `dtype`, 64 bits narrow to 32.
+
+    An integer that doesn't survive the narrowing raises OverflowError.
+    """
+    data = np.asarray(value)
+    if data.dtype == object and all(type(x) is int for x in data.flat):
+        data = np.array(value, np.int64 if dtype is None else as_dtype(dtype))  # or overflows
+    source = as_dtype(data.dtype)
+    target = narrow(source) if dtype is None else as_dtype(dtype)
+    with np.errstate(all="ignore"):
+        copy = data.astype(target, order="C")
+    if dtype is None and target != source and not is_float(target) and (copy != data).any():
+        raise OverflowError(
+            f"{data[copy != data].flat[0]} doesn't fit in {target}. Ask for dtype={source} by "
+            "name, or use `with refnn.enable_x64():`."
+        )
+    backend = current_backend()
+    return Array(ArrayType(copy.shape, target, weak), backend, backend.from_host(copy))
+
+
+def as_array(leaf: Any) -> Array:
+    """Return a leaf of a tree as an Array. Python's ints and floats become weak ones."""
+    if isinstance(leaf, Array):
+        return leaf
+    if not isinstance(leaf, np.ndarray | np.generic | int | float):
+        raise TypeError(f"Expected an array or a number, but got {type(leaf).__name__}: {leaf!r}.")
+    return from_host(leaf, weak=not isinstance(leaf, np.ndarray | np.generic | bool))
+
+
+def flatten_arrays(values: Any) -> tuple[list[Array], tree.Structure]:
+    """Flatten a tree whose leaves must all be arrays or numbers."""
+    leaves, structure = tree.flatten(values)
+    return [x if type(x) is Array else as_array(x) for x in leaves], structure
+
+
+def device_get(x: Any) -> Any:
+    """Return the tree `x` with each Array replaced by a NumPy array."""
+    return tree.map(lambda leaf: np.array(leaf) if isinstance(leaf, Array) else leaf, x)
+
+
+@dataclasses.dataclass(frozen=True, init=False)
+class ShapeDtypeStruct:
+    """A shape and a dtype. `eval_shape` returns these, and takes them in place of arrays."""
+
+    shape: Shape
+    dtype: DType
+    weak_type: bool
+
+    def __init__(self, shape: Any, dtype: Any, *, weak_type: bool = False) -> None:
+        sizes = tuple(map(operator.index, shape))
+        vars(self).update(shape=sizes, dtype=as_dtype(dtype), weak_type=weak_type)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("A 0-d array has no length.")
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        weak = ", weak_type=True" * self.weak_type
+        return f"ShapeDtypeStruct(shape={self.shape}, dtype={self.dtype}{weak})"

@@ -1,0 +1,161 @@
+"""`jit` traces a function once for each kind of call, and afterwards only replays the program."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from refnn.backends.interface import Executable
+from refnn.core import scope
+from refnn.core.array import Array
+from refnn.core.interpreter import EVALUATE, current
+from refnn.core.lowering import lower
+from refnn.core.placement import current_backend
+from refnn.core.trace import Closure, Signature, as_positions, bind_static, trace
+
+Function = Callable[..., Any]
+
+MAX_PROGRAMS = 64  # for each jitted function; the one unused for longest makes way
+
+
+class _Replay:
+    """One traced call, compiled when it is first run with nobody watching."""
+
+    def __init__(self, closure: Closure) -> None:
+        self.closure = closure
+        self.output_types = closure.program.output_types
+        self.executable: Executable | None = None
+
+    def reusable(self) -> bool:
+        # Captured arrays are frozen, which would be wrong for one that a transformation follows.
+        return not any(x.traced or current().differentiates(x) for x in self.closure.captured)
+
+    def fits_cells(self) -> bool:
+        reads = self.closure.reads.items()
+        return all(Signature.split(cell.get())[1] == signature for cell, signature in reads)
+
+    def __call__(self, args: Sequence[Array]) -> Any:
+        closure, count = self.closure, len(args)
+        inputs = [*args, *closure.read_cells()]
+
+        def run(*inputs: Array) -> list[Array]:
+            return closure.program(*inputs[:count], *closure.captured, *inputs[count:])
+
+        if current() is not EVALUATE:
+            return closure.finish(run(*inputs))
+        backend = current_backend()
+        if self.executable is None:
+            self.executable = lower(run, [x.type for x in inputs], backend)
+        buffers = self.executable(*[x.buffer_on(backend) for x in inputs])
+        pairs = zip(self.output_types, buffers, strict=True)
+        return closure.finish([Array(type_, backend, buffer) for type_, buffer in pairs])
+
+
+def jit(
+    fun: Function | None = None,
+    /,
+    *,
+    static_argnums: int | Iterable[int] | None = None,
+    static_argnames: str | Iterable[str] | None = None,
+    donate_argnums: Any = None,
+    donate_argnames: Any = None,
+) -> Function:
+    """Return a function that computes what `fun` does, from a compiled program.
+
+    `fun` runs in Python once for each combination of argument shapes and dtypes, static
+    arguments (which must be hashable) and scopes in force. Arrays that it closes over are frozen
+    at that run. Inside a context `jit` simply calls `fun`. Donation is accepted and ignored.
+
+    >>> @jit
+    ... def double(x):
+    ...     print("tracing", x)
+    ...     return 2 * x
+    >>> float(double(1.0)), float(double(4.0))
+    tracing Traced<float32[]>
+    (2.0, 8.0)
+    """
+    if fun is None:
+        return functools.partial(
+            jit, static_argnums=static_argnums, static_argnames=static_argnames
+        )
+    if not callable(fun):
+        raise TypeError(f"jit takes a function, as in jit(f)(x), but got {fun!r}.")
+    positions, names = _static_parameters(fun, static_argnums, static_argnames)
+
+    @functools.lru_cache(maxsize=MAX_PROGRAMS)
+    def cache(*key: Any) -> list[_Replay]:
+        return []
+
+    @functools.wraps(fun, updated=())
+    def jitted(*args: Any, **kwargs: Any) -> Any:
+        if any(s.get() is not None for s in scope.INLINING):
+            return fun(*args, **kwargs)
+        of_dynamic, dynamic, by_position = bind_static(fun, args, positions)
+        by_name = {name: kwargs.pop(name) for name in names if name in kwargs}
+        arrays, signature = _split_arguments(dynamic, kwargs)
+        static = _static_key({**by_position, **by_name})
+        try:
+            cached = cache(signature, static, *[s.get() for s in scope.KEYED])
+        except TypeError:  # an interceptor or a node's static data is unhashable
+            cached = []
+        for replay in cached:
+            if replay.fits_cells():
+                return replay(arrays)
+        replay = _Replay(trace(lambda a, k: of_dynamic(*a, **k, **by_name), signature))
+        if replay.reusable():
+            cached[:] = [replay]
+        return replay(arrays)
+
+    return jitted
+
+
+def _split_arguments(args: Any, kwargs: Any) -> tuple[list[Array], Signature]:
+    try:
+        return Signature.split((args, kwargs))
+    except TypeError as error:
+        raise TypeError(
+            f"{error} A jitted function takes trees of arrays; name any other argument in "
+            "static_argnums or static_argnames."
+        ) from None
+
+
+def _static_key(static: dict[Any, Any]) -> frozenset[Any]:
+    try:
+        return frozenset([(place, _typed(value)) for place, value in static.items()])
+    except TypeError as error:
+        raise ValueError(
+            f"Static arguments must be hashable, but jit got an {error}. Pass a tuple for a list, "
+            "and leave arrays out of static_argnums."
+        ) from None
+
+
+def _typed(value: Any) -> Any:
+    """Tell apart 1, 1.0 and True, which Python holds equal, though they trace differently."""
+    return type(value), tuple(map(_typed, value)) if isinstance(value, tuple) else value
+
+
+def _static_parameters(
+    fun: Function, argnums: int | Iterable[int] | None, argnames: str | Iterable[str] | None
+) -> tuple[list[int], list[str]]:
+    """Return the static positions and names, so that it doesn't matter how one is passed."""
+    positions = set(as_positions(argnums))
+    names = {argnames} if isinstance(argnames, str) else set(argnames or ())
+    if not positions and not names:
+        return [], []
+    parameters = list(inspect.signature(fun).parameters.values())
+    kinds = {p.kind for p in parameters}
+    positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    unknown: list[Any] = []
+    if inspect.Parameter.VAR_POSITIONAL not in kinds:
+        unknown += [i for i in positions if not -len(positional) <= i < len(positional)]
+    if inspect.Parameter.VAR_KEYWORD not in kinds:
+        unknown += names - {p.name for p in parameters}
+    if unknown:
+        raise ValueError(f"jit can't make {unknown} static: the function takes {positional}.")
+    for i, name in enumerate(positional):
+        if i in positions or name in names:
+            positions.add(i)
+            names.add(name)
+    return sorted(positions), sorted(names)

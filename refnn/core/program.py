@@ -1,0 +1,77 @@
+"""A program is a straight line of operations, as data. Its values are named by number."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from refnn.core.array import Array
+from refnn.core.dtypes import ArrayType
+from refnn.core.interpreter import Params
+from refnn.core.operation import Operation
+
+
+class Equation(NamedTuple):
+    op: Operation
+    params: Params
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Program:
+    """A pure function from arrays to arrays."""
+
+    inputs: tuple[int, ...]
+    equations: Sequence[Equation]
+    outputs: tuple[int, ...]
+    types: Sequence[ArrayType]  # of each value, by number
+
+    @property
+    def input_types(self) -> list[ArrayType]:
+        return [self.types[i] for i in self.inputs]
+
+    @property
+    def output_types(self) -> list[ArrayType]:
+        return [self.types[i] for i in self.outputs]
+
+    @functools.cached_property
+    def _last_uses(self) -> list[set[int]]:
+        needed, dying = set(self.outputs), []
+        for equation in reversed(self.equations):
+            dying.append({*equation.inputs, *equation.outputs} - needed)
+            needed.update(equation.inputs)
+        return dying[::-1]
+
+    def __call__(self, *args: Array) -> list[Array]:
+        """Replay the operations, under whichever interpreter is in force now."""
+        values = dict(zip(self.inputs, args, strict=True))
+        for (op, params, inputs, outputs), dying in zip(
+            self.equations, self._last_uses, strict=True
+        ):
+            results = op.results(*[values[i] for i in inputs], **params)
+            values.update(zip(outputs, results, strict=True))
+            for i in dying:
+                del values[i]
+        return [values[i] for i in self.outputs]
+
+    def __repr__(self) -> str:
+        names: dict[int, str] = {}
+
+        def declare(values: Iterable[int]) -> str:
+            return ", ".join(
+                f"{names.setdefault(i, f'v{len(names)}')}: {self.types[i]}" for i in values
+            )
+
+        lines = [f"program({declare(self.inputs)}):"]
+        for op, params, inputs, outputs in self.equations:
+            arguments = [names[i] for i in inputs] + [f"{k}={_show(v)}" for k, v in params.items()]
+            lines.append(f"{declare(outputs)} = {op.name}({', '.join(arguments)})")
+        lines.append(f"return {', '.join(names[i] for i in self.outputs)}")
+        return "\n".join(lines).replace("\n", "\n  ")
+
+
+def _show(param: Any) -> str:
+    return str(getattr(param, "__name__", param))

@@ -1,0 +1,61 @@
+"""Primitives on stacks of matrices: the last two axes are a matrix, and the others broadcast."""
+
+import math
+from collections.abc import Sequence
+
+from refnn.core.array import Array
+from refnn.core.dtypes import ArrayType
+from refnn.core.errors import ShapeError
+from refnn.core.operation import Primitive, each
+from refnn.ops.rules import FLOAT, NUMBER, broadcast_shapes, common_type
+from refnn.ops.shapes import align_rows, reshape, transpose, unbroadcast
+
+
+def _transposed(x: Array) -> Array:
+    return transpose(x, axes=(*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
+
+
+def _matmul_type(x: ArrayType, y: ArrayType) -> ArrayType:
+    if len(x.shape) < 2 or len(y.shape) < 2 or x.shape[-1] != y.shape[-2]:
+        raise ShapeError(
+            f"Can't multiply the matrices {x} and {y}: the first must have as many columns as "
+            "the second has rows. Transpose one, or swap them."
+        )
+    stack = broadcast_shapes("matmul", x.shape[:-2], y.shape[:-2])
+    return common_type("matmul", NUMBER, x, y).with_shape((*stack, x.shape[-2], y.shape[-1]))
+
+
+def _matmul_rows(mapped: Sequence[bool], x: Array, y: Array) -> Array:
+    if not mapped[1] and y.ndim == 2:  # one tall product is far faster than many short ones
+        tall = reshape(x, shape=(math.prod(x.shape[:-1]), x.shape[-1]))
+        return reshape(matmul(tall, y), shape=(*x.shape[:-1], y.shape[1]))
+    return matmul(*align_rows([x, y], mapped))
+
+
+matmul: Primitive = Primitive(
+    "matmul",
+    _matmul_type,
+    each(
+        lambda g, z, x, y: unbroadcast(matmul(g, _transposed(y)), x.shape),
+        lambda g, z, x, y: unbroadcast(matmul(_transposed(x), g), y.shape),
+    ),
+    _matmul_rows,
+)
+
+
+def _orthonormalize_type(x: ArrayType) -> ArrayType:
+    if len(x.shape) < 2 or x.shape[-2] < x.shape[-1]:
+        raise ShapeError(f"orthonormalize needs at least as many rows as columns, not {x}.")
+    return common_type("orthonormalize", FLOAT, x)
+
+
+def _no_derivative(*_: Array) -> Array:
+    raise NotImplementedError(
+        "orthonormalize serves initializers, and has no derivative. Use `lax.stop_gradient`."
+    )
+
+
+# The Q of the QR decomposition in which R has a positive diagonal: what Gram-Schmidt gives.
+orthonormalize: Primitive = Primitive(
+    "orthonormalize", _orthonormalize_type, each(_no_derivative), lambda _, x: orthonormalize(x)
+)

@@ -1,0 +1,65 @@
+"""Primitives that combine or order the elements along axes. `sum` is in `shapes`."""
+
+from refnn.core.array import Array
+from refnn.core.dtypes import ArrayType, DType, Shape, accumulator
+from refnn.core.operation import Primitive, each
+from refnn.ops.elementwise import to_dtype, only_where
+from refnn.ops.rules import NUMBER, common_type, shifted
+from refnn.ops.shapes import reduced_shape, slice_axis, sum, with_reduced_axes
+
+
+def _extreme_shape(name: str, x: ArrayType, axes: Shape, keepdims: bool) -> Shape:
+    shape = reduced_shape(x.shape, axes, keepdims)
+    if any(x.shape[axis] == 0 for axis in axes):
+        raise ValueError(f"{name} of {x} over the axes {axes} has no elements to choose from.")
+    return shape
+
+
+def _share_among_ties(g: Array, y: Array, x: Array, axes: Shape, keepdims: bool) -> Array:
+    chosen, wide = x == with_reduced_axes(y, x, axes), accumulator(g.dtype)
+    ties = sum(to_dtype(chosen, wide), axes=axes, keepdims=True)
+    share = to_dtype(with_reduced_axes(g, x, axes), wide) / ties
+    return only_where(chosen, to_dtype(share, g.dtype))
+
+
+def _extreme(name: str) -> Primitive:
+    primitive: Primitive = Primitive(
+        name,
+        lambda x, axes, keepdims: x.with_shape(_extreme_shape(name, x, axes, keepdims)),
+        each(_share_among_ties),
+        lambda _, x, axes, keepdims: primitive(x, axes=shifted(axes), keepdims=keepdims),
+    )
+    return primitive
+
+
+def _position_of_extreme(name: str) -> Primitive:
+    def infer(x: ArrayType, axis: int, dtype: DType) -> ArrayType:
+        return ArrayType(_extreme_shape(name, x, (axis,), keepdims=False), dtype)
+
+    primitive: Primitive = Primitive(
+        name, infer, batch=lambda _, x, axis, dtype: primitive(x, axis=axis + 1, dtype=dtype)
+    )
+    return primitive
+
+
+max, min = _extreme("max"), _extreme("min")
+argmax, argmin = _position_of_extreme("argmax"), _position_of_extreme("argmin")
+
+
+def _reverse(x: Array, axis: int) -> Array:
+    return slice_axis(x, axis, range(x.shape[axis])[::-1])
+
+
+cumsum: Primitive = Primitive(
+    "cumsum",
+    lambda x, axis: common_type("cumsum", NUMBER, x),
+    each(lambda g, y, x, axis: _reverse(cumsum(_reverse(g, axis), axis=axis), axis)),
+    lambda _, x, axis: cumsum(x, axis=axis + 1),
+)
+
+# The stable ascending order of the last axis, with NaN at the end.
+argsort: Primitive = Primitive(
+    "argsort",
+    lambda x, dtype: ArrayType(x.shape, dtype),
+    batch=lambda _, x, dtype: argsort(x, dtype=dtype),
+)
