@@ -1,0 +1,18 @@
+"""Contexts: how code written with objects becomes a pair of pure functions.
+
+In reading order:
+
+    store.py       values filed by module path and name
+    sequence.py    a stream of random keys
+    naming.py      how a module comes by its path
+    context.py     the stores and keys of one run, and the frame that says where the run is
+    hooks.py       creators, getters, setters and method interceptors
+    parameters.py  `get_parameter`, `get_state` and `set_state`
+    keys.py        `next_rng_key` and its family
+    errors.py      how an error comes to name its module
+    methods.py     what a call to a module's method does
+    module.py      `Module` and `name_scope`
+    printing.py    a module's `repr`
+    transform.py   `init` and `apply`
+    rehearsal.py   running a function without consequences
+"""
