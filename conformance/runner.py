@@ -98,7 +98,7 @@ def _survey() -> tuple[list[str], dict[str, str]]:
     runnable, unavailable = [], {}
     for name in names():
         try:
-            get(name)
+            _find(name)
         except BackendUnavailableError as error:
             unavailable[name] = str(error)
         else:
@@ -108,9 +108,13 @@ def _survey() -> tuple[list[str], dict[str, str]]:
 
 def _find(given: str | Backend) -> Backend:
     try:
-        return given if isinstance(given, Backend) else get(given)
+        return get(given)
+    except BackendUnavailableError:
+        raise
     except (ValueError, TypeError) as error:
         raise UsageError(str(error)) from error
+    except Exception as error:  # the backend's own module or constructor is at fault
+        raise BackendUnavailableError(f"Loading {given} raised {_explain(error)}") from error
 
 
 def _unique(name: str, taken: Iterable[str]) -> str:
@@ -215,6 +219,11 @@ def _judge(error: BaseException | None) -> tuple[Outcome, str]:
         return "passed", ""
     if isinstance(error, pytest.skip.Exception):
         return "not_implemented" if isinstance(error, MissingKernel) else "skipped", str(error)
+    return "failed", _explain(error)
+
+
+def _explain(error: BaseException) -> str:
+    """The error's message, the line of the case, and the line that raised if that is another."""
     frames = traceback.extract_tb(error.__traceback__)
     places = [frame for frame in frames if Path(frame.filename).parent == CASES][:1]
     if isinstance(error, AssertionError) and str(error):
@@ -223,7 +232,7 @@ def _judge(error: BaseException | None) -> tuple[Outcome, str]:
         reason = "".join(traceback.format_exception_only(error)).strip()
         places += [frame for frame in frames[-1:] if frame not in places]
     lines = [f"at {Path(frame.filename).name}:{frame.lineno}: {frame.line}" for frame in places]
-    return "failed", "\n".join([reason, *lines])
+    return "\n".join([reason, *lines])
 
 
 def _run_pytest(session: _Session) -> None:
