@@ -5,7 +5,6 @@ The runner loads it, and so can you, to debug a case with pytest's own tools:
     REFNN_BACKEND=reference pytest -p refnn.conformance.plugin conformance/cases -k TEXT --pdb
 """
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import import_module
@@ -19,6 +18,7 @@ import pytest
 import refnn
 from refnn import backends
 from refnn.conformance.adapters import NAMESPACES, Adapter, own_adapter
+from refnn.core.placement import current_backend
 from refnn.ops import catalog
 
 CASES = Path(__file__).parent / "cases"
@@ -52,8 +52,7 @@ def marked(item: pytest.Item | pytest.Collector, mark: str) -> tuple[str, ...]:
 
 def _subject(config: pytest.Config) -> Subject:
     if SUBJECT not in config.stash:  # pytest was started by hand
-        chosen = backends.get(os.environ.get("REFNN_BACKEND") or "cpu")
-        config.stash[SUBJECT] = Subject(chosen, own_adapter(), seed=0)
+        config.stash[SUBJECT] = Subject(current_backend(), own_adapter(), seed=0)
     return config.stash[SUBJECT]
 
 

@@ -17,7 +17,7 @@ def main(options: argparse.Namespace) -> int:
     console = Console(markup=False, highlight=False, emoji=False)
     for name, version in versions().items():
         console.print(f"{name} {version}")
-    default = os.environ.get("REFNN_BACKEND") or "cpu"
+    default = os.environ.get("REFNN_BACKEND", "").strip() or "cpu"
     table = Table("Backend", "Primitives", "Fused", "Description", box=box.SIMPLE_HEAD)
     for name in dict.fromkeys([*backends.names(), default]):
         label = f"{name} (default)" if name == default else name

@@ -1,0 +1,281 @@
+"""The runner and `refnn conform`, on a small suite in which every outcome is known beforehand."""
+
+import json
+import os
+import shlex
+import sys
+import types
+from xml.etree import ElementTree
+
+import pytest
+
+import refnn
+from refnn import backends, conformance
+from refnn.cli import main
+from refnn.conformance import cases, clauses, runner
+
+SPEC = """# Sample
+
+### ONE-1: First
+Holds [bold]always[/bold].
+
+### ONE-10: Tenth
+Holds too.
+"""
+
+CASES = r"""
+import pytest
+import refnn
+from refnn.conformance.clauses import clause, operation
+from refnn.conformance.compare import assert_within
+
+seen = []
+
+@clause("ONE-1")
+def test_draw(rng, backend):
+    seen.append((backend.name, rng.random()))
+
+@clause("ONE-10")
+def test_draw_again(rng, backend):
+    seen.append((backend.name, rng.random()))
+
+@clause("ONE-10")
+def test_default_float(jnp):
+    assert jnp.ones(1).dtype == "float32"
+
+@clause("ONE-1")
+@pytest.mark.parametrize("text", ["it's (odd), $HOME", "it's (odd), $HOME too"])
+def test_wrong(text):
+    assert_within([1.0, 3.0], [1.0, 2.0], 0.5, "[/red] <&> \x1b[2J")
+
+@clause("ONE-10")
+@pytest.mark.parametrize("n", range(40))
+def test_flood(n):
+    raise KeyError("x" * 5000)
+
+@clause("ONE-10")
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=operation(name)) for name in ("tanh", "exp", "softmax")]
+)
+def test_kernel(name):
+    assert name in refnn.ops.catalog()
+
+@clause("ONE-10")
+def test_stop():
+    raise KeyboardInterrupt
+"""
+
+
+class OneKernel(backends.Backend):
+    name = "[one] <&>"
+
+    def kernel(self, op):
+        return backends.get("reference").kernel(op) if op == "tanh" else None
+
+
+@pytest.fixture(autouse=True)
+def suite(tmp_path, monkeypatch):
+    """Put the sample in the place of the real spec and cases, and work in an empty folder."""
+    folder = tmp_path / "suite"
+    folder.mkdir()
+    (folder / "index.md").write_text("1. [Sample](sample.md)")
+    (folder / "sample.md").write_text(SPEC)
+    (folder / "test_sample.py").write_text(CASES)
+    monkeypatch.setattr(clauses, "SPEC", folder)
+    monkeypatch.setattr(runner, "CASES", folder)
+    monkeypatch.setattr(cases, "__path__", [str(folder)])
+    monkeypatch.setitem(sys.modules, "mine", types.ModuleType("mine"))
+    sys.modules["mine"].one = OneKernel()
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    (tmp_path / "work").mkdir()
+    monkeypatch.chdir(tmp_path / "work")
+    yield folder
+    sys.modules.pop("refnn.conformance.cases.test_sample", None)
+
+
+@pytest.fixture
+def conform(capsys):
+    def command(*arguments):
+        status = main(["conform", *arguments])
+        return status, "".join(capsys.readouterr())
+
+    return command
+
+
+def draws(*arguments, **options):
+    assert conformance.run(*arguments, **options).ok
+    seen = sys.modules["refnn.conformance.cases.test_sample"].seen
+    return [seen.pop(0) for _ in range(len(seen))]
+
+
+def selected(k):
+    return [case.id.partition("::")[2] for case in conformance.run("cpu", k=k).cases]
+
+
+def test_every_backend_gets_the_same_draws():
+    first, second, third, fourth = draws(["reference", "cpu", "cpu"], k="draw")
+    assert [first[0], second[0], third[0], fourth[0]] == ["reference", "reference", "cpu", "cpu"]
+    assert first[1] == third[1] != second[1] == fourth[1]
+
+
+def test_draws_depend_on_the_seed_and_not_on_the_selection():
+    assert draws("cpu", k="draw")[1:] == draws("cpu", k="again") != draws("cpu", k="again", seed=1)
+
+
+def test_an_id_is_matched_whole_and_anything_else_is_an_expression():
+    assert selected("test_sample.py::test_draw") == ["test_draw"]
+    assert [name[:10] for name in selected("ONE-1")] == ["test_draw", "test_wrong", "test_wrong"]
+    assert selected("draw and ONE-10") == ["test_draw_again"]
+
+
+def test_a_case_is_skipped_where_the_adapter_lacks_its_namespace():
+    report = conformance.run("cpu", adapter=conformance.Adapter("bare", {}), k="default_float")
+    assert [(case.outcome, case.message) for case in report.cases] == [
+        ("skipped", "bare has no namespace jnp")
+    ]
+
+
+def test_a_primitive_with_no_kernel_is_not_implemented():
+    report = conformance.run(OneKernel(), k="test_kernel")
+    assert [case.outcome for case in report.cases] == ["passed", "not_implemented", "passed"]
+    assert report.ok
+    assert not conformance.run(OneKernel(), k="test_kernel", strict=True).ok
+
+
+def test_a_built_in_backend_is_always_strict(monkeypatch):
+    monkeypatch.setattr(type(backends.get("cpu")), "kernel", lambda self, op: None)
+    assert not conformance.run("cpu", k="test_kernel").ok
+
+
+def test_backends_of_one_name_are_told_apart():
+    report = conformance.run([OneKernel(), OneKernel()], k="again")
+    assert len({case.target for case in report.cases}) == 2
+
+
+def test_a_file_that_does_not_import_is_a_failure(suite):
+    (suite / "test_broken.py").write_text("import no_such_module")
+    broken, fine = conformance.run("cpu", k="again").cases
+    assert (broken.id, broken.outcome, fine.outcome) == ("test_broken.py", "failed", "passed")
+    assert "no_such_module" in broken.message
+
+
+def test_the_callers_setting_does_not_reach_the_cases(suite, monkeypatch, capsys):
+    monkeypatch.setenv("PYTEST_ADDOPTS", "--no-such-option")
+    monkeypatch.setenv("PYTEST_PLUGINS", "no_such_plugin")
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    monkeypatch.chdir(suite)
+    (suite / "pytest.ini").write_text("[pytest]\naddopts = --no-such-option")
+    (suite / "conftest.py").write_text("raise RuntimeError")
+    environment, files = dict(os.environ), set(suite.iterdir())
+    with refnn.enable_x64():
+        assert conformance.run(k="default_float").summary["passed"] == len(backends.names())
+    assert (dict(os.environ), set(suite.iterdir())) == (environment, files)
+    assert capsys.readouterr() == ("", "")
+
+
+def test_a_failure_shows_its_clause_its_worst_element_and_how_to_rerun_it(conform):
+    status, output = conform("--backend", "mine:one", "--seed", "7", "-k", "wrong")
+    assert status == 1
+    assert "FAILED on [one] <&>: test_sample.py::test_wrong[it's (odd), $HOME]" in output
+    assert "ONE-1: First. Holds [bold]always[/bold]." in output
+    assert r"[/red] <&> \x1b[2J: 1 of 2 elements" in output
+    assert "worst at [1]: got 3.0, expected 2.0, error 1 against a bound of 0.5" in output
+    command = shlex.split(output.partition("Rerun: ")[2].partition("\n")[0])
+    assert command[:2] == ["refnn", "conform"]
+    status, output = conform(*command[2:])
+    assert (status, output.splitlines()[-1]) == (1, "FAILED: 1 failed (seed 7)")
+
+
+def test_many_failures_do_not_flood_the_screen(conform):
+    status, output = conform("-k", "flood")
+    assert (status, output.count("Rerun:")) == (1, 5)
+    assert len(output) < 5000
+    assert f"and {40 * len(backends.names()) - 5} more" in output
+
+
+def test_strict_fails_a_backend_that_lacks_a_kernel(conform):
+    status, output = conform("--backend", "mine:one", "-k", "kernel")
+    assert status == 0
+    assert "Not implemented on [one] <&>: exp\n" in output
+    assert "sample    2 passed, 1 not implemented" in output
+    status, output = conform("--backend", "mine:one", "-k", "kernel", "--strict")
+    assert status == 1
+    assert "--strict -k 'test_sample.py::test_kernel[exp]'" in output
+
+
+def test_the_json_report(conform):
+    conform("--backend", "mine:one", "-k", "kernel or wrong", "--seed", "3", "--json", "r.json")
+    assert os.listdir() == ["r.json"]
+    with open("r.json") as file:
+        report = json.load(file)
+    assert (report["version"], report["seed"]) == (refnn.__version__, 3)
+    assert report["spec_version"] == clauses.SPEC_VERSION
+    assert report["environment"]["numpy"] == sys.modules["numpy"].__version__
+    assert report["summary"] == dict(passed=2, failed=2, known=0, skipped=0, not_implemented=1)
+    expected = {
+        "id": "test_sample.py::test_kernel[exp]",
+        "clauses": ["ONE-10"],
+        "target": "[one] <&>",
+        "outcome": "not_implemented",
+    }
+    assert {field: report["cases"][3][field] for field in expected} == expected
+
+
+@pytest.mark.parametrize(("flags", "failures", "skipped"), [([], 2, 1), (["--strict"], 3, 0)])
+def test_the_junit_report(conform, flags, failures, skipped):
+    conform("--backend", "mine:one", "-k", "kernel or wrong", "--junit", "r.xml", *flags)
+    (suite,) = ElementTree.parse("r.xml").getroot()
+    assert (suite.get("name"), suite.get("tests")) == ("[one] <&>", "5")
+    assert len(suite.findall("testcase/failure")) == int(suite.get("failures")) == failures
+    assert len(suite.findall("testcase/skipped")) == int(suite.get("skipped")) == skipped
+    assert r"[/red] <&> \x1b[2J" in suite.find("testcase/failure").text
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ("--backend cup", "reference"),
+        ("--backend no_such_module:backend", "no_such_module"),
+        ("--backend mine:absent", "absent"),
+        ("--backend mine:__name__", "Backend"),
+        ("--seed -1", "from 0 up"),
+        ("-k nothing_has_this_name", "No case matches"),
+        ("-k 'draw and'", "-k"),
+        # Were the cases run, these would end at test_stop with status 130.
+        ("--json absent/r.json", "absent/r.json: No such file"),
+        ("--junit .", "is a folder"),
+        ("--json r --junit ./r", "its own file"),
+    ],
+)
+def test_wrong_usage_exits_2(conform, arguments, complaint):
+    status, output = conform(*shlex.split(arguments))
+    assert status == 2
+    assert complaint in output
+    assert os.listdir() == []
+
+
+def test_a_backend_is_found_in_the_current_folder_and_may_fail_to_load(conform, tmp_path):
+    (tmp_path / "work" / "unfinished.py").write_text("backend = 1 / 0")
+    status, output = conform("--backend", "unfinished:backend")
+    assert status == 2
+    assert "ZeroDivisionError: division by zero\nat unfinished.py:1" in output
+
+
+def test_a_backend_that_cannot_run_is_explained_and_an_error_only_if_named(conform, monkeypatch):
+    def get(name):
+        if name == "cpu":
+            raise backends.BackendUnavailableError("No [device] found.")
+        return backends.get(name)
+
+    monkeypatch.setattr(runner, "get", get)
+    status, output = conform("-k", "again")
+    assert status == 0
+    assert "cpu. No [device] found." in output
+    assert conform("-k", "again", "--backend", "cpu") == (2, "refnn conform: No [device] found.\n")
+
+
+def test_ctrl_c_exits_cleanly_and_keeps_the_old_report(conform, tmp_path):
+    report = tmp_path / "work" / "r.json"
+    report.write_text("old")
+    assert conform("-k", "stop", "--json", "r.json") == (130, "refnn: interrupted\n")
+    assert (os.listdir(), report.read_text()) == (["r.json"], "old")
