@@ -1,0 +1,67 @@
+"""A moving average is the simplest layer with state: it remembers what it has been shown."""
+
+from typing import Any
+
+from refnn import numpy as jnp
+from refnn.core.array import Array
+from refnn.initializers import Constant
+from refnn.modules.module import Module
+from refnn.modules.parameters import get_state, set_state
+
+
+class ExponentialMovingAverage(Module):
+    """Each call does `hidden = decay * hidden + (1 - decay) * value`, and returns the average.
+
+    `hidden` starts at zero, which drags early averages down. There are two remedies, and asking
+    for both raises ValueError. With `zero_debias`, the average after t calls is
+    `hidden / (1 - decay**t)`. With a `warmup_length`, that many calls just copy the value.
+
+    >>> import refnn as hk
+    >>> with hk.new_context():
+    ...     ema = hk.ExponentialMovingAverage(decay=0.5)
+    ...     ema(3.0).item(), ema(6.0).item()
+    (3.0, 5.0)
+    """
+
+    def __init__(
+        self, decay: Any, zero_debias: bool = True, warmup_length: int = 0, name: str | None = None
+    ) -> None:
+        super().__init__(name=name)
+        if warmup_length < 0:
+            raise ValueError(f"`warmup_length` counts calls, so it can't be {warmup_length}.")
+        if warmup_length and zero_debias:
+            raise ValueError(
+                "After a warm-up the average has no bias towards zero to correct. "
+                "Pass `zero_debias=False` with a `warmup_length`."
+            )
+        self.decay, self.zero_debias, self.warmup_length = decay, zero_debias, warmup_length
+
+    def __call__(self, value: Any, update_stats: bool = True) -> Array:
+        """Return the average with `value` included, and remember it if `update_stats`."""
+        value = jnp.asarray(value)
+        counter = get_state("counter", (), jnp.int32, Constant(-self.warmup_length)) + 1
+        hidden = get_state("hidden", value.shape, value.dtype, jnp.zeros)
+
+        decay = jnp.asarray(self.decay, value.dtype)
+        if self.warmup_length:
+            decay = jnp.where(counter > 0, decay, 0)
+        hidden = decay * hidden + (1 - decay) * value
+        average: Array = hidden / (1.0 - decay**counter) if self.zero_debias else hidden
+
+        if update_stats:
+            for name, entry in dict(counter=counter, hidden=hidden, average=average).items():
+                set_state(name, entry)
+        return average
+
+    def initialize(self, shape: Any, dtype: Any = jnp.float32) -> None:
+        """Make an average of zeros, unless there is one. `shape` may be an array to imitate."""
+        if hasattr(shape, "shape"):
+            example = jnp.asarray(shape)
+            shape, dtype = example.shape, example.dtype
+        for name in ("hidden", "average"):
+            get_state(name, shape, dtype, jnp.zeros)
+
+    @property
+    def average(self) -> Any:
+        """The latest average. Raises ValueError before the first update or `initialize`."""
+        return get_state("average")

@@ -1,0 +1,95 @@
+"""What nearly every network has: an affine map, a chain of layers, and dropout."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from refnn import numpy as jnp
+from refnn import random
+from refnn.core.array import Array
+from refnn.initializers import Initializer, TruncatedNormal
+from refnn.modules.module import Module
+from refnn.modules.parameters import get_parameter
+
+
+class Linear(Module):
+    """`x @ w + b`, from `[..., input_size]` to `[..., output_size]`.
+
+    By default `w` starts as `TruncatedNormal(1 / sqrt(input_size))` and `b` as zeros. A 0-d input
+    raises ValueError.
+
+    >>> import refnn as hk
+    >>> with hk.new_context(rng=0) as context:
+    ...     hk.Linear(3)(jnp.ones([8, 5])).shape
+    (8, 3)
+    >>> hk.tree.map(jnp.shape, context.collect_params())
+    {'linear': {'b': (3,), 'w': (5, 3)}}
+    """
+
+    def __init__(
+        self,
+        output_size: int,
+        with_bias: bool = True,
+        w_init: Initializer | None = None,
+        b_init: Initializer | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(name=name)
+        self.input_size: int | None = None  # that of the latest call
+        self.output_size, self.with_bias = output_size, with_bias
+        self.w_init, self.b_init = w_init, b_init or jnp.zeros
+
+    def __call__(self, inputs: Any, *, precision: Any = None) -> Array:
+        x = jnp.asarray(inputs)
+        if not x.ndim:
+            raise ValueError(
+                "Linear maps the last axis, and a 0-d input has none. Add one: `x[..., None]`."
+            )
+        self.input_size = x.shape[-1]
+        w_init = self.w_init or TruncatedNormal(1 / math.sqrt(max(1, self.input_size)))
+        w = get_parameter("w", [self.input_size, self.output_size], x.dtype, w_init)
+        y = jnp.dot(x, w, precision=precision)
+        if self.with_bias:
+            y = y + get_parameter("b", [self.output_size], x.dtype, self.b_init)
+        return y
+
+
+class Sequential(Module):
+    """Calls each of `layers`, modules or functions, on the result of the one before.
+
+    Arguments after the input go to the first layer only.
+    """
+
+    def __init__(self, layers: Iterable[Callable[..., Any]], name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.layers = tuple(layers)
+
+    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        x = inputs
+        for layer in self.layers:
+            x = layer(x, *args, **kwargs)
+            args, kwargs = (), {}
+        return x
+
+
+def dropout(rng: Array, rate: Any, x: Any, broadcast_dims: Sequence[int] = ()) -> Array:
+    """Zero each element with probability `rate`, and scale up the rest to keep the expected value.
+
+    Along `broadcast_dims` elements are kept or dropped together. Raises ValueError unless
+    `0 <= rate < 1`; a rate that is being traced can't be checked.
+
+    >>> dropout(random.PRNGKey(42), 0.5, jnp.ones(4)).tolist()
+    [2.0, 0.0, 0.0, 0.0]
+    """
+    x = jnp.asarray(x)
+    if not (isinstance(rate, Array) and rate.traced):
+        if not 0 <= rate < 1:
+            raise ValueError(f"`rate` is the share to drop, so it must lie in [0, 1), not {rate}.")
+        if rate == 0:
+            return x
+    shared = normalize_axis_tuple(broadcast_dims, x.ndim, "broadcast_dims", allow_duplicate=True)
+    mask_shape = [1 if axis in shared else size for axis, size in enumerate(x.shape)]
+    kept = random.bernoulli(rng, 1.0 - rate, mask_shape)
+    return jnp.where(kept, x / (1.0 - rate), 0)
