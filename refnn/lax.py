@@ -1,0 +1,29 @@
+"""Functions that stand one step above the primitives, and so convert no integer to a float."""
+
+from typing import Any
+
+from refnn import numpy as jnp
+from refnn import ops, tree
+from refnn.core import operation
+from refnn.core.array import Array
+
+__all__ = ["erf", "rsqrt", "stop_gradient"]
+
+
+def stop_gradient(x: Any) -> Any:
+    """Return the tree `x` with the same values, which differentiation treats as constants.
+
+    >>> refnn.grad(lambda x: x * stop_gradient(x))(3.0).item()
+    3.0
+    """
+    return tree.map(lambda leaf: operation.stop_gradient(jnp.asarray(leaf)), x)
+
+
+def rsqrt(x: Any) -> Array:
+    """1 / sqrt(x). Integers raise TypeError."""
+    return ops.rsqrt(jnp.asarray(x))
+
+
+def erf(x: Any) -> Array:
+    """The error function. Integers raise TypeError."""
+    return ops.erf(jnp.asarray(x))

@@ -1,0 +1,158 @@
+"""Activations, and the functions that turn scores into probabilities.
+
+Each computes 16-bit floats in float32 and rounds once. `relu`, `gelu` and `softmax` are composites,
+so a backend may fuse them.
+"""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from refnn import numpy as jnp
+from refnn import ops
+from refnn.core.array import Array
+from refnn.core.dtypes import BOOL, accumulator, as_dtype, is_float
+from refnn.core.errors import ShapeError
+from refnn.core.operation import stop_gradient
+from refnn.numpy import tanh
+from refnn.ops.elementwise import to_dtype
+
+__all__ = ["gelu", "log_softmax", "logsumexp", "one_hot", "relu", "sigmoid", "softmax", "tanh"]
+
+Axis = int | tuple[int, ...] | None
+
+
+def relu(x: Any) -> Array:
+    """max(x, 0). Its derivative at 0 is 0.
+
+    >>> relu(jnp.array([-1.0, 0.0, 2.0]))
+    Array([0., 0., 2.], dtype=float32)
+    """
+    x = jnp.asarray(x)
+    return ops.relu(x) if is_float(x.dtype) else jnp.maximum(x, 0)
+
+
+def sigmoid(x: Any) -> Array:
+    """1 / (1 + exp(-x)), without overflow. Integers raise TypeError."""
+    return ops.sigmoid(jnp.asarray(x))
+
+
+def gelu(x: Any, approximate: bool = True) -> Array:
+    """x times the probability that a standard normal is below x, by default estimated with tanh."""
+    x = _floats(x)
+    if approximate:
+        return ops.gelu(x)
+    wide = _widened(x)
+    return to_dtype(wide * _normal_cdf(wide), x.dtype)
+
+
+def softmax(x: Any, axis: Axis = -1, where: Any = None) -> Array:
+    """exp(x), scaled to sum to 1 over `axis`. Elements where `where` is false take no part: 0.
+
+    >>> softmax(jnp.array([1.0, 1.0, 9.0]), where=jnp.array([True, True, False]))
+    Array([0.5, 0.5, 0. ], dtype=float32)
+    """
+    x = _masked(_floats(x), where, -math.inf)
+    axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
+    if not x.size:
+        return x
+    kept = x.ndim - len(axes)
+    last = tuple(range(kept, x.ndim))
+    if axes == last == (kept,):
+        return _masked(ops.softmax(x), where, 0)
+    moved = jnp.moveaxis(x, axes, last)
+    result = ops.softmax(moved.reshape(*moved.shape[:kept], -1)).reshape(moved.shape)
+    return _masked(jnp.moveaxis(result, last, axes), where, 0)
+
+
+def log_softmax(x: Any, axis: Axis = -1, where: Any = None) -> Array:
+    """The logarithm of `softmax`, which stays finite where that would round to 0."""
+    x = _floats(x)
+    wide = _masked(_widened(x), where, -math.inf)
+    shifted = wide - _peak(wide, axis)
+    result = shifted - jnp.log(jnp.sum(jnp.exp(shifted), axis, keepdims=True))
+    return to_dtype(_masked(result, where, -math.inf), x.dtype)
+
+
+def logsumexp(
+    a: Any,
+    axis: Axis = None,
+    b: Any = None,
+    keepdims: bool = False,
+    return_sign: bool = False,
+    where: Any = None,
+) -> Any:
+    """log(sum(b * exp(a))) over `axis` and the elements in `where`, without overflow.
+
+    A negative sum gives NaN, unless `return_sign` asks for the pair (log|sum|, sign).
+
+    >>> logsumexp(jnp.array([1000.0, 1000.0]))
+    Array(1000.6932, dtype=float32)
+    """
+    a = _floats(a if b is None else jnp.asarray(a, jnp.result_type(a, b)))
+    wide = _masked(_widened(a), where, -math.inf)
+    if b is not None:
+        b = _masked(jnp.asarray(b, wide.dtype), where, 0)
+        wide = _masked(wide, b != 0, -math.inf)  # a weight of 0 removes even an infinite term
+    peak = _peak(wide, axis)
+    peak = jnp.where(jnp.isfinite(peak), peak, 0)
+    terms = jnp.exp(wide - peak)
+    total = jnp.sum(terms if b is None else b * terms, axis, keepdims=keepdims)
+    result = jnp.log(jnp.abs(total) if return_sign else total) + peak.reshape(total.shape)
+    result = to_dtype(result, a.dtype)
+    return (result, to_dtype(jnp.sign(total), a.dtype)) if return_sign else result
+
+
+def one_hot(x: Any, num_classes: int, *, dtype: Any = None, axis: int = -1) -> Array:
+    """Give `x` a new `axis` of `num_classes` elements: 1 at the label's index, and 0 elsewhere.
+
+    A label that is out of range, or not a whole number, gives zeros only.
+
+    >>> one_hot(jnp.array([2, -1]), 3)
+    Array([[0., 0., 1.],
+           [0., 0., 0.]], dtype=float32)
+    """
+    x, count = jnp.asarray(x), operator.index(num_classes)
+    if count < 0:
+        raise ShapeError(f"one_hot's num_classes can't be negative, but is {count}.")
+    axis = normalize_axis_index(axis, x.ndim + 1)
+    classes = jnp.arange(count, dtype=np.int32).reshape(count, *(1,) * (x.ndim - axis))
+    hot = jnp.expand_dims(_widened(x), axis) == classes
+    return hot.astype(as_dtype(float if dtype is None else dtype))
+
+
+def _floats(x: Any) -> Array:
+    array = jnp.asarray(x)
+    return array if is_float(array.dtype) else array.astype(float)
+
+
+def _widened(x: Array) -> Array:
+    return to_dtype(x, accumulator(x.dtype))
+
+
+def _masked(x: Array, where: Any, fill: float) -> Array:
+    if where is None:
+        return x
+    where = jnp.asarray(where)
+    if where.dtype != BOOL:
+        raise ValueError(f"`where` must be boolean, not {where.type}. Write `where=mask != 0`.")
+    return jnp.where(where, x, fill)
+
+
+def _peak(x: Array, axis: Axis) -> Array:
+    """What to subtract so that `exp` can't overflow. It cancels out, so it needs no gradient."""
+    return jnp.max(stop_gradient(x), axis, keepdims=True, initial=-math.inf)
+
+
+def _normal_cdf(x: Array) -> Array:
+    # Below -2, 1 + erf cancels. There the probability is the density at t = -x, divided by
+    # Laplace's continued fraction t + 1/(t + 2/(t + ...)). n terms leave about exp(-2 t sqrt(n)).
+    in_tail = x < -2
+    t = fraction = jnp.where(in_tail, -x, 2)
+    for n in range(math.ceil((math.log(jnp.finfo(x.dtype).eps) / 4) ** 2), 0, -1):
+        fraction = t + n / fraction
+    tail = jnp.exp(-0.5 * t * t) / math.sqrt(2 * math.pi) / fraction
+    return jnp.where(in_tail, tail, 0.5 * (1 + ops.erf(x / math.sqrt(2))))

@@ -1,0 +1,133 @@
+"""A key is two 32-bit words, and randomness is the numbers 0, 1, 2, ... encrypted with it.
+
+Each encrypted number is two words again. Keep both and it is a new key; merge them and it is bits.
+"""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from refnn import numpy as jnp
+from refnn import ops
+from refnn.core.array import Array, from_host
+from refnn.core.dtypes import ArrayType, Shape, as_dtype, narrow, x64
+from refnn.core.errors import ShapeError
+from refnn.ops.elementwise import to_dtype
+from refnn.ops.shapes import slice_axis, to_shape
+
+_WORD = np.dtype(np.uint32)
+_KEY = ArrayType((2,), _WORD)
+
+
+def PRNGKey(seed: Any, *, impl: str | None = None) -> Array:
+    """Make a key, a uint32[2], from one integer. Anything else raises TypeError.
+
+    Only the seed's low 32 bits count, unless x64 is enabled.
+
+    >>> PRNGKey(42)
+    Array([ 0, 42], dtype=uint32)
+    """
+    if impl not in (None, "threefry2x32"):
+        raise ValueError(f"The only generator is 'threefry2x32', not {impl!r}. Leave `impl` out.")
+    seed = _one_integer(seed, "PRNGKey's seed")
+    high = seed >> 32 if seed.itemsize == 8 and x64.get() else jnp.zeros_like(seed)
+    return to_dtype(jnp.stack([high, seed]), _WORD)
+
+
+def split(key: Any, num: Any = 2) -> Array:
+    """Make `num` independent keys from one: uint32[num, 2]. `num` may also be a shape.
+
+    >>> first, second = split(PRNGKey(42))
+    >>> second
+    Array([  64467757, 2916123636], dtype=uint32)
+    """
+    key, shape = as_key(key), as_shape(num)
+    return to_shape(ops.threefry(key, ops.iota(size=math.prod(shape), dtype=_WORD)), (*shape, 2))
+
+
+def fold_in(key: Any, data: Any) -> Array:
+    """Make a new key from a key and one 32-bit integer. It equals `split(key, n)[data]`."""
+    key = as_key(key)
+    if isinstance(data, int) and not 0 <= data < 2**32:
+        raise OverflowError(f"fold_in takes 32 bits, and {data} doesn't fit. Use `data % 2**32`.")
+    return ops.threefry(key, to_dtype(_one_integer(data, "fold_in's data"), _WORD))
+
+
+def bits(key: Any, shape: Any = (), dtype: Any = None) -> Array:
+    """Draw uniform unsigned integers. Any other dtype raises ValueError."""
+    key, shape = as_key(key), as_shape(shape)
+    dtype = narrow(np.dtype(np.uint64)) if dtype is None else as_dtype(dtype)
+    if dtype.kind != "u":
+        raise ValueError(f"bits draws unsigned integers, not {dtype}. Use `randint` or `uniform`.")
+    blocks = split(key, math.prod(shape))
+    a, b = slice_axis(blocks, 1, range(1)), slice_axis(blocks, 1, range(1, 2))
+    merged = a.astype(dtype) << 32 | b.astype(dtype) if dtype.itemsize == 8 else a ^ b
+    return to_shape(to_dtype(merged, dtype), shape)
+
+
+def as_key(key: Any) -> Array:
+    """Return `key` as an Array, or explain why it isn't a key."""
+    if type(key) is Array and key.type == _KEY:
+        return key
+    if isinstance(key, int | np.integer):
+        raise TypeError(f"Expected a key, but got {key}. Make one: `refnn.random.PRNGKey({key})`.")
+    is_array = hasattr(key, "shape") and hasattr(key, "dtype")
+    found = ArrayType(tuple(key.shape), key.dtype) if is_array else repr(key)
+    if not is_array or key.dtype != _WORD or key.shape[-1:] != (2,):
+        raise TypeError(
+            f"Expected a key, which is a uint32[2], but got {found}. The key is the first "
+            "argument; make one with `refnn.random.PRNGKey(seed)`."
+        )
+    if found != _KEY:
+        raise ValueError(
+            f"Expected one key, but got a batch of them, {found}. Pick one with `keys[i]`, or "
+            "unpack them: `key, subkey = split(key)`."
+        )
+    return jnp.asarray(key)
+
+
+def as_shape(shape: Any) -> Shape:
+    """Return the shape of a draw as a tuple. A lone integer is a length."""
+    sizes = shape if np.iterable(shape) else (shape,)
+    if not all(hasattr(size, "__index__") for size in sizes):
+        raise TypeError(f"A shape is an integer or a sequence of integers, not {shape!r}.")
+    result = tuple(map(operator.index, sizes))
+    if min(result, default=0) < 0:
+        raise ShapeError(f"Can't draw the shape {result}: a size is negative.")
+    if math.prod(result) >= 2**32:
+        raise ShapeError(
+            f"Can't draw the shape {result}: one key gives fewer than 2**32 elements. Split the "
+            "key, and draw a part with each."
+        )
+    return result
+
+
+def fitted_shape(shape: Any, **parameters: Shape) -> Shape:
+    """Return the shape of a draw, given its parameters' shapes. None stands for their own."""
+    if shape is None:
+        return as_shape(jnp.broadcast_shapes(*parameters.values()))
+    result = as_shape(shape)
+    for name, own in parameters.items():
+        aligned = zip(own[::-1], result[::-1])
+        if len(own) > len(result) or any(size not in (1, wanted) for size, wanted in aligned):
+            raise ShapeError(
+                f"The shape of {name}, {own}, doesn't broadcast to that of the draw, {result}. "
+                f"Pass a `shape` that ends in {own}."
+            )
+    return result
+
+
+def as_full_width(value: Any) -> Array:
+    """Like `asarray`, but 64-bit host data isn't narrowed, so no integer overflows."""
+    if isinstance(value, int | np.ndarray | np.generic):
+        return from_host(value, np.int64 if isinstance(value, int) else value.dtype)
+    return jnp.asarray(value)
+
+
+def _one_integer(value: Any, what: str) -> Array:
+    array = as_full_width(value)
+    if array.shape or array.dtype.kind not in "iu":
+        raise TypeError(f"{what} must be one integer, not {array.type}.")
+    return array
