@@ -1,0 +1,77 @@
+"""Sums of products. Each is the one primitive `matmul`, on rearranged operands.
+
+`preferred_element_type` is the dtype of the result; where it is wider than the operands, the sums
+are taken in it. `precision` changes nothing: products are always taken in full.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from refnn import ops
+from refnn.core.array import Array
+from refnn.core.dtypes import BOOL, DType, as_dtype
+from refnn.core.errors import ShapeError
+from refnn.numpy.conversion import ArrayLike, DTypeLike, convert
+from refnn.numpy.promotion import as_number, pair, promote_types
+from refnn.numpy.shapes import moveaxis
+from refnn.ops.elementwise import to_dtype
+from refnn.ops.shapes import to_shape
+
+
+def factors(operands: Sequence[Array], preferred: DTypeLike) -> tuple[Sequence[Array], DType]:
+    """Return promoted operands in the dtype to multiply in, and the dtype of the result."""
+    dtype = operands[0].type.dtype
+    if preferred is not None:
+        operands = [convert(x, promote_types(dtype, as_dtype(preferred))) for x in operands]
+        dtype = as_dtype(preferred)
+    return [as_number(x) for x in operands] if dtype == BOOL else operands, dtype
+
+
+def matmul(
+    a: ArrayLike, b: ArrayLike, *, precision: Any = None, preferred_element_type: DTypeLike = None
+) -> Array:
+    """Return `a @ b`: [..., M, K] times [..., K, N] is [..., M, N], and the leading axes broadcast.
+
+    A vector acts as a row on the left and a column on the right, and that axis is left out of the
+    result. Raises TypeError if the sizes K differ, and ValueError for a scalar.
+
+    >>> matmul([[1, 2], [3, 4]], [1, 10])
+    Array([21, 43], dtype=int32)
+    """
+    (x, y), dtype = factors(pair(a, b), preferred_element_type)
+    left, right = x.type.shape, y.type.shape
+    if (len(left) >= 2 and len(right) > 2) or len(left) == len(right) == 2:
+        return to_dtype(ops.matmul(x, y), dtype)
+    if not left or not right:
+        raise ShapeError(
+            f"Can't multiply {x.type} and {y.type} as matrices. For a scalar, use `*`."
+        )
+    return to_dtype(_dot(x, y), dtype)
+
+
+def dot(
+    a: ArrayLike, b: ArrayLike, *, precision: Any = None, preferred_element_type: DTypeLike = None
+) -> Array:
+    """Sum the products along the last axis of `a` and the second last, or only, axis of `b`.
+
+    The result has the other axes of `a`, then the other axes of `b`. A scalar just multiplies.
+    Raises TypeError if the two sizes differ.
+    """
+    (x, y), dtype = factors(pair(a, b), preferred_element_type)
+    return to_dtype(_dot(x, y) if x.type.shape and y.type.shape else ops.multiply(x, y), dtype)
+
+
+def _dot(x: Array, y: Array) -> Array:
+    """Fold each operand into one matrix: one large product is far faster than many small ones."""
+    *rows, inner = x.type.shape
+    if y.type.shape[-2:][0] != inner:
+        raise ShapeError(
+            f"Can't multiply {x.type} and {y.type}: the first must have as many columns as the "
+            "second has rows. Transpose one, or swap them."
+        )
+    if y.ndim > 2:
+        y = moveaxis(y, -2, 0)
+    columns = y.type.shape[1:]
+    left, right = to_shape(x, (math.prod(rows), inner)), to_shape(y, (inner, math.prod(columns)))
+    return to_shape(ops.matmul(left, right), (*rows, *columns))

@@ -1,0 +1,107 @@
+"""How anything becomes an Array. Every argument of every function comes in through `asarray`."""
+
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from refnn import ops
+from refnn.core.array import Array, as_array, from_host
+from refnn.core.dtypes import BOOL, DType, as_dtype, narrow, promote
+from refnn.core.operation import alias
+from refnn.core.operators import Operators
+from refnn.ops.elementwise import to_dtype
+from refnn.ops.shapes import to_shape
+
+ArrayLike: TypeAlias = Any  # an Array, a NumPy array, a number, or nested lists of those
+DTypeLike: TypeAlias = Any  # whatever names a dtype: `float32`, `np.float32`, "float32", `float`
+
+# The (dtype, weak) of Python's scalars. Promotion ignores the width of a weak dtype.
+PYTHON_TYPES: dict[type, tuple[DType, bool]] = {
+    bool: (BOOL, False),
+    int: (np.dtype(np.int32), True),
+    float: (np.dtype(np.float32), True),
+}
+
+
+def asarray(
+    a: ArrayLike, dtype: DTypeLike = None, order: str | None = None, *, copy: bool | None = None
+) -> Array:
+    """Return `a` as an Array: itself if it is one, and otherwise a copy.
+
+    It may be a number, a NumPy array, a buffer, a range, an object with `__array__`, or nested
+    lists of numbers and arrays. Without a `dtype`, a Python int or float gives a weak array, and
+    64-bit host data narrows to 32 bits. An integer that doesn't fit raises OverflowError.
+    `order` and `copy` change nothing, since arrays are immutable and have no visible layout.
+
+    >>> asarray([[1, 2.5]])
+    Array([[1. , 2.5]], dtype=float32)
+    >>> asarray(2.5)
+    Array(2.5, dtype=float32, weak_type=True)
+    """
+    if isinstance(a, Array):
+        return a if dtype is None else convert(a, as_dtype(dtype))
+    if isinstance(a, list | tuple):
+        return _from_nested(a, dtype)
+    if isinstance(a, int | float) and dtype is None:
+        return as_array(a)
+    # Given the dtype, NumPy checks that a Python number fits it.
+    data = np.asarray(a, as_dtype(dtype) if type(a) in PYTHON_TYPES else None)
+    if data.dtype.kind in "OSU":
+        raise TypeError(f"Expected an array or a number, but got {type(a).__name__}: {a!r:.80}.")
+    return from_host(data, dtype)
+
+
+def array(
+    object: ArrayLike,
+    dtype: DTypeLike = None,
+    copy: bool = True,
+    order: str | None = "K",
+    ndmin: int = 0,
+) -> Array:
+    """Like `asarray`, but return a new Array, with leading axes added until there are `ndmin`."""
+    x = asarray(object, dtype)
+    x = to_shape(x, (1,) * (ndmin - x.ndim) + x.shape)
+    return alias(x) if copy and x is object else x
+
+
+def astype(x: ArrayLike, dtype: DTypeLike, /, *, copy: bool = False) -> Array:
+    """Return `x` in `dtype`, not weak. A float becomes an integer by truncating, and saturates."""
+    return convert(asarray(x), as_dtype(float if dtype is None else dtype))
+
+
+def convert(x: Array, dtype: DType, weak: bool = False) -> Array:
+    """Return `x` with this dtype and this weakness, at no cost if it has them."""
+    x = to_dtype(x, dtype)
+    return x if x.type.weak == weak else alias(x, weak=weak)
+
+
+def _leaves(nested: Any) -> Iterator[Any]:
+    for item in nested:
+        if isinstance(item, list | tuple):
+            yield from _leaves(item)
+        else:
+            yield item
+
+
+def _from_nested(nested: Any, dtype: DTypeLike) -> Array:
+    leaves = list(_leaves(nested))
+    if set(map(type, leaves)) <= PYTHON_TYPES.keys():
+        return from_host(np.array(nested, None if dtype is None else as_dtype(dtype)), dtype)
+    common = promote(*set(map(_leaf_type, leaves)))[0] if dtype is None else as_dtype(dtype)
+    if not any(isinstance(leaf, Operators) for leaf in leaves):
+        data = np.array(nested)
+        narrows = dtype is None and narrow(as_dtype(data.dtype)) == common
+        return from_host(data, None if narrows else common)  # only narrowing checks for overflow
+    # Arrays may be traced or differentiated, so they must be joined by operations.
+    rows = [asarray(item, common) for item in nested]
+    if len({row.shape for row in rows}) > 1:
+        shapes = ", ".join(str(row.shape) for row in rows)
+        raise ValueError(f"The items of a list must have one shape, but they have {shapes}.")
+    return ops.concatenate(*[to_shape(row, (1, *row.shape)) for row in rows], axis=0)
+
+
+def _leaf_type(leaf: ArrayLike) -> tuple[DType, bool]:
+    if isinstance(leaf, np.ndarray | np.generic):
+        return narrow(as_dtype(leaf.dtype)), False
+    return PYTHON_TYPES.get(type(leaf)) or asarray(leaf).type[1:]

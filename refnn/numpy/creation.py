@@ -1,0 +1,135 @@
+"""Arrays made from a description. The default dtype is float32, or float64 under `enable_x64`."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from refnn import ops
+from refnn.core.array import Array, from_host
+from refnn.core.dtypes import DType, accumulator, as_dtype, is_float
+from refnn.numpy import shapes
+from refnn.numpy.arithmetic import floor
+from refnn.numpy.conversion import PYTHON_TYPES, ArrayLike, DTypeLike, asarray, astype, convert
+from refnn.numpy.promotion import float_dtype, result_type
+from refnn.numpy.shapes import ShapeLike, broadcast_to, concatenate, moveaxis, reshape
+
+
+def full(shape: ShapeLike, fill_value: ArrayLike, dtype: DTypeLike = None) -> Array:
+    """Return `fill_value` broadcast to `shape`. By default the dtype is the value's own.
+
+    >>> full((2,), 7, "int8")
+    Array([7, 7], dtype=int8)
+    """
+    return broadcast_to(asarray(fill_value, dtype), shape)
+
+
+def zeros(shape: ShapeLike, dtype: DTypeLike = None) -> Array:
+    """Return an array of zeros."""
+    return full(shape, 0, float if dtype is None else dtype)
+
+
+def ones(shape: ShapeLike, dtype: DTypeLike = None) -> Array:
+    """Return an array of ones."""
+    return full(shape, 1, float if dtype is None else dtype)
+
+
+def full_like(
+    a: ArrayLike, fill_value: ArrayLike, dtype: DTypeLike = None, shape: ShapeLike = None
+) -> Array:
+    """Like `full`, with the shape and dtype of `a` unless others are given."""
+    described = hasattr(a, "shape") and hasattr(a, "weak_type")  # as `eval_shape` returns
+    sizes, own, weak = (a.shape, a.dtype, a.weak_type) if described else asarray(a).type
+    if dtype is not None:
+        own, weak = as_dtype(dtype), False
+    return broadcast_to(
+        convert(asarray(fill_value, own), own, weak), sizes if shape is None else shape
+    )
+
+
+def zeros_like(a: ArrayLike, dtype: DTypeLike = None, shape: ShapeLike = None) -> Array:
+    """Return zeros, with the shape and dtype of `a` unless others are given."""
+    return full_like(a, 0, dtype, shape)
+
+
+def ones_like(a: ArrayLike, dtype: DTypeLike = None, shape: ShapeLike = None) -> Array:
+    """Return ones, with the shape and dtype of `a` unless others are given."""
+    return full_like(a, 1, dtype, shape)
+
+
+def arange(
+    start: ArrayLike, stop: ArrayLike = None, step: ArrayLike = None, dtype: DTypeLike = None
+) -> Array:
+    """Count from `start` by `step` up to, but not including, `stop`; or from 0 up to `start`.
+
+    The arguments decide the shape, so they can't be traced.
+
+    >>> arange(3), arange(1, 0, -0.5)
+    (Array([0, 1, 2], dtype=int32), Array([1. , 0.5], dtype=float32))
+    """
+    given = [x for x in (start, stop, step) if x is not None]
+    if any(map(shapes.ndim, [x for x in given if type(x) not in PYTHON_TYPES])):
+        raise ValueError("The arguments of arange must be scalars.")
+    target = result_type(int, *given) if dtype is None else as_dtype(dtype)
+    first, last = (0, _number(start)) if stop is None else (_number(start), _number(stop))
+    stride = 1 if step is None else _number(step)
+    if (first, stride) == (0, 1) and isinstance(last, int):
+        return ops.iota(size=max(last, 0), dtype=target)
+    values = np.arange(first, last, stride)
+    return from_host(values, None if dtype is None and result_type(values) == target else target)
+
+
+def _number(x: ArrayLike) -> Any:
+    return x if type(x) in PYTHON_TYPES else x.item()
+
+
+def linspace(
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: int = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: DTypeLike = None,
+    axis: int = 0,
+) -> Any:
+    """Return `num` evenly spaced values along a new `axis`, and with `retstep` their spacing too.
+
+    `start` and `stop` broadcast. An integer dtype rounds down.
+
+    >>> linspace(0, 1, 5)
+    Array([0.  , 0.25, 0.5 , 0.75, 1.  ], dtype=float32)
+    """
+    num = operator.index(num)
+    if num < 0:
+        raise ValueError(f"The number of values can't be negative, but it is {num}.")
+    target = _linspace_dtype(start, stop) if dtype is None else as_dtype(dtype)
+    wide = accumulator(float_dtype(target))
+    first, last = asarray(start, wide), asarray(stop, wide)
+    gaps, span = num - bool(endpoint), last - first
+    count = gaps if gaps > 0 else num
+    steps = reshape(ops.iota(size=count, dtype=wide), (count,) + (1,) * span.ndim)
+    fraction = steps / max(gaps, 1)
+    # The first form can't overflow; the second is exact when the values are whole.
+    if is_float(target):
+        values = first * (1 - fraction) + last * fraction
+    else:
+        values = floor(first + steps * span / max(gaps, 1))
+    if count < num:
+        end = broadcast_to(last if is_float(target) else floor(last), (1, *span.shape))
+        values = concatenate([values, end])
+    values = astype(moveaxis(values, 0, axis), target)
+    if not retstep:
+        return values
+    return values, astype(span / gaps if gaps > 0 else span * np.nan, float_dtype(target))
+
+
+def _linspace_dtype(*ends: ArrayLike) -> DType:
+    return float_dtype(result_type(*map(asarray, ends)))
+
+
+def eye(N: int, M: int | None = None, k: ArrayLike = 0, dtype: DTypeLike = None) -> Array:
+    """Return an N by M matrix of zeros, with ones on the diagonal `k` places above the main one."""
+    rows, columns = shapes.as_shape((N, N if M is None else M))
+    if rows < 0 or columns < 0:
+        raise ValueError(f"A matrix can't have the shape {(rows, columns)}.")
+    return astype(reshape(arange(rows), (rows, 1)) + k == arange(columns), dtype)

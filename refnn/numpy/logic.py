@@ -1,0 +1,191 @@
+"""Comparisons, truth values and bits. Operands broadcast, and promote to one dtype."""
+
+import math
+from typing import Any, overload
+
+from refnn import ops
+from refnn.core.array import Array
+from refnn.core.dtypes import BOOL, as_dtype, is_float
+from refnn.numpy.arithmetic import abs
+from refnn.numpy.conversion import ArrayLike, asarray
+from refnn.numpy.creation import arange, full, zeros
+from refnn.numpy.promotion import as_number, float_pair, pair, widened
+from refnn.numpy.shapes import concatenate, ravel
+from refnn.ops.elementwise import to_dtype
+
+
+def as_bool(x: ArrayLike) -> Array:
+    """Return whether each element is other than zero."""
+    return to_dtype(asarray(x), BOOL)
+
+
+def equal(x: ArrayLike, y: ArrayLike, /) -> Array:
+    """Return `x == y`. NaN equals nothing, not even itself."""
+    return ops.equal(*pair(x, y))
+
+
+def not_equal(x: ArrayLike, y: ArrayLike, /) -> Array:
+    """Return `x != y`."""
+    return ops.not_equal(*pair(x, y))
+
+
+def less(x: ArrayLike, y: ArrayLike, /) -> Array:
+    """Return `x < y`."""
+    return ops.less(*pair(x, y))
+
+
+def less_equal(x: ArrayLike, y: ArrayLike, /) -> Array:
+    """Return `x <= y`."""
+    return ops.less_equal(*pair(x, y))
+
+
+def greater(x: ArrayLike, y: ArrayLike, /) -> Array:
+    """Return `x > y`."""
+    return less(y, x)
+
+
+def greater_equal(x: ArrayLike, y: ArrayLike, /) -> Array:
+    """Return `x >= y`."""
+    return less_equal(y, x)
+
+
+def logical_and(x: ArrayLike, y: ArrayLike, /) -> Array:
+    """Return whether both are other than zero."""
+    return ops.bitwise_and(as_bool(x), as_bool(y))
+
+
+def logical_or(x: ArrayLike, y: ArrayLike, /) -> Array:
+    """Return whether either is other than zero."""
+    return ops.bitwise_or(as_bool(x), as_bool(y))
+
+
+def logical_not(x: ArrayLike, /) -> Array:
+    """Return whether `x` is zero."""
+    return ops.invert(as_bool(x))
+
+
+def isnan(x: ArrayLike, /) -> Array:
+    """Return whether `x` is NaN."""
+    a = asarray(x)
+    return ops.not_equal(a, a)
+
+
+def isinf(x: ArrayLike, /) -> Array:
+    """Return whether `x` is infinite, of either sign."""
+    a = asarray(x)
+    return abs(a) == math.inf if is_float(a.dtype) else full(a.shape, False)
+
+
+def isfinite(x: ArrayLike, /) -> Array:
+    """Return whether `x` is neither infinite nor NaN."""
+    a = asarray(x)
+    return abs(a) < math.inf if is_float(a.dtype) else full(a.shape, True)
+
+
+def isclose(
+    a: ArrayLike,
+    b: ArrayLike,
+    rtol: ArrayLike = 1e-05,
+    atol: ArrayLike = 1e-08,
+    equal_nan: bool = False,
+) -> Array:
+    """Return whether `|a - b| <= atol + rtol * |b|`. An infinity is close only to itself."""
+    x, y = map(widened, float_pair(a, b))
+    close = (x == y) | ((abs(x - y) <= atol + rtol * abs(y)) & isfinite(x) & isfinite(y))
+    return close | (isnan(x) & isnan(y)) if equal_nan else close
+
+
+def allclose(
+    a: ArrayLike,
+    b: ArrayLike,
+    rtol: ArrayLike = 1e-05,
+    atol: ArrayLike = 1e-08,
+    equal_nan: bool = False,
+) -> Array:
+    """Return whether `isclose` holds everywhere, as a 0-d array."""
+    return isclose(a, b, rtol, atol, equal_nan).all()
+
+
+def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Array:
+    """Return whether the shapes and all the elements are equal, as a 0-d array."""
+    x, y = pair(a1, a2)
+    if x.shape != y.shape:
+        return asarray(False)
+    return ((x == y) | (isnan(x) & isnan(y)) if equal_nan else x == y).all()
+
+
+@overload
+def where(condition: ArrayLike, x: ArrayLike, y: ArrayLike, /) -> Array: ...
+@overload
+def where(
+    condition: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike = None
+) -> tuple[Array, ...]: ...
+def where(
+    condition: ArrayLike,
+    x: ArrayLike = None,
+    y: ArrayLike = None,
+    /,
+    *,
+    size: int | None = None,
+    fill_value: ArrayLike = None,
+) -> Any:
+    """Return `x` where the condition holds and `y` elsewhere. All three broadcast.
+
+    Given only the condition, return where it holds: an array of indices for each axis. If it is
+    traced, `size` must say how many; a shortfall is padded with `fill_value`, or 0.
+
+    >>> where([True, False], 1, [2.0, 3.0])
+    Array([1., 3.], dtype=float32)
+    >>> where([0, 5, 7])
+    (Array([1, 2], dtype=int32),)
+    """
+    if x is None and y is None:
+        return _true_indices(as_bool(condition), size, fill_value)
+    if x is None or y is None or size is not None or fill_value is not None:
+        raise ValueError("where takes either both x and y, or neither and perhaps a size.")
+    return ops.where(as_bool(condition), *pair(x, y))
+
+
+def _true_indices(mask: Array, size: int | None, fill_value: ArrayLike) -> tuple[Array, ...]:
+    if not mask.ndim:
+        raise ValueError("A 0-d condition has no indices. Reshape it to have an axis.")
+    count = mask.sum()
+    size = int(count) if size is None else size
+    true_first = ops.argsort(~ravel(mask), dtype=as_dtype(int))
+    flat = concatenate([true_first, zeros(size, int)])[:size]
+    fills = fill_value if isinstance(fill_value, tuple) else (fill_value,) * mask.ndim
+    indices = []
+    for length, fill in zip(mask.shape[::-1], fills[::-1], strict=True):
+        flat, index = flat // max(length, 1), flat % max(length, 1)
+        indices.append(where(arange(size) < count, index, 0 if fill is None else fill))
+    return tuple(indices[::-1])
+
+
+def invert(x: ArrayLike, /) -> Array:
+    """Return `~x`, for integers or booleans."""
+    return ops.invert(asarray(x))
+
+
+def bitwise_and(x: ArrayLike, y: ArrayLike, /) -> Array:
+    """Return `x & y`, for integers or booleans."""
+    return ops.bitwise_and(*pair(x, y))
+
+
+def bitwise_or(x: ArrayLike, y: ArrayLike, /) -> Array:
+    """Return `x | y`, for integers or booleans."""
+    return ops.bitwise_or(*pair(x, y))
+
+
+def bitwise_xor(x: ArrayLike, y: ArrayLike, /) -> Array:
+    """Return `x ^ y`, for integers or booleans."""
+    return ops.bitwise_xor(*pair(x, y))
+
+
+def left_shift(x: ArrayLike, y: ArrayLike, /) -> Array:
+    """Return `x << y`, for integers."""
+    return ops.left_shift(*map(as_number, pair(x, y)))
+
+
+def right_shift(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """Return `x1 >> x2`, for integers. A signed one keeps its sign."""
+    return ops.right_shift(*map(as_number, pair(x1, x2)))

@@ -1,0 +1,120 @@
+"""How the operands of a function come to have one dtype. The table is in `refnn.core.dtypes`."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from refnn.backends import Backend
+from refnn.core.array import Array, from_host
+from refnn.core.dtypes import BOOL, FLOAT32, DType, accumulator, as_dtype, is_float, narrow, promote
+from refnn.core.operators import Operators
+from refnn.core.placement import current_backend
+from refnn.numpy.conversion import PYTHON_TYPES, ArrayLike, DTypeLike, asarray, convert
+from refnn.ops.elementwise import to_dtype
+
+
+def result_type(*args: ArrayLike | DTypeLike) -> DType:
+    """Return the dtype that arithmetic on these arrays, numbers or dtypes would give.
+
+    >>> result_type("int32", "float16"), result_type("uint8", 1), result_type("uint8", 1.0)
+    (dtype('float16'), dtype('uint8'), dtype('float32'))
+    """
+    if not args:
+        raise ValueError("result_type needs at least one array or dtype.")
+    return promote(*map(_type_of, args))[0]
+
+
+def promote_types(a: DTypeLike, b: DTypeLike) -> DType:
+    """Return the dtype that a mixture of two dtypes gives. Python's `int` and `float` are weak."""
+    return result_type(a, b)
+
+
+def _type_of(x: ArrayLike | DTypeLike) -> tuple[DType, bool]:
+    if python_type := PYTHON_TYPES.get(x if isinstance(x, type) else type(x)):
+        return python_type
+    if isinstance(x, np.ndarray | np.generic):
+        return narrow(as_dtype(x.dtype)), False
+    return asarray(x).type[1:] if isinstance(x, Operators) else (as_dtype(x), False)
+
+
+def float_dtype(dtype: DType) -> DType:
+    """Return the dtype in which to take roots, ratios and means of `dtype`."""
+    if is_float(dtype):
+        return dtype
+    return np.dtype(np.float64) if dtype.itemsize == 8 else FLOAT32
+
+
+def widened(x: Array) -> Array:
+    """Return 16-bit floats as float32, so that a formula of several steps rounds only once."""
+    return to_dtype(x, accumulator(x.dtype))
+
+
+def promoted(*operands: ArrayLike, floating: bool = False) -> Sequence[Array]:
+    """Return the operands as Arrays of one dtype, which is a float if `floating` is set.
+
+    They are for passing to operations: a Python number comes back as a shared constant.
+    """
+    # A Python number goes straight to the final dtype, and so is rounded only once.
+    values = [x if type(x) is Array or type(x) in PYTHON_TYPES else asarray(x) for x in operands]
+    dtype, weak = promote(*[PYTHON_TYPES.get(type(x)) or x.type[1:] for x in values])
+    if floating:
+        dtype = float_dtype(dtype)
+    return [
+        convert(x, dtype, weak) if type(x) is Array else constant(x, dtype, weak) for x in values
+    ]
+
+
+def pair(x: ArrayLike, y: ArrayLike) -> Sequence[Array]:
+    """The same as `promoted(x, y)`, with short cuts for the cases that fill a model."""
+    if type(x) is Array:
+        _, dtype, weak = x.type
+        if type(y) is Array:
+            if dtype == y.type.dtype:
+                return x, y
+        elif not weak and type(y) in (int, float) and is_float(dtype):
+            return x, constant(y, dtype)
+    elif type(y) is Array and type(x) in (int, float):
+        return pair(y, x)[::-1]
+    return promoted(x, y)
+
+
+def float_pair(x: ArrayLike, y: ArrayLike) -> Sequence[Array]:
+    """The same as `promoted(x, y, floating=True)`, with the same short cuts."""
+    if type(x) is Array and is_float(x.type.dtype):
+        return pair(x, y)
+    return promoted(x, y, floating=True)
+
+
+def as_number(x: ArrayLike) -> Array:
+    """Return `x` as an Array that can be counted with: booleans become integers."""
+    a = asarray(x)
+    return to_dtype(a, as_dtype(int)) if a.type.dtype == BOOL else a
+
+
+def as_float(x: ArrayLike) -> Array:
+    """Return `x` as an Array of floats."""
+    a = asarray(x)
+    return a if is_float(a.type.dtype) else convert(a, float_dtype(a.dtype), a.type.weak)
+
+
+def constant(value: float, dtype: DType, weak: bool = True) -> Array:
+    """Return a Python number as a 0-d operand. It is shared, so it must never be a result."""
+    return _constant(value, math.copysign(1, value), dtype, weak, current_backend())
+
+
+@functools.lru_cache(maxsize=256, typed=True)
+def _constant(value: float, sign: float, dtype: DType, weak: bool, backend: Backend) -> Array:
+    """`sign` and `backend` are only for the cache, to which 0.0 and -0.0 are otherwise the same."""
+    if dtype.kind in "iu" and not (_fits(value, dtype) or _fits(value, as_dtype(int))):
+        raise OverflowError(
+            f"{value} doesn't fit in {dtype}. Convert the other operand to a wider dtype with "
+            "`.astype`, or write the number as a float."
+        )
+    return from_host(value, dtype, weak)
+
+
+def _fits(value: float, dtype: DType) -> bool:
+    limits = np.iinfo(dtype)
+    return limits.min <= value <= limits.max

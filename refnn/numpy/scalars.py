@@ -1,0 +1,92 @@
+"""The names of the dtypes, and the questions that one can ask about them."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from refnn.core.array import Array
+from refnn.core.dtypes import DType, as_dtype
+from refnn.numpy.conversion import ArrayLike, DTypeLike, asarray
+
+
+class ScalarType:
+    """Stands for a dtype wherever NumPy or refnn expects one, and converts when called.
+
+    >>> float16(3), float16 == np.float16, np.zeros(2, float16).dtype
+    (Array(3., dtype=float16), True, dtype('float16'))
+    """
+
+    def __init__(self, name: str) -> None:
+        self.__name__ = name
+
+    @property
+    def dtype(self) -> DType:
+        return as_dtype(self.__name__)  # on demand, because bfloat16 is slow to import
+
+    def __call__(self, x: ArrayLike) -> Array:
+        return asarray(x, self.dtype)
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, ScalarType):
+            return self.__name__ == other.__name__
+        return other is not None and bool(self.dtype == other)  # to NumPy, None is float64
+
+    def __hash__(self) -> int:
+        return hash(self.dtype.type)
+
+    def __repr__(self) -> str:
+        return f"refnn.numpy.{'bool_' if self.__name__ == 'bool' else self.__name__}"
+
+
+bool_ = ScalarType("bool")
+int8, int16, int32, int64 = (ScalarType(f"int{bits}") for bits in (8, 16, 32, 64))
+uint8, uint16, uint32, uint64 = (ScalarType(f"uint{bits}") for bits in (8, 16, 32, 64))
+float16, float32, float64 = (ScalarType(f"float{bits}") for bits in (16, 32, 64))
+bfloat16 = ScalarType("bfloat16")
+
+
+class _NumPyDType(type):
+    def __call__(cls, spec: DTypeLike) -> Any:
+        return np.dtype(bfloat16 if isinstance(spec, str) and spec == "bfloat16" else spec)
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, np.dtype)
+
+
+if TYPE_CHECKING:
+    dtype = np.dtype
+else:
+
+    class dtype(metaclass=_NumPyDType):
+        """`numpy.dtype`, except that it knows the name "bfloat16" before anything has used it."""
+
+
+def finfo(dtype: DTypeLike) -> Any:
+    """Describe a float dtype, or an array's: `eps`, `max`, `tiny` and so on. Else ValueError."""
+    found = as_dtype(getattr(dtype, "dtype", dtype) if isinstance(dtype, Array) else dtype)
+    if found.name != "bfloat16":
+        return np.finfo(np.float64 if dtype is float else found)
+    import ml_dtypes
+
+    return ml_dtypes.finfo(found)
+
+
+def iinfo(int_type: DTypeLike) -> Any:
+    """Describe an integer dtype, or an array's: `min`, `max` and `bits`. Else ValueError."""
+    return np.iinfo(dtype(int_type.dtype if isinstance(int_type, Array) else int_type))
+
+
+def issubdtype(arg1: DTypeLike, arg2: DTypeLike) -> bool:
+    """Say whether `arg1` is `arg2`, or belongs to that family. bfloat16 is `floating`.
+
+    >>> issubdtype(int8, np.integer), issubdtype(bool_, np.integer)
+    (True, False)
+    """
+    member, family = _scalar_class(arg1), _scalar_class(arg2)
+    if member.__name__ == "bfloat16" and issubclass(np.floating, family):
+        return True
+    return issubclass(member, family)
+
+
+def _scalar_class(spec: DTypeLike) -> type:
+    return spec if isinstance(spec, type) and issubclass(spec, np.generic) else dtype(spec).type
