@@ -163,7 +163,7 @@ def _check_enough(draws: int, size: int) -> None:
 
 
 def _saturated(bound: Any, dtype: DType) -> tuple[Array, Array]:
-    """Return the nearest number of `dtype` to the bound, and whether the bound was above them all."""
+    """Return the number of `dtype` nearest to the bound, and whether the bound is above it."""
     bound = as_full_width(bound)
     if bound.dtype.kind not in "iu":
         bound = bound.astype(int)

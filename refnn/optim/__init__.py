@@ -1,0 +1,58 @@
+"""Optimizers as pure functions, with Optax's names, arithmetic and states.
+
+base             what a gradient transformation is, and how transformations combine
+transformations  scaling, momentum, clipping and weight decay
+moments          steps that adapt to the gradient's size
+optimizers       the usual chains of those
+schedules        numbers that change from step to step
+losses           what to minimize
+"""
+
+from refnn.optim.base import GradientTransformation, OptState, apply_updates, chain, masked
+from refnn.optim.losses import (
+    l2_loss,
+    sigmoid_binary_cross_entropy,
+    softmax_cross_entropy,
+    softmax_cross_entropy_with_integer_labels,
+)
+from refnn.optim.optimizers import adam, adamw, rmsprop, sgd
+from refnn.optim.schedules import (
+    constant_schedule,
+    cosine_decay_schedule,
+    linear_schedule,
+    warmup_cosine_decay_schedule,
+)
+from refnn.optim.transformations import (
+    add_decayed_weights,
+    clip_by_global_norm,
+    global_norm,
+    scale,
+    scale_by_schedule,
+    trace,
+)
+
+__all__ = [
+    "GradientTransformation",
+    "OptState",
+    "adam",
+    "adamw",
+    "add_decayed_weights",
+    "apply_updates",
+    "chain",
+    "clip_by_global_norm",
+    "constant_schedule",
+    "cosine_decay_schedule",
+    "global_norm",
+    "l2_loss",
+    "linear_schedule",
+    "masked",
+    "rmsprop",
+    "scale",
+    "scale_by_schedule",
+    "sgd",
+    "sigmoid_binary_cross_entropy",
+    "softmax_cross_entropy",
+    "softmax_cross_entropy_with_integer_labels",
+    "trace",
+    "warmup_cosine_decay_schedule",
+]

@@ -1,0 +1,166 @@
+"""An optimizer is two pure functions: one makes a state, and one turns gradients into updates.
+
+The updates have the form of the gradients, so one transformation can feed the next.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from refnn import numpy as jnp
+from refnn import tree
+from refnn.core.array import Array
+from refnn.core.errors import ShapeError
+from refnn.ops.elementwise import to_dtype
+from refnn.tree import Tree
+
+OptState: TypeAlias = Any  # a tree of arrays
+
+
+class GradientTransformation(NamedTuple):
+    """`init(params) -> state`, and `update(updates, state, params=None) -> (updates, state)`."""
+
+    init: Callable[[Tree], OptState]
+    update: Callable[..., tuple[Tree, OptState]]
+
+
+class EmptyState(NamedTuple):
+    """The state of a transformation that remembers nothing."""
+
+
+class MaskedState(NamedTuple):
+    inner_state: OptState
+
+
+class MaskedNode(NamedTuple):
+    """Stands in for what a mask hides. It has no leaves, so transformations pass over it."""
+
+
+def apply_updates(params: Tree, updates: Tree) -> Tree:
+    """Add each update to its parameter, which keeps its dtype.
+
+    Trees that differ in structure or in a leaf's shape raise ValueError.
+
+    >>> apply_updates({"w": jnp.ones(2)}, {"w": jnp.array([0.5, -1.0])})
+    {'w': Array([1.5, 0. ], dtype=float32)}
+    """
+    return map_updates(lambda update, p: to_dtype(p + update, p.dtype), updates, params)
+
+
+def chain(*args: GradientTransformation) -> GradientTransformation:
+    """Apply transformations one after another. The state is the tuple of their states."""
+    for part in args:
+        _check_transformation(part, "chain")
+
+    def update(
+        updates: Tree, state: OptState, params: Tree = None, **extra_args: Any
+    ) -> tuple[Tree, OptState]:
+        if not isinstance(state, tuple | list) or len(state) != len(args):
+            raise wrong_state(state, f"a tuple of {len(args)} states")
+        new_state = []
+        for part, part_state in zip(args, state):
+            updates, part_state = part.update(updates, part_state, params)
+            new_state.append(part_state)
+        return updates, tuple(new_state)
+
+    return GradientTransformation(lambda params: tuple(part.init(params) for part in args), update)
+
+
+def masked(
+    inner: GradientTransformation, mask: Any, *, mask_compatible_extra_args: bool = False
+) -> GradientTransformation:
+    """Apply `inner` where `mask` is true. Other updates pass through as they are, not as zeros.
+
+    `mask` is a tree of booleans, each of which covers a leaf or a whole subtree of the parameters,
+    or a function from the parameters to such a tree. No transformation here takes extra
+    arguments, so `mask_compatible_extra_args` changes nothing.
+    """
+    _check_transformation(inner, "masked")
+
+    def flags_for(values: Tree) -> Tree:
+        return mask(values) if callable(mask) else mask
+
+    def visible(flags: Tree, values: Tree) -> Tree:
+        return tree.map(lambda on, value: value if on else MaskedNode(), flags, values)
+
+    def init(params: Tree) -> MaskedState:
+        return MaskedState(inner.init(visible(flags_for(params), params)))
+
+    def update(
+        updates: Tree, state: MaskedState, params: Tree = None, **extra_args: Any
+    ) -> tuple[Tree, MaskedState]:
+        check_state(state, MaskedState)
+        flags = flags_for(updates)
+        params = None if params is None else visible(flags, params)
+        changed, inner_state = inner.update(visible(flags, updates), state.inner_state, params)
+        merged = tree.map(lambda on, new, old: new if on else old, flags, changed, updates)
+        return merged, MaskedState(inner_state)
+
+    return GradientTransformation(init, update)
+
+
+def stateless(transform: Callable[[Tree, Tree], Tree]) -> GradientTransformation:
+    """Make a transformation of a function from (updates, params) to updates."""
+
+    def update(updates: Tree, state: OptState, params: Tree = None) -> tuple[Tree, OptState]:
+        if tree.leaves(state):
+            raise wrong_state(state, "an EmptyState")
+        return transform(updates, params), state
+
+    return GradientTransformation(lambda params: EmptyState(), update)
+
+
+def map_updates(f: Callable[..., Any], updates: Tree, *others: Tree) -> Tree:
+    """Like `tree.map`, but `f` gets Arrays of one shape. A lone number may stand for an update."""
+    leaves, structure = tree.flatten(updates)
+    results = []
+    for i, row in enumerate(zip(leaves, *map(structure.flatten_up_to, others))):
+        update, *rest = map(jnp.asarray, row)
+        if rest and rest[0].shape and not update.shape:
+            update = jnp.broadcast_to(update, rest[0].shape)
+        for other in rest:
+            if other.shape != update.shape:
+                raise ShapeError(
+                    f"updates{''.join(map(str, structure.paths()[i]))} has the shape "
+                    f"{update.shape}, but its parameter has {other.shape}. Take the gradients, and "
+                    "call `init`, with the parameters that you are updating."
+                )
+        results.append(f(update, *rest))
+    return structure.unflatten(results)
+
+
+def zeros_like(params: Tree, dtype: Any = None) -> Tree:
+    return tree.map(lambda p: jnp.zeros_like(p, dtype), params)
+
+
+def cast(values: Tree, dtype: Any) -> Tree:
+    return values if dtype is None else tree.map(lambda x: x.astype(dtype), values)
+
+
+def first_count() -> Array:
+    return jnp.zeros((), np.int32)
+
+
+def next_count(count: Array) -> Array:
+    """Add one, but stop at the largest int32 rather than turn negative."""
+    return jnp.minimum(count, 2**31 - 2) + 1
+
+
+def check_state(state: OptState, expected: type) -> None:
+    if not isinstance(state, expected):
+        raise wrong_state(state, f"a {expected.__name__}")
+
+
+def wrong_state(state: OptState, expected: str) -> ValueError:
+    return ValueError(
+        f"The optimizer's state should be {expected}, but is {tree.structure(state)}. The order "
+        "is `update(gradients, state, params)`, with the state from this optimizer's `init`."
+    )
+
+
+def _check_transformation(value: Any, user: str) -> None:
+    if not (hasattr(value, "init") and hasattr(value, "update")):
+        raise TypeError(
+            f"{user} takes gradient transformations, such as `adam(1e-3)`, not {value!r}."
+        )

@@ -1,0 +1,111 @@
+"""A loss gives one number for each example; averaging them is left to the caller.
+
+Predictions that aren't floats raise TypeError, and shapes that don't fit raise ValueError.
+"""
+
+import math
+from typing import Any
+
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from refnn import nn, ops
+from refnn import numpy as jnp
+from refnn.core.array import Array
+from refnn.core.dtypes import is_float
+from refnn.core.errors import ShapeError
+from refnn.ops.shapes import to_shape
+
+
+def softmax_cross_entropy(logits: Any, labels: Any, axis: nn.Axis = -1, where: Any = None) -> Array:
+    """`-sum(labels * log_softmax(logits))` over `axis`, for labels that are probabilities.
+
+    `where` keeps some of the classes or, if it lacks their axis, some of the examples.
+    """
+    logits, labels = _floats(logits, "logits"), jnp.asarray(labels)
+    _check_fit(logits, labels, "For class numbers, use softmax_cross_entropy_with_integer_labels.")
+    where = _with_class_axis(where, logits, axis)
+    return -jnp.sum(labels * nn.log_softmax(logits, axis, where), axis, where=where)
+
+
+def softmax_cross_entropy_with_integer_labels(
+    logits: Any, labels: Any, axis: int | tuple[int, ...] = -1, where: Any = None
+) -> Array:
+    """`-log_softmax(logits)` at each label, for logits [..., C] and integer labels [...].
+
+    Several axes count as one, in row-major order. `where` is as in `softmax_cross_entropy`.
+    A label out of range raises IndexError, and float labels raise TypeError.
+
+    >>> softmax_cross_entropy_with_integer_labels(jnp.zeros((1, 2)), jnp.array([1]))
+    Array([0.6931472], dtype=float32)
+    """
+    logits, labels = _floats(logits, "logits"), jnp.asarray(labels)
+    if labels.dtype.kind not in "iu":
+        raise TypeError(
+            f"labels must be integers, not {labels.type}. Convert class numbers with "
+            "`.astype(int)`, or use softmax_cross_entropy for one-hot labels."
+        )
+    if axis is None:
+        raise ValueError("axis must name the axis of the classes, or a tuple of them, not None.")
+    axes = normalize_axis_tuple(axis, logits.ndim)
+    others = tuple(i for i in range(logits.ndim) if i not in axes)
+    if labels.shape != (batch := tuple(logits.shape[i] for i in others)):
+        raise ShapeError(
+            f"Logits {logits.type} with classes along axis {axis} need labels of shape {batch}, "
+            f"not {labels.shape}. Give one class number for each example."
+        )
+
+    def as_rows(x: Array) -> Array:
+        if others + axes != tuple(range(x.ndim)):
+            x = x.transpose(others + axes)
+        return to_shape(x, (labels.size, math.prod(logits.shape[i] for i in axes)))
+
+    rows, labels = as_rows(logits), to_shape(labels, (labels.size,))
+    if where is None:
+        return to_shape(ops.softmax_cross_entropy(rows, labels), batch)
+    kept = as_rows(jnp.broadcast_to(_with_class_axis(where, logits, axes), logits.shape))
+    losses = nn.logsumexp(rows, 1, where=kept) - rows[jnp.arange(len(rows)), labels]
+    return to_shape(jnp.where(kept.any(1), losses, 0), batch)
+
+
+def sigmoid_binary_cross_entropy(logits: Any, labels: Any) -> Array:
+    """The cross-entropy of `sigmoid(logits)` with labels between 0 and 1, element by element."""
+    logits = _floats(logits, "logits")
+    labels = jnp.asarray(labels, logits.dtype)
+    _check_fit(logits, labels, "Reshape one of them to the other's shape.")
+    return labels * jnp.logaddexp(-logits, 0) + (1 - labels) * jnp.logaddexp(logits, 0)
+
+
+def l2_loss(predictions: Any, targets: Any = None) -> Array:
+    """Half the squared error, element by element. The targets, 0 by default, don't broadcast."""
+    error = _floats(predictions, "predictions")
+    if targets is not None:
+        if jnp.shape(targets) != error.shape:
+            raise ShapeError(
+                f"predictions have the shape {error.shape} and targets {jnp.shape(targets)}. "
+                "Reshape one of them to the other's shape."
+            )
+        error = error - targets
+    return 0.5 * jnp.square(error)
+
+
+def _floats(x: Any, name: str) -> Array:
+    array = jnp.asarray(x)
+    if not is_float(array.dtype):
+        raise TypeError(f"{name} must be floats, not {array.type}. They are the first argument.")
+    return array
+
+
+def _check_fit(logits: Array, labels: Array, repair: str) -> None:
+    """One may broadcast to the other. If both stretch, as [N, 1] and [N] do, it is a mistake."""
+    try:
+        fits = jnp.broadcast_shapes(logits.shape, labels.shape) in (logits.shape, labels.shape)
+    except ValueError:
+        fits = False
+    if not fits:
+        raise ShapeError(f"The labels {labels.type} don't fit the logits {logits.type}. {repair}")
+
+
+def _with_class_axis(where: Any, logits: Array, axis: nn.Axis) -> Any:
+    if where is None or axis is None or jnp.ndim(where) == logits.ndim:
+        return where
+    return jnp.expand_dims(where, axis)

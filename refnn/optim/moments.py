@@ -1,0 +1,144 @@
+"""Steps that adapt: divide each gradient by a running estimate of its own size.
+
+`mu` and `nu` are moving averages of the gradient and of its square. An average that starts at zero
+is too small by the factor `1 - decay**count`, and dividing by that is *bias correction*.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+from refnn import numpy as jnp
+from refnn import ops, tree
+from refnn.core.array import Array
+from refnn.core.dtypes import DType, accumulator, as_dtype
+from refnn.ops.elementwise import to_dtype
+from refnn.optim.base import (
+    GradientTransformation,
+    OptState,
+    check_state,
+    first_count,
+    map_updates,
+    next_count,
+    zeros_like,
+)
+from refnn.tree import Tree
+
+
+class ScaleByAdamState(NamedTuple):
+    count: Array  # type: ignore[assignment]
+    mu: Tree
+    nu: Tree
+
+
+class ScaleByRmsState(NamedTuple):
+    nu: Tree
+
+
+class ScaleByRmsWithCountState(NamedTuple):
+    count: Array  # type: ignore[assignment]
+    nu: Tree
+
+
+class ScaleByRStdDevState(NamedTuple):
+    mu: Tree
+    nu: Tree
+
+
+class ScaleByRStdDevWithCountState(NamedTuple):
+    count: Array  # type: ignore[assignment]
+    mu: Tree
+    nu: Tree
+
+
+def scale_by_adam(
+    b1: Any, b2: Any, eps: Any, eps_root: Any, mu_dtype: Any, nesterov: bool
+) -> GradientTransformation:
+    """Adam's direction. The formula is `ops.adam_update`."""
+    settings = dict(b1=b1, b2=b2, eps=eps, eps_root=eps_root)
+    # A fused kernel takes its settings as constants; the definition takes arrays too.
+    constant = all(type(value) in (int, float) for value in settings.values())
+    formula: Any = ops.adam_update.results if constant else ops.adam_update.definition
+    mu_dtype = None if mu_dtype is None else as_dtype(mu_dtype)
+
+    def init(params: Tree) -> ScaleByAdamState:
+        return ScaleByAdamState(first_count(), zeros_like(params, mu_dtype), zeros_like(params))
+
+    def update(
+        updates: Tree, state: ScaleByAdamState, params: Tree = None
+    ) -> tuple[Tree, ScaleByAdamState]:
+        check_state(state, ScaleByAdamState)
+        count = next_count(state.count)
+
+        @functools.cache  # once a step, not once a leaf
+        def corrections(dtype: DType) -> tuple[Array, Array]:
+            return _correction(b1, count, dtype), _correction(b2, count, dtype)
+
+        def step(g: Array, mu: Array, nu: Array) -> tuple[Array, Array, Array]:
+            mu_type = jnp.result_type(g, mu, 1.0) if mu_dtype is None else mu_dtype
+            nu_type = jnp.result_type(g, nu, 1.0)
+            dtype = jnp.promote_types(mu_type, nu_type)
+            g, mu, nu = (to_dtype(x, dtype) for x in (g, mu, nu))
+            c1, c2 = corrections(accumulator(dtype))
+            direction, new_mu, new_nu = formula(g, mu, nu, c1, c2, **settings)
+            if nesterov:  # average g in once more, onto mu as the next step would correct it
+                ahead = new_mu * (c1 / _correction(b1, next_count(count), c1.dtype))
+                direction, _, _ = formula(g, to_dtype(ahead, dtype), nu, c1, c2, **settings)
+            return direction, to_dtype(new_mu, mu_type), to_dtype(new_nu, nu_type)
+
+        structure = tree.structure(updates)
+        rows = structure.flatten_up_to(map_updates(step, updates, state.mu, state.nu))
+        updates, mu, nu = (structure.unflatten(row[i] for row in rows) for i in range(3))
+        return updates, ScaleByAdamState(count, mu, nu)
+
+    return GradientTransformation(init, update)
+
+
+def scale_by_rms(
+    decay: Any,
+    eps: Any,
+    initial_scale: Any,
+    eps_in_sqrt: bool,
+    centered: bool,
+    bias_correction: bool,
+) -> GradientTransformation:
+    """Divide by the gradient's root mean square or, if `centered`, by its standard deviation."""
+    state_type: Any = {
+        (False, False): ScaleByRmsState,
+        (False, True): ScaleByRmsWithCountState,
+        (True, False): ScaleByRStdDevState,
+        (True, True): ScaleByRStdDevWithCountState,
+    }[bool(centered), bool(bias_correction)]
+
+    def init(params: Tree) -> OptState:
+        fields = dict(nu=tree.map(lambda p: jnp.full_like(p, initial_scale), params))
+        if centered:
+            fields["mu"] = zeros_like(params)
+        if bias_correction:
+            fields["count"] = first_count()
+        return state_type(**fields)
+
+    def averaged(values: Tree, averages: Tree) -> Tree:
+        return map_updates(lambda x, old: (1 - decay) * x + decay * old, values, averages)
+
+    def divide(g: Array, nu: Array, mu: Array | None = None) -> Array:
+        spread = nu if mu is None else nu - mu * mu
+        return g * (ops.rsqrt(spread + eps) if eps_in_sqrt else 1 / (jnp.sqrt(spread) + eps))
+
+    def update(updates: Tree, state: OptState, params: Tree = None) -> tuple[Tree, OptState]:
+        check_state(state, state_type)
+        state = state._replace(nu=averaged(map_updates(jnp.square, updates), state.nu))
+        moments = [state.nu]
+        if centered:
+            state = state._replace(mu=averaged(updates, state.mu))
+            moments.append(state.mu)
+        if bias_correction:
+            state = state._replace(count=next_count(state.count))
+            moments = tree.map(lambda x: x / _correction(decay, state.count, x.dtype), moments)
+        return map_updates(divide, updates, *moments), state
+
+    return GradientTransformation(init, update)
+
+
+def _correction(decay: Any, count: Array, dtype: DType) -> Array:
+    wide = jnp.promote_types(dtype, as_dtype(float))  # in 16 bits, 0.999 would round to 1
+    return to_dtype(1 - jnp.asarray(decay, wide) ** count, dtype)

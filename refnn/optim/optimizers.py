@@ -1,0 +1,103 @@
+"""The usual optimizers. Each is a chain: find a direction, then step against it.
+
+A learning rate is a number or a schedule.
+"""
+
+from typing import Any
+
+from refnn.optim.base import GradientTransformation, chain, stateless
+from refnn.optim.moments import scale_by_adam, scale_by_rms
+from refnn.optim.transformations import add_decayed_weights, scale, scale_by_schedule, trace
+
+# Holds the place of a step that is left out, so that states are laid out as in Optax.
+_IDENTITY = stateless(lambda updates, _: updates)
+
+
+def sgd(
+    learning_rate: Any, momentum: Any = None, nesterov: bool = False, accumulator_dtype: Any = None
+) -> GradientTransformation:
+    """Gradient descent, with momentum if that is given.
+
+    >>> optimizer = sgd(0.5)
+    >>> updates, state = optimizer.update(jnp.array([2.0]), optimizer.init(jnp.zeros(1)))
+    >>> updates
+    Array([-1.], dtype=float32)
+    """
+    return chain(_momentum(momentum, nesterov, accumulator_dtype), _descend(learning_rate))
+
+
+def adam(
+    learning_rate: Any,
+    b1: Any = 0.9,
+    b2: Any = 0.999,
+    eps: Any = 1e-8,
+    eps_root: Any = 0.0,
+    mu_dtype: Any = None,
+    *,
+    nesterov: bool = False,
+) -> GradientTransformation:
+    """Step along `mu / (sqrt(nu + eps_root) + eps)`.
+
+    `mu` and `nu` are bias-corrected averages of the gradient and its square, which decay by `b1`
+    and `b2`. `mu_dtype` is the dtype in which `mu` is stored.
+    """
+    return chain(scale_by_adam(b1, b2, eps, eps_root, mu_dtype, nesterov), _descend(learning_rate))
+
+
+def adamw(
+    learning_rate: Any,
+    b1: Any = 0.9,
+    b2: Any = 0.999,
+    eps: Any = 1e-8,
+    eps_root: Any = 0.0,
+    mu_dtype: Any = None,
+    weight_decay: Any = 1e-4,
+    mask: Any = None,
+    *,
+    nesterov: bool = False,
+) -> GradientTransformation:
+    """`adam`, which also shrinks parameters by `learning_rate * weight_decay` where `mask` is true.
+
+    Its `update` needs `params`, and raises ValueError without them.
+    """
+    return chain(
+        scale_by_adam(b1, b2, eps, eps_root, mu_dtype, nesterov),
+        add_decayed_weights(weight_decay, mask),
+        _descend(learning_rate),
+    )
+
+
+def rmsprop(
+    learning_rate: Any,
+    decay: Any = 0.9,
+    eps: Any = 1e-8,
+    initial_scale: Any = 0.0,
+    eps_in_sqrt: bool = True,
+    centered: bool = False,
+    momentum: Any = None,
+    nesterov: bool = False,
+    bias_correction: bool = False,
+) -> GradientTransformation:
+    """Step along `g / sqrt(nu + eps)`, where `nu` averages `g**2` and starts at `initial_scale`.
+
+    `centered` subtracts the squared average of `g` from `nu`. Momentum acts on the finished steps.
+    """
+    return chain(
+        scale_by_rms(decay, eps, initial_scale, eps_in_sqrt, centered, bias_correction),
+        _descend(learning_rate),
+        _momentum(momentum, nesterov),
+    )
+
+
+def _momentum(decay: Any, nesterov: bool, dtype: Any = None) -> GradientTransformation:
+    return _IDENTITY if decay is None else trace(decay, nesterov, dtype)
+
+
+def _descend(learning_rate: Any) -> GradientTransformation:
+    if learning_rate is None:
+        return _IDENTITY
+    if callable(learning_rate):
+        return scale_by_schedule(lambda count: -learning_rate(count))
+    if not hasattr(learning_rate, "__neg__"):
+        raise TypeError(f"A learning rate is a number or a schedule, not {learning_rate!r}.")
+    return scale(-learning_rate)

@@ -1,0 +1,127 @@
+"""The small steps that optimizers are chained from."""
+
+from typing import Any, NamedTuple
+
+from refnn import numpy as jnp
+from refnn import tree
+from refnn.core.array import Array
+from refnn.optim.base import (
+    GradientTransformation,
+    cast,
+    check_state,
+    first_count,
+    map_updates,
+    masked,
+    next_count,
+    stateless,
+    zeros_like,
+)
+from refnn.optim.schedules import Schedule
+from refnn.tree import Tree
+
+
+class ScaleByScheduleState(NamedTuple):
+    count: Array  # type: ignore[assignment]
+
+
+class WeightDecaySchedule(NamedTuple):
+    count: Array  # type: ignore[assignment]
+
+
+class TraceState(NamedTuple):
+    trace: Tree
+
+
+def scale(step_size: Any) -> GradientTransformation:
+    """Multiply the updates by `step_size`."""
+    return stateless(lambda updates, _: map_updates(lambda g: step_size * g, updates))
+
+
+def scale_by_schedule(step_size_fn: Schedule) -> GradientTransformation:
+    """Multiply the updates by `step_size_fn(count)`, where the first update has the count 0."""
+    if not callable(step_size_fn):
+        raise TypeError(f"A schedule is a function of the count. For {step_size_fn}, use `scale`.")
+
+    def update(
+        updates: Tree, state: ScaleByScheduleState, params: Tree = None
+    ) -> tuple[Tree, ScaleByScheduleState]:
+        check_state(state, ScaleByScheduleState)
+        step_size = step_size_fn(state.count)
+        updates = map_updates(lambda g: jnp.asarray(step_size, g.dtype) * g, updates)
+        return updates, ScaleByScheduleState(next_count(state.count))
+
+    return GradientTransformation(lambda params: ScaleByScheduleState(first_count()), update)
+
+
+def trace(
+    decay: Any, nesterov: bool = False, accumulator_dtype: Any = None
+) -> GradientTransformation:
+    """Momentum: keep `t = g + decay * t`, and return it. `nesterov` looks one such step further."""
+
+    def accumulate(g: Array, total: Array) -> Array:
+        return g + decay * total  # type: ignore[no-any-return]
+
+    def update(updates: Tree, state: TraceState, params: Tree = None) -> tuple[Tree, TraceState]:
+        check_state(state, TraceState)
+        totals = map_updates(accumulate, updates, state.trace)
+        updates = map_updates(accumulate, updates, totals) if nesterov else totals
+        return updates, TraceState(cast(totals, accumulator_dtype))
+
+    return GradientTransformation(
+        lambda params: TraceState(zeros_like(params, accumulator_dtype)), update
+    )
+
+
+def global_norm(updates: Tree) -> Array:
+    """The Euclidean length of all the leaves, taken as one vector.
+
+    >>> global_norm({"a": jnp.array([3.0]), "b": jnp.array([[4.0]])})
+    Array(5., dtype=float32)
+    """
+    return jnp.sqrt(_sum_of_squares(updates))
+
+
+def clip_by_global_norm(max_norm: Any) -> GradientTransformation:
+    """Shrink all the updates by one factor, if need be, so that `global_norm` is `max_norm`."""
+
+    def clip(updates: Tree, _: Tree) -> Tree:
+        squares = _sum_of_squares(updates)
+        short = jnp.sqrt(squares) < max_norm
+        norm = jnp.sqrt(jnp.where(short, 1, squares))  # the root of 0 has no derivative
+        return map_updates(
+            lambda g: jnp.where(short, g, g / norm.astype(g.dtype) * max_norm), updates
+        )
+
+    return stateless(clip)
+
+
+def add_decayed_weights(weight_decay: Any = 0.0, mask: Any = None) -> GradientTransformation:
+    """Add `weight_decay * params` to the updates, where `mask` (see `masked`) is true.
+
+    `weight_decay` may be a schedule. An `update` without `params` raises ValueError.
+    """
+    if mask is not None:
+        return masked(add_decayed_weights(weight_decay), mask)
+    if not callable(weight_decay):
+        return stateless(lambda updates, params: _decayed(updates, params, weight_decay))
+
+    def update(
+        updates: Tree, state: WeightDecaySchedule, params: Tree = None
+    ) -> tuple[Tree, WeightDecaySchedule]:
+        check_state(state, WeightDecaySchedule)
+        updates = _decayed(updates, params, weight_decay(state.count))
+        return updates, WeightDecaySchedule(next_count(state.count))
+
+    return GradientTransformation(lambda params: WeightDecaySchedule(first_count()), update)
+
+
+def _decayed(updates: Tree, params: Tree, rate: Any) -> Tree:
+    if params is None:
+        raise ValueError(
+            "Weight decay needs the parameters. Pass them: `update(gradients, state, params)`."
+        )
+    return map_updates(lambda g, p: g + jnp.asarray(rate, p.dtype) * p, updates, params)
+
+
+def _sum_of_squares(updates: Tree) -> Any:
+    return sum(jnp.sum(jnp.square(g)) for g in tree.leaves(updates))
