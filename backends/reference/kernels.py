@@ -18,12 +18,16 @@ Shape = tuple[int, ...]
 DType = np.dtype[Any]
 
 # Primitives that mean just what the array module's function of the same name does.
-ARITHMETIC = (
-    "abs add arctan2 cos divide exp expm1 floor floor_divide log log1p matmul maximum minimum "
-    "multiply negative power remainder sign sin sqrt subtract tanh"
-).split()
-COMPARISONS = ["equal", "less", "less_equal", "not_equal"]
-EXACT = "bitwise_and bitwise_or bitwise_xor invert left_shift right_shift nextafter where".split()
+ARITHMETIC = [
+    *("add", "subtract", "multiply", "divide", "floor_divide", "remainder", "power", "matmul"),
+    *("negative", "abs", "sign", "floor", "maximum", "minimum"),
+    *("sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "arctan2"),
+]
+COMPARISONS = ["equal", "not_equal", "less", "less_equal"]
+EXACT = [
+    *("where", "nextafter"),
+    *("invert", "bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift"),
+]
 
 
 def widen(x: Buffer) -> Buffer:
@@ -44,6 +48,15 @@ def as_slices(ranges: tuple[range, ...]) -> tuple[slice, ...]:
     return tuple(
         slice(r.start, None if r.stop < 0 else r.stop, r.step) if r else slice(0) for r in ranges
     )
+
+
+def check_range(index: Buffer, size: int) -> None:
+    for extreme in (int(index.min()), int(index.max())) if index.size else ():
+        if not -size <= extreme < size:
+            raise IndexError(
+                f"The index {extreme} is out of range for an axis of size {size}. If that is "
+                'intended, index with `x.at[i].get` or `take`, and mode="clip" or mode="fill".'
+            )
 
 
 class Kernels:
@@ -173,12 +186,7 @@ class Kernels:
 
     def _in_range(self, indices: tuple[Buffer, ...], shape: Shape) -> tuple[Buffer, ...]:
         for index, size in zip(indices, shape, strict=False):
-            for extreme in (int(index.min()), int(index.max())) if index.size else ():
-                if not -size <= extreme < size:
-                    raise IndexError(
-                        f"The index {extreme} is out of range for an axis of size {size}. To allow "
-                        'that, use `x.at[i]` or `take` with mode="clip" or mode="fill".'
-                    )
+            check_range(index, size)
         return indices
 
 

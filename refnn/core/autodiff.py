@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from refnn import tree
-from refnn.core.array import Array, flatten_arrays, from_host
+from refnn.core.array import Array, as_array, flatten_arrays, from_host
 from refnn.core.dtypes import is_float
 from refnn.core.errors import ShapeError
 from refnn.core.interpreter import Observer, Params, interpreter
@@ -254,15 +254,16 @@ def _check_floats(values: Any) -> None:
 
 
 def _check_scalar(output: Any) -> Array:
-    arrays, structure = flatten_arrays(output)
+    structure = tree.structure(output)
     if structure != tree.structure(0):
         raise TypeError(
             f"grad needs a function that returns one scalar, but this returns {structure}. "
             "To return more, return (value, aux) and pass has_aux=True."
         )
-    if arrays[0].shape or not is_float(arrays[0].dtype):
+    value = as_array(output)
+    if value.shape or not is_float(value.dtype):
         raise TypeError(
             f"grad needs a function that returns a float scalar, but this returns "
-            f"{arrays[0].type}. Reduce it with `.sum()` or `.mean()`, or use vjp."
+            f"{value.type}. Reduce it with `.sum()` or `.mean()`, or use vjp."
         )
-    return arrays[0]
+    return value

@@ -103,7 +103,7 @@ custom_call = _CustomCall(
 )
 
 
-class custom_vjp:  # noqa: N801
+class custom_vjp:
     """Decorates a function whose gradient is then given with `defvjp(fwd, bwd)`.
 
     `fwd(*args)` returns `(output, residuals)`. `bwd(*nondiff_args, residuals, cotangent)` returns

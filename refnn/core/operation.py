@@ -8,7 +8,7 @@ vjp(cotangents, results, args, needed, **params)
     A cotangent for each argument, given one for each result. None stands for zero. The rule is
     written in operations, so it can be differentiated in its turn.
 batch(mapped, *args, **params)
-    The result for many rows at once, where `mapped` says which arguments have a leading axis of rows.
+    The result for many rows at once. `mapped` says which arguments have a leading axis of rows.
 """
 
 from __future__ import annotations

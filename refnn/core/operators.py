@@ -90,12 +90,12 @@ class Operators:
         return refnn.numpy.transpose(self, _gathered(axes) if axes else None)
 
     @property
-    def T(self) -> Array:  # noqa: N802
+    def T(self) -> Array:
         """The array with its axes reversed."""
         return self.transpose()
 
     @property
-    def mT(self) -> Array:  # noqa: N802
+    def mT(self) -> Array:
         """The array with its last two axes swapped."""
         return self.swapaxes(-1, -2)
 

@@ -6,84 +6,75 @@ called through `refnn.numpy` and the layers.
 
 from refnn.core.composite import Composite, Trainable
 from refnn.core.operation import Operation, Primitive
-from refnn.ops.composites import (
-    adam_update as adam_update,
-    batch_norm as batch_norm,
-    gelu as gelu,
-    relu as relu,
-    softmax as softmax,
-    softmax_cross_entropy as softmax_cross_entropy,
-)
-from refnn.ops.elementwise import (
-    abs as abs,
-    add as add,
-    arctan2 as arctan2,
-    bitcast as bitcast,
-    bitwise_and as bitwise_and,
-    bitwise_or as bitwise_or,
-    bitwise_xor as bitwise_xor,
-    cast as cast,
-    cos as cos,
-    divide as divide,
-    equal as equal,
-    erf as erf,
-    erfinv as erfinv,
-    exp as exp,
-    expm1 as expm1,
-    floor as floor,
-    floor_divide as floor_divide,
-    invert as invert,
-    left_shift as left_shift,
-    less as less,
-    less_equal as less_equal,
-    log as log,
-    log1p as log1p,
-    maximum as maximum,
-    minimum as minimum,
-    multiply as multiply,
-    negative as negative,
-    nextafter as nextafter,
-    not_equal as not_equal,
-    power as power,
-    remainder as remainder,
-    right_shift as right_shift,
-    round as round,
-    rsqrt as rsqrt,
-    sigmoid as sigmoid,
-    sign as sign,
-    sin as sin,
-    sqrt as sqrt,
-    subtract as subtract,
-    tanh as tanh,
-    where as where,
-)
-from refnn.ops.indexing import (
-    gather as gather,
-    scatter_add as scatter_add,
-    scatter_max as scatter_max,
-    scatter_min as scatter_min,
-    scatter_set as scatter_set,
-)
-from refnn.ops.linalg import matmul as matmul, orthonormalize as orthonormalize
-from refnn.ops.reductions import (
-    argmax as argmax,
-    argmin as argmin,
-    argsort as argsort,
-    cumsum as cumsum,
-    max as max,
-    min as min,
-)
-from refnn.ops.shapes import (
-    broadcast as broadcast,
-    concatenate as concatenate,
-    iota as iota,
-    reshape as reshape,
-    slice as slice,
-    sum as sum,
-    transpose as transpose,
-    unslice as unslice,
-)
 from refnn.ops.cipher import threefry as threefry
+from refnn.ops.composites import adam_update as adam_update
+from refnn.ops.composites import batch_norm as batch_norm
+from refnn.ops.composites import gelu as gelu
+from refnn.ops.composites import relu as relu
+from refnn.ops.composites import softmax as softmax
+from refnn.ops.composites import softmax_cross_entropy as softmax_cross_entropy
+from refnn.ops.elementwise import abs as abs
+from refnn.ops.elementwise import add as add
+from refnn.ops.elementwise import arctan2 as arctan2
+from refnn.ops.elementwise import bitcast as bitcast
+from refnn.ops.elementwise import bitwise_and as bitwise_and
+from refnn.ops.elementwise import bitwise_or as bitwise_or
+from refnn.ops.elementwise import bitwise_xor as bitwise_xor
+from refnn.ops.elementwise import cast as cast
+from refnn.ops.elementwise import cos as cos
+from refnn.ops.elementwise import divide as divide
+from refnn.ops.elementwise import equal as equal
+from refnn.ops.elementwise import erf as erf
+from refnn.ops.elementwise import erfinv as erfinv
+from refnn.ops.elementwise import exp as exp
+from refnn.ops.elementwise import expm1 as expm1
+from refnn.ops.elementwise import floor as floor
+from refnn.ops.elementwise import floor_divide as floor_divide
+from refnn.ops.elementwise import invert as invert
+from refnn.ops.elementwise import left_shift as left_shift
+from refnn.ops.elementwise import less as less
+from refnn.ops.elementwise import less_equal as less_equal
+from refnn.ops.elementwise import log as log
+from refnn.ops.elementwise import log1p as log1p
+from refnn.ops.elementwise import maximum as maximum
+from refnn.ops.elementwise import minimum as minimum
+from refnn.ops.elementwise import multiply as multiply
+from refnn.ops.elementwise import negative as negative
+from refnn.ops.elementwise import nextafter as nextafter
+from refnn.ops.elementwise import not_equal as not_equal
+from refnn.ops.elementwise import power as power
+from refnn.ops.elementwise import remainder as remainder
+from refnn.ops.elementwise import right_shift as right_shift
+from refnn.ops.elementwise import round as round
+from refnn.ops.elementwise import rsqrt as rsqrt
+from refnn.ops.elementwise import sigmoid as sigmoid
+from refnn.ops.elementwise import sign as sign
+from refnn.ops.elementwise import sin as sin
+from refnn.ops.elementwise import sqrt as sqrt
+from refnn.ops.elementwise import subtract as subtract
+from refnn.ops.elementwise import tanh as tanh
+from refnn.ops.elementwise import where as where
+from refnn.ops.indexing import gather as gather
+from refnn.ops.indexing import scatter_add as scatter_add
+from refnn.ops.indexing import scatter_max as scatter_max
+from refnn.ops.indexing import scatter_min as scatter_min
+from refnn.ops.indexing import scatter_set as scatter_set
+from refnn.ops.linalg import matmul as matmul
+from refnn.ops.linalg import orthonormalize as orthonormalize
+from refnn.ops.reductions import argmax as argmax
+from refnn.ops.reductions import argmin as argmin
+from refnn.ops.reductions import argsort as argsort
+from refnn.ops.reductions import cumsum as cumsum
+from refnn.ops.reductions import max as max
+from refnn.ops.reductions import min as min
+from refnn.ops.shapes import broadcast as broadcast
+from refnn.ops.shapes import concatenate as concatenate
+from refnn.ops.shapes import iota as iota
+from refnn.ops.shapes import reshape as reshape
+from refnn.ops.shapes import slice as slice
+from refnn.ops.shapes import sum as sum
+from refnn.ops.shapes import transpose as transpose
+from refnn.ops.shapes import unslice as unslice
 
 __all__ = ["catalog"]
 

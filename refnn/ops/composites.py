@@ -11,7 +11,7 @@ from refnn.core.composite import Composite, Trainable
 from refnn.core.dtypes import accumulator
 from refnn.core.errors import ShapeError
 from refnn.core.operation import stop_gradient
-from refnn.ops.elementwise import to_dtype, exp, log, rsqrt, scalar, sigmoid, sqrt, where
+from refnn.ops.elementwise import exp, log, rsqrt, scalar, sigmoid, sqrt, to_dtype, where
 from refnn.ops.indexing import INT32, gather
 from refnn.ops.reductions import max
 from refnn.ops.shapes import iota, sum

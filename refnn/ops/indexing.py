@@ -14,7 +14,7 @@ from refnn.core.array import Array
 from refnn.core.dtypes import ArrayType, Shape
 from refnn.core.errors import ShapeError
 from refnn.core.operation import Cotangents, Primitive, each
-from refnn.ops.elementwise import to_dtype, only_where, scalar
+from refnn.ops.elementwise import only_where, scalar, to_dtype
 from refnn.ops.rules import ANY, INTEGER, NUMBER, broadcast_shapes, common_type
 from refnn.ops.shapes import align_rows, all_with_rows, broadcast, iota, reshape, with_row_rank
 

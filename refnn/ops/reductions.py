@@ -3,7 +3,7 @@
 from refnn.core.array import Array
 from refnn.core.dtypes import ArrayType, DType, Shape, accumulator
 from refnn.core.operation import Primitive, each
-from refnn.ops.elementwise import to_dtype, only_where
+from refnn.ops.elementwise import only_where, to_dtype
 from refnn.ops.rules import NUMBER, common_type, shifted
 from refnn.ops.shapes import reduced_shape, slice_axis, sum, with_reduced_axes
 

@@ -1,0 +1,87 @@
+"""What the tuned kernels share: blocks that stay in cache, sums by BLAS, and 16-bit storage.
+
+A tuned kernel takes `out`: a C-contiguous array to write its result into, or a tuple of them. It
+returns what it wrote. Given None, it allocates.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from refnn.backends.interface import Buffer, Kernel
+
+# Elements in a block. A few such blocks fit in the second-level cache.
+BLOCK = 32_768
+
+
+def block_rows(x: Buffer) -> int:
+    return max(1, min(len(x), BLOCK // max(1, math.prod(x.shape[1:]))))
+
+
+def blocks(*arrays: Buffer) -> Iterable[tuple[Buffer, ...]]:
+    """Cut arrays of one length into matching runs of rows, sized for the first of them."""
+    if arrays[0].size <= BLOCK:
+        return (arrays,)
+    rows = block_rows(arrays[0])
+    return (tuple([x[i : i + rows] for x in arrays]) for i in range(0, len(arrays[0]), rows))
+
+
+def tiled(row: Buffer, x: Buffer) -> Buffer:
+    """Repeat a row to fill a block of `x`. NumPy is slow to broadcast along short rows."""
+    return row[None] if x.size <= BLOCK else np.tile(row, (block_rows(x), 1))
+
+
+@functools.lru_cache(maxsize=16)
+def _ones(size: int, dtype: np.dtype[Any]) -> Buffer:
+    return np.ones(size, dtype)
+
+
+def column_sums(x: Buffer, out: Buffer = None) -> Buffer:
+    """Sum a float matrix's rows together. BLAS does it several times faster than `np.sum`."""
+    if len(x) <= BLOCK:
+        return np.dot(_ones(len(x), x.dtype), x, out)
+    partial = [column_sums(x[i : i + BLOCK]) for i in range(0, len(x), BLOCK)]
+    return column_sums(np.stack(partial), out)
+
+
+def row_sums(x: Buffer, out: Buffer = None) -> Buffer:
+    """Sum each row of a float matrix."""
+    if x.shape[1] > 1024:  # NumPy's pairwise sum is as fast here, and more accurate
+        return np.add.reduce(x, 1, out=out)
+    return np.dot(x, _ones(x.shape[1], x.dtype), out)
+
+
+def rounded_like(*like: int | None) -> Callable[[Kernel], Kernel]:
+    """Let a kernel written for one wide dtype take 16-bit floats, and mixtures.
+
+    It computes in the first argument's dtype, widened. Result i is then rounded to the dtype of
+    argument `like[i]`, or stays wide if that is None.
+    """
+
+    def decorate(function: Kernel) -> Kernel:
+        @functools.wraps(function)
+        def kernel(*args: Buffer, out: Any = None, **params: Any) -> Any:
+            floats = {x.dtype for x in args if x.dtype.kind not in "biu"}
+            if not floats or (len(floats) == 1 and args[0].itemsize > 2):
+                return function(*args, out=out, **params)
+            wide = np.float64 if args[0].itemsize == 8 else np.float32
+            widened = [x.astype(wide, copy=False) if x.dtype in floats else x for x in args]
+            results = function(*widened, out=None, **params)
+            if len(like) == 1:
+                return _store(results, wide if like[0] is None else args[like[0]].dtype, out)
+            dtypes = [wide if i is None else args[i].dtype for i in like]
+            return tuple(map(_store, results, dtypes, out or [None] * len(like)))
+
+        return kernel
+
+    return decorate
+
+
+def _store(result: Buffer, dtype: Any, out: Buffer) -> Buffer:
+    if out is None:
+        return result.astype(dtype, copy=False)
+    np.copyto(out, result, casting="unsafe")
+    return out

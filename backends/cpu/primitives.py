@@ -1,0 +1,65 @@
+"""Primitives that are faster than the reference's, or that can write into a planned buffer."""
+
+import math
+
+import numpy as np
+
+from refnn.backends.cpu.blocks import column_sums, rounded_like, row_sums
+from refnn.backends.cpu.cipher import threefry
+from refnn.backends.interface import Buffer, Kernel
+from refnn.backends.reference import kernels as reference
+
+Shape = tuple[int, ...]
+
+
+def _for_blas(x: Buffer) -> Buffer:
+    """NumPy before 2.3 falls back to a plain loop unless rows or columns are contiguous."""
+    strides = x.strides[-2:]
+    return x if x.itemsize in strides and min(strides) > 0 else np.ascontiguousarray(x)
+
+
+@rounded_like(0)
+def matmul(x: Buffer, y: Buffer, *, out: Buffer) -> Buffer:
+    return np.matmul(_for_blas(x), _for_blas(y), out)
+
+
+@rounded_like(0)
+def sum(x: Buffer, *, axes: Shape, keepdims: bool, out: Buffer) -> Buffer:
+    count = len(axes)
+    leading, trailing = axes == tuple(range(count)), axes == tuple(range(x.ndim - count, x.ndim))
+    if leading == trailing or x.dtype.kind != "f" or not x.flags.c_contiguous or not x.size:
+        return np.add.reduce(x, axes, x.dtype, out, keepdims)
+    if out is None:
+        shape = [1 if i in axes else n for i, n in enumerate(x.shape) if keepdims or i not in axes]
+        out = np.empty(shape, x.dtype)
+    if leading:
+        column_sums(x.reshape(-1, out.size), out.reshape(-1))
+    else:
+        row_sums(x.reshape(out.size, -1), out.reshape(-1))
+    return out
+
+
+def unslice(x: Buffer, *, shape: Shape, ranges: tuple[range, ...], out: Buffer = None) -> Buffer:
+    out = np.empty(shape, x.dtype) if out is None else out
+    if x.size < math.prod(shape):
+        out[...] = 0
+    out[reference.as_slices(ranges)] = x
+    return out
+
+
+def concatenate(*parts: Buffer, axis: int, out: Buffer = None) -> Buffer:
+    return np.concatenate(parts, axis, out)
+
+
+# These ufuncs compute 16-bit floats in float32 by themselves, and so need no wrapper.
+_UFUNCS = {*reference.ARITHMETIC, *reference.COMPARISONS, *reference.EXACT} - {"matmul", "where"}
+
+KERNELS: dict[str, Kernel] = {
+    **{op: getattr(np, op) for op in _UFUNCS},
+    "round": np.rint,
+    "concatenate": concatenate,
+    "matmul": matmul,
+    "sum": sum,
+    "threefry": threefry,
+    "unslice": unslice,
+}

@@ -1,0 +1,135 @@
+import copy
+import operator
+import pickle
+import warnings
+
+import numpy as np
+import pytest
+
+from refnn.conformance.clauses import clause
+from refnn.conformance.compare import assert_identical
+
+
+@clause("ARR-1")
+def test_an_array_never_changes(jnp):
+    x = before = jnp.zeros(2)
+    with pytest.raises(TypeError):
+        x[0] = 1
+    x += 1
+    assert (before.tolist(), x.tolist()) == ([0, 0], [1, 1])
+
+
+@clause("ARR-2")
+def test_changing_host_data_afterwards_changes_nothing(jax, jnp):
+    host = np.ones(64, np.float32)
+    backward = jax.vjp(lambda x: x * host, jnp.ones(64))[1]
+    results = [jnp.asarray(host), jnp.reshape(host, (8, 8)), jax.jit(lambda x: x)(host)]
+    host[:] = 5
+    assert [float(x.sum()) for x in (*results, *backward(jnp.ones(64)))] == [64] * 4
+
+
+@clause("ARR-3")
+def test_host_views_are_read_only_and_copies_are_separate(jax, jnp):
+    x = jnp.arange(3) + 1
+    with pytest.raises(ValueError, match="read-only"):
+        np.asarray(x)[0] = 9
+    np.array(x)[0] = 9
+    fetched = jax.device_get({"x": x, "label": "text"})
+    assert type(fetched["x"]) is np.ndarray
+    assert (fetched["x"].tolist(), fetched["label"]) == ([1, 2, 3], "text")
+
+
+@clause("ARR-4")
+@pytest.mark.parametrize("kind", ["float", "int", "uint"])
+def test_host_data_narrows_unless_x64_is_enabled(jax, jnp, kind):
+    host = np.ones(2, f"{kind}64")
+    assert jnp.asarray(host).dtype == f"{kind}32"
+    with jax.enable_x64(True):
+        assert jnp.asarray(host).dtype == f"{kind}64"
+
+
+@clause("ARR-5")
+@pytest.mark.parametrize(
+    "value", [2**31, np.array([0, -(2**31) - 1]), 2**70], ids=["int", "array", "huge"]
+)
+def test_an_integer_that_does_not_fit_raises(jnp, value):
+    with pytest.raises(OverflowError):
+        jnp.asarray(value)
+
+
+@clause("ARR-5")
+def test_64_bits_can_be_asked_for_by_name(jnp):
+    assert_identical(jnp.asarray(2**40, jnp.int64) + 1, np.int64(2**40 + 1))
+    assert_identical(jnp.asarray(0.1, jnp.float64) * 0.1, np.float64(0.1 * 0.1))
+
+
+@clause("ARR-6")
+@pytest.mark.parametrize("name", ["add", "sub", "truediv", "floordiv", "mod", "lt", "ge", "matmul"])
+def test_a_numpy_array_on_either_side_gives_an_array(jax, jnp, name):
+    op, a, b = getattr(operator, name), np.float32([8, 1]), np.float32([2, 4])
+    for result in (op(jnp.asarray(a), b), op(a, jnp.asarray(b))):
+        assert isinstance(result, jax.Array)
+        assert_identical(result, op(a, b))
+
+
+@clause("ARR-6")
+def test_an_array_is_unequal_to_other_objects(jnp):
+    assert operator.eq(jnp.ones(2), None) is False
+    assert operator.ne(jnp.ones(2), "one") is True
+
+
+@clause("ARR-7")
+def test_lists_are_operands(jnp):
+    assert ([10, 20] - jnp.arange(2) * (2, 3)).tolist() == [10, 17]
+
+
+@clause("ARR-8")
+def test_scalars_convert_to_python(jnp):
+    assert (int(jnp.asarray(2.75)), float(jnp.asarray(3)), "abc"[jnp.asarray(1)]) == (2, 3.0, "b")
+    assert f"{jnp.asarray(0.125):.1%}" == "12.5%"
+    assert [row.tolist() for row in jnp.eye(2)] == [[1, 0], [0, 1]]
+    assert bool(jnp.ones((1, 1)))
+
+
+@clause("ARR-8")
+def test_other_arrays_do_not_convert(jnp):
+    for convert, shape in [(float, 1), (int, 2), (operator.index, ()), (len, ()), (iter, ())]:
+        with pytest.raises(TypeError):
+            convert(jnp.ones(shape))
+    for size in (0, 2):
+        with pytest.raises(ValueError):
+            bool(jnp.ones(size))
+
+
+@clause("ARR-9")
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint64", "bfloat16", "float64"])
+def test_pickling_and_copying_keep_everything(jax, jnp, dtype):
+    with jax.enable_x64(True):
+        x = jnp.arange(6).reshape(2, 3).T.astype(dtype)
+    for clone in (pickle.loads(pickle.dumps(x)), copy.copy(x), copy.deepcopy(x)):
+        assert isinstance(clone, jax.Array)
+        assert_identical(clone, x)
+
+
+@clause("ARR-9")
+def test_a_pickled_weak_array_stays_weak(jnp):
+    assert (
+        pickle.loads(pickle.dumps(jnp.asarray(2.0))) * jnp.ones(1, "float16")
+    ).dtype == "float16"
+
+
+@clause("ARR-10")
+def test_numpy_reads_an_array_through_dlpack(jnp):
+    assert_identical(np.from_dlpack(jnp.arange(3.0) * 2, device="cpu"), np.float32([0, 2, 4]))
+
+
+@clause("ARR-11")
+def test_exceptional_results_come_without_warnings(jax, jnp):
+    def exceptional(x):
+        return jnp.stack([1 / x, x / x, jnp.log(x), jnp.exp(x + 1000), jnp.sqrt(x - 1)])
+
+    with warnings.catch_warnings(action="error"):
+        for run in (exceptional, jax.jit(exceptional)):
+            assert_identical(
+                run(jnp.zeros(())), np.float32([np.inf, np.nan, -np.inf, np.inf, np.nan])
+            )

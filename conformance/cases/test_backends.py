@@ -1,0 +1,91 @@
+import dataclasses
+
+import numpy as np
+import pytest
+
+from refnn import backends, use_backend
+from refnn.conformance.clauses import clause
+from refnn.conformance.compare import assert_identical
+
+
+@dataclasses.dataclass
+class Sealed:
+    """A buffer with no shape, dtype or arithmetic of its own."""
+
+    contents: np.ndarray
+
+
+class Spy(backends.Backend):
+    """Has the given NumPy kernels and no others, and notes when they run."""
+
+    name = "spy"
+
+    def __init__(self, **kernels):
+        self.kernels, self.calls = kernels, []
+
+    def from_host(self, array):
+        return Sealed(array)
+
+    def to_host(self, buffer):
+        return np.asarray(buffer.contents)
+
+    def kernel(self, op):
+        def run(*buffers):
+            self.calls.append(op)
+            return Sealed(self.kernels[op](*map(self.to_host, buffers)))
+
+        return run if op in self.kernels else None
+
+
+both_ways = pytest.mark.parametrize("traced", [False, True], ids=["eager", "jit"])
+
+
+@clause("BACK-1")
+def test_the_chosen_backend_computes(jnp):
+    with use_backend(Spy(negative=np.square)):
+        inside = -jnp.asarray(3)
+    assert (inside, -jnp.asarray(3)) == (9, -3)
+
+
+@clause("BACK-1")
+def test_an_unknown_name_lists_the_known_ones():
+    with pytest.raises(ValueError, match="reference, cpu"), use_backend("cpuu"):
+        pass
+
+
+@clause("BACK-2")
+@pytest.mark.parametrize("dtype", ["bool", "int64", "bfloat16", "float64"])
+def test_an_array_moves_there_and_back(jnp, dtype):
+    x = jnp.asarray([[0, 1, 1]], dtype)
+    with use_backend(Spy()):
+        y = x.T
+    assert_identical(jnp.concatenate([y.T, x]), np.array([[0, 1, 1]] * 2, x.dtype))
+
+
+@clause("BACK-3", "BACK-5")
+@both_ways
+def test_one_kernel_is_enough_to_differentiate(jax, jnp, traced):
+    f = jax.grad(lambda w: jax.nn.relu(jnp.asarray([[1.0, 2.0], [-3.0, 0.0]]) @ w).sum())
+    with use_backend(spy := Spy(matmul=np.matmul)):
+        assert (jax.jit(f) if traced else f)(jnp.ones((2, 1))).tolist() == [[1], [2]]
+    assert spy.calls == ["matmul", "matmul"]
+
+
+@clause("BACK-4")
+@both_ways
+@pytest.mark.parametrize(
+    ("fused", "calls"), [({}, ["where"]), ({"relu": np.abs}, ["relu"])], ids=["defined", "fused"]
+)
+def test_a_composite_runs_as_its_kernel_or_its_definition(jax, jnp, traced, fused, calls):
+    with use_backend(spy := Spy(where=np.where, **fused)):
+        assert (jax.jit(jax.nn.relu) if traced else jax.nn.relu)(jnp.asarray(2.0)) == 2
+    assert spy.calls == calls
+
+
+@clause("BACK-6")
+def test_jit_follows_the_backend(jax):
+    f = jax.jit(lambda x: -x)
+    assert f(3) == -3
+    with use_backend(Spy(negative=np.square)):
+        assert f(3) == 9
+    assert f(3) == -3

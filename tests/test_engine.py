@@ -1,0 +1,168 @@
+"""The engine's limits, memory behaviour and error messages."""
+
+import gc
+import os
+import subprocess
+import sys
+import tracemalloc
+import weakref
+
+import numpy as np
+import pytest
+
+import refnn
+from refnn import backends, tree
+from refnn import numpy as jnp
+from refnn.core.jit import MAX_PROGRAMS
+
+
+def python(code, **env):
+    command = [sys.executable, "-c", code]
+    return subprocess.run(command, env=os.environ | env, capture_output=True, text=True)
+
+
+def peak_bytes(function, *args):
+    tracemalloc.start()
+    try:
+        function(*args)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_chain_of_100_000_operations_differentiates():
+    def chain(x):
+        y = x
+        for _ in range(100_000):
+            y = y + x
+        return y
+
+    assert refnn.grad(chain)(0.0) == 100_001
+
+
+def test_training_in_float32_imports_only_numpy():
+    result = python(
+        "import sys, refnn\n"
+        "refnn.jit(refnn.grad(lambda x: refnn.nn.relu(x @ x).mean()))(refnn.numpy.eye(2))\n"
+        "print(sorted({'ml_dtypes', 'pytest', 'rich', 'safetensors', 'scipy'} & set(sys.modules)))"
+    )
+    assert result.stdout == "[]\n", result.stderr
+
+
+def test_the_environment_chooses_the_backend():
+    code = "import refnn; print(refnn.numpy.ones(1).home.name)"
+    assert python(code, REFNN_BACKEND="reference").stdout == "reference\n"
+    assert python(code, REFNN_BACKEND="").stdout == "cpu\n"
+    assert "reference, cpu" in (error := python(code, REFNN_BACKEND="gpu").stderr)
+    assert "REFNN_BACKEND" in error
+
+
+def test_a_backend_is_found_by_entry_point(tmp_path, monkeypatch):
+    (tmp_path / "plugged_in.py").write_text(
+        "from refnn.backends import Backend\nclass Plugged(Backend):\n    name = 'plugged'\n"
+    )
+    (info := tmp_path / "plugged_in-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: plugged-in\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[refnn.backends]\nplugged = plugged_in:Plugged\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert "plugged" in backends.names()
+    assert backends.get("plugged") is backends.get("plugged_in:Plugged")
+
+
+def test_a_registered_backend_is_found_by_name(monkeypatch):
+    monkeypatch.setattr(backends.registry, "_registered", {})
+    backend = backends.Backend()
+    with pytest.raises(TypeError, match="give the class a `name`"):
+        backends.register(backend)
+    backend.name = "cpu"
+    with pytest.raises(ValueError, match="another name"):
+        backends.register(backend)
+    backend.name = "extra"
+    backends.register(backend)
+    assert backends.get("extra") is backend
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, refnn.jit], ids=["eager", "jit"])
+def test_remat_keeps_only_the_blocks_boundaries(wrap):
+    def block(x):
+        for _ in range(12):
+            x = jnp.sin(x)
+        return x
+
+    def peak(block):
+        def loss(x):
+            for _ in range(12):
+                x = block(x)
+            return x.sum()
+
+        return peak_bytes(wrap(refnn.grad(loss)), jnp.arange(50_000.0))
+
+    gc.disable()  # a reference cycle would hold memory until the collector came by
+    try:
+        assert peak(refnn.remat(block)) < peak(block) / 3
+    finally:
+        gc.enable()
+
+
+def test_the_jit_cache_is_bounded():
+    traced = []
+    f = refnn.jit(lambda x: traced.append(len(x)))
+    for size in [*range(MAX_PROGRAMS + 1), MAX_PROGRAMS, 1, 0]:
+        f(np.ones(size))
+    assert traced == [*range(MAX_PROGRAMS + 1), 0]
+
+
+def test_a_gradient_keeps_nothing_alive():
+    seen = []
+
+    def f(x):
+        seen.append(weakref.ref(y := x * x))
+        return refnn.remat(lambda: y * x)()
+
+    gc.disable()
+    try:
+        refnn.grad(f)(2.0)
+        assert seen[0]() is None
+    finally:
+        gc.enable()
+
+
+def test_a_tree_that_contains_itself_is_refused():
+    loop = []
+    loop.append(loop)
+    with pytest.raises(ValueError, match="contains itself"):
+        tree.leaves(loop)
+
+
+ones = np.ones(2)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "repair"),
+    [
+        (lambda: refnn.jit(lambda x: 1 if x else 0)(1), "static_argnums"),
+        (lambda: refnn.jit(lambda x: x)("relu"), "static_argnums"),
+        (lambda: refnn.jit(lambda x: x, static_argnames="y"), r"\['y'\] static"),
+        (lambda: refnn.jit(lambda x: x, static_argnums=0)([1]), "Pass a tuple"),
+        (lambda: refnn.jit(ones), r"jit\(f\)\(x\)"),
+        (lambda: refnn.grad(np.tanh)(1.0), "refnn.numpy"),
+        (lambda: refnn.grad(jnp.sin)(ones), r"float32\[2\].*sum"),
+        (lambda: refnn.grad(jnp.sin)(1), "Write 2.0 for 2"),
+        (lambda: refnn.grad(lambda x: (x, "log"))(1.0), "has_aux=True"),
+        (lambda: refnn.grad(jnp.sin, has_aux=True)(1.0), r"pair \(output, aux\)"),
+        (lambda: refnn.grad(jnp.sin, 1)(1.0), "by position"),
+        (lambda: refnn.jvp(jnp.sin, 1.0, 1.0), r"jvp\(f, \(x,\), \(dx,\)\)"),
+        (lambda: refnn.custom_vjp(jnp.sin)(1.0), "defvjp"),
+        (lambda: jnp.ones(2) + jnp.ones(3), r"\(2,\) and \(3,\).*reshape"),
+        (lambda: jnp.ones((2, 3)) @ jnp.ones((2, 3)), r"float32\[2,3\].*Transpose"),
+        (lambda: jnp.ones(2).__setitem__(0, 1), r"x.at\[i\].set"),
+        (lambda: jnp.asarray([1j]), "can't hold complex"),
+        (lambda: jnp.asarray([2**40]), "enable_x64"),
+        (lambda: tree.map(max, {"a": [1, 2]}, {"a": [1]}), r"at \['a'\]"),
+        (lambda: tree.unflatten([1], tree.structure(1)), "structure first"),
+        (lambda: refnn.use_backend("missing.module:B"), "PYTHONPATH"),
+    ],
+)
+def test_an_error_names_the_repair(mistake, repair):
+    with pytest.raises(Exception, match=repair):
+        mistake()
