@@ -30,7 +30,8 @@ def next_rng_key() -> Array:
 
 def maybe_next_rng_key() -> Array | None:
     """Draw a key from the context, or return None if it was given no `rng`."""
-    return None if current_frame("maybe_next_rng_key").keys is None else next_rng_key()
+    keys = current_frame("maybe_next_rng_key").keys
+    return None if keys is None else next(keys)
 
 
 def next_rng_keys(num: int) -> Array:
