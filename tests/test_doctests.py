@@ -1,0 +1,58 @@
+"""Every example in a docstring, the README or the guide runs, and prints what it says."""
+
+import doctest
+import re
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+import refnn
+
+ROOT = Path(__file__).parent.parent
+PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]
+SOURCES = [
+    path.relative_to(ROOT)
+    for folder in ("refnn", "backends", "conformance")
+    for path in sorted((ROOT / folder).rglob("*.py"))
+    if ">>>" in path.read_text(encoding="utf-8")
+]
+
+
+def check(examples):
+    runner = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS)
+    complaints = []
+    for example in examples:
+        runner.run(example, out=complaints.append)
+    assert runner.tries > 0
+    if complaints:
+        pytest.fail("".join(complaints), pytrace=False)
+
+
+@pytest.mark.parametrize("source", SOURCES, ids=Path.as_posix)
+def test_docstrings(source):
+    parts = [part for part in source.with_suffix("").parts if part != "__init__"]
+    module = import_module(".".join(parts if parts[0] == "refnn" else ["refnn", *parts]))
+    # A docstring may take for granted what every program imports.
+    given = {"refnn": refnn, "jnp": refnn.numpy, "np": import_module("numpy")}
+    check(doctest.DocTestFinder().find(module, globs=given | vars(module)))
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if ">>>" in page.read_text("utf-8")], ids=lambda page: page.name
+)
+def test_page(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    # Without this, a closing fence would count as expected output.
+    text = re.sub(r"^ *```.*$", "", page.read_text("utf-8"), flags=re.M)
+    namespace = {"__name__": "__main__"}
+    check([doctest.DocTestParser().get_doctest(text, namespace, page.name, str(page), 0)])
+
+
+@pytest.mark.parametrize(
+    "page", [*PAGES, *sorted(ROOT.glob("conformance/spec/*.md"))], ids=lambda page: page.name
+)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text("utf-8"), flags=re.S)
+    links = re.findall(r"\]\((?!\w+:)([^)#]+)[^)]*\)", prose)
+    assert [link for link in links if not (page.parent / link).exists()] == []

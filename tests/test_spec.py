@@ -1,0 +1,52 @@
+"""The spec and the cases cover each other."""
+
+import re
+from collections import Counter
+
+import pytest
+
+from refnn import conformance
+from refnn.conformance import plugin
+from refnn.conformance.clauses import SPEC, chapters, read_clauses
+
+
+@pytest.fixture(scope="module")
+def cases():
+    """The result of every case, with none of them run."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(plugin, "pytest_runtest_setup", lambda item: pytest.skip("only listed"))
+        return conformance.run("reference").cases
+
+
+def test_the_index_lists_every_chapter_once():
+    assert sorted([*chapters(), "index"]) == sorted(path.stem for path in SPEC.glob("*.md"))
+
+
+def test_every_third_level_heading_is_a_clause_with_text():
+    headings = [re.findall("^### ", path.read_text("utf-8"), re.M) for path in SPEC.glob("*.md")]
+    assert sum(map(len, headings)) == sum(bool(clause.text) for clause in read_clauses())
+
+
+def test_clause_ids_are_unique():
+    counts = Counter(clause.id for clause in read_clauses())
+    assert [id for id, count in counts.items() if count > 1] == []
+
+
+def test_each_chapter_has_one_prefix_of_its_own():
+    pairs = {(clause.chapter, clause.id.partition("-")[0]) for clause in read_clauses()}
+    assert len(pairs) == len({prefix for _, prefix in pairs}) == len(chapters())
+
+
+def test_every_clause_has_a_case(cases):
+    checked = {id for case in cases for id in case.clauses}
+    assert [clause.id for clause in read_clauses() if clause.id not in checked] == []
+
+
+def test_every_case_names_clauses_that_exist(cases):
+    ids = {clause.id for clause in read_clauses()}
+    assert [case.id for case in cases if not case.clauses or not ids.issuperset(case.clauses)] == []
+
+
+def test_case_ids_are_unique_and_hold_no_address(cases):
+    assert len({case.id for case in cases}) == len(cases)
+    assert [case.id for case in cases if " at 0x" in case.id or str(SPEC.parent) in case.id] == []
