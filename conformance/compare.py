@@ -63,7 +63,7 @@ def ulps(values: Any, dtype: DTypeLike, count: Any) -> NDArray[np.float64]:
     magnitude = np.abs(np.asarray(values).astype(np.float64))
     if np.dtype(dtype).kind in "biu":
         return np.zeros(magnitude.shape)
-    info = ml_dtypes.finfo(np.dtype(dtype))
+    info = ml_dtypes.finfo(np.dtype(dtype))  # type: ignore[no-untyped-call]
     # Subnormal numbers are as far apart as the smallest normal ones.
     _, exponent = np.frexp(np.maximum(magnitude, float(info.tiny)))
     with np.errstate(under="ignore"):
