@@ -243,7 +243,9 @@ def _run_pytest(session: _Session) -> None:
         str(start),
         *("-c", os.devnull, f"--rootdir={CASES}", f"--confcutdir={CASES}", "--noconftest"),
         *(f"-pno:{name}" for name in _UNUSED_PLUGINS),
-        *("--import-mode=importlib", "--strict-markers", "--capture=sys", "-Werror"),
+        *("--import-mode=importlib", "--strict-markers", "--capture=sys"),
+        # A warning fails a case, unless it is only a newer pytest's advice to us.
+        *("-Werror", "-Wignore::pytest.PytestDeprecationWarning"),
         *("-qq", "--tb=no", "--no-summary", "--color=no"),
     ]
     output = io.StringIO()

@@ -24,6 +24,7 @@ Holds too.
 """
 
 CASES = r"""
+import warnings
 import pytest
 import refnn
 from refnn.conformance.clauses import clause, operation
@@ -59,6 +60,10 @@ def test_flood(n):
 )
 def test_kernel(name):
     assert name in refnn.ops.catalog()
+
+@clause("ONE-10")
+def test_noisy():
+    warnings.warn("overflow", RuntimeWarning)
 
 @clause("ONE-10")
 def test_stop():
@@ -133,6 +138,13 @@ def test_a_case_is_skipped_where_the_adapter_lacks_its_namespace():
     assert [(case.outcome, case.message) for case in report.cases] == [
         ("skipped", "bare has no namespace jnp")
     ]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_warning_fails_a_case():
+    (case,) = conformance.run("cpu", k="noisy").cases
+    assert case.outcome == "failed"
+    assert case.message.startswith("RuntimeWarning: overflow")
 
 
 def test_a_primitive_with_no_kernel_is_not_implemented():
