@@ -9,12 +9,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
-
 from refnn import numpy as jnp
 from refnn import ops, random
 from refnn.core.array import Array
 from refnn.modules.keys import next_rng_key
+from refnn.numpy.shapes import as_axes, as_axis
 
 __all__ = [
     "Initializer",
@@ -161,7 +160,7 @@ class Orthogonal:
     def __call__(self, shape: Sequence[int], dtype: Any) -> Array:
         _require_matrix(self, shape)
         others = list(shape)
-        rows = others.pop(normalize_axis_index(self.axis, len(shape), "axis"))
+        rows = others.pop(as_axis(self.axis, len(shape)))
         columns = math.prod(others)
         # Gram-Schmidt on normal vectors favours no direction, so every such matrix is as likely.
         tall = ops.orthonormalize(RandomNormal()((max(rows, columns), min(rows, columns)), dtype))
@@ -177,7 +176,7 @@ def _fans(shape: Sequence[int], fan_in_axes: Sequence[int] | None) -> tuple[int,
     if fan_in_axes is None or len(shape) == 2:
         *window, inputs, outputs = shape
         return math.prod(window) * inputs, math.prod(window) * outputs
-    input_axes = normalize_axis_tuple(fan_in_axes, len(shape), "fan_in_axes")
+    input_axes = as_axes(fan_in_axes, len(shape))
     # As in Haiku, an axis that is given as a negative number counts towards both fans.
     output_axes = [axis for axis in range(len(shape)) if axis not in fan_in_axes]
     return math.prod(shape[i] for i in input_axes), math.prod(shape[i] for i in output_axes)

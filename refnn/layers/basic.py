@@ -4,14 +4,13 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from numpy.lib.array_utils import normalize_axis_tuple
-
 from refnn import numpy as jnp
 from refnn import random
 from refnn.core.array import Array
 from refnn.initializers import Initializer, TruncatedNormal
 from refnn.modules.module import Module
 from refnn.modules.parameters import get_parameter
+from refnn.numpy.shapes import as_axis
 
 
 class Linear(Module):
@@ -89,7 +88,8 @@ def dropout(rng: Array, rate: Any, x: Any, broadcast_dims: Sequence[int] = ()) -
             raise ValueError(f"`rate` is the share to drop, so it must lie in [0, 1), not {rate}.")
         if rate == 0:
             return x
-    shared = normalize_axis_tuple(broadcast_dims, x.ndim, "broadcast_dims", allow_duplicate=True)
+    shared = {as_axis(axis, x.ndim) for axis in broadcast_dims}
     mask_shape = [1 if axis in shared else size for axis, size in enumerate(x.shape)]
     kept = random.bernoulli(rng, 1.0 - rate, mask_shape)
-    return jnp.where(kept, x / (1.0 - rate), 0)
+    dropped_out: Array = jnp.where(kept, x / (1.0 - rate), 0)
+    return dropped_out

@@ -4,8 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from numpy.lib.array_utils import normalize_axis_tuple
-
 from refnn import lax, ops
 from refnn import numpy as jnp
 from refnn.core.array import Array
@@ -14,6 +12,7 @@ from refnn.layers.averages import ExponentialMovingAverage
 from refnn.layers.formats import get_channel_index
 from refnn.modules.module import Module
 from refnn.modules.parameters import get_parameter
+from refnn.numpy.shapes import as_axes
 
 
 class BatchNorm(Module):
@@ -96,7 +95,8 @@ class BatchNorm(Module):
                 self.var_ema(variance.astype(dtype))
             return y
         mean, variance = (jnp.asarray(ema.average, dtype) for ema in (self.mean_ema, self.var_ema))
-        return (x - mean) * (scale * lax.rsqrt(variance + float(self.eps))) + offset
+        y = (x - mean) * (scale * lax.rsqrt(variance + float(self.eps))) + offset
+        return y
 
 
 def _normalize(
@@ -106,7 +106,7 @@ def _normalize(
 
     `ops.batch_norm` does the arithmetic, on a table with a column for each mean.
     """
-    axes = sorted(normalize_axis_tuple(axes, x.ndim, "axis"))
+    axes = sorted(as_axes(axes, x.ndim))
     shape = tuple(_collapsed(x.shape, axes))
     if jnp.broadcast_shapes(shape, scale.shape, offset.shape) != shape:  # they vary within a column
         y, mean, variance = _normalize(x, axes, jnp.asarray(1.0), jnp.asarray(0.0), eps)
