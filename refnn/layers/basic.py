@@ -82,14 +82,13 @@ def dropout(rng: Array, rate: Any, x: Any, broadcast_dims: Sequence[int] = ()) -
     >>> dropout(random.PRNGKey(42), 0.5, jnp.ones(4)).tolist()
     [2.0, 0.0, 0.0, 0.0]
     """
-    x = jnp.asarray(x)
     if not (isinstance(rate, Array) and rate.traced):
         if not 0 <= rate < 1:
             raise ValueError(f"`rate` is the share to drop, so it must lie in [0, 1), not {rate}.")
         if rate == 0:
-            return x
+            return jnp.asarray(x)
+    x = jnp.asarray(x)
     shared = {as_axis(axis, x.ndim) for axis in broadcast_dims}
     mask_shape = [1 if axis in shared else size for axis, size in enumerate(x.shape)]
     kept = random.bernoulli(rng, 1.0 - rate, mask_shape)
-    dropped_out: Array = jnp.where(kept, x / (1.0 - rate), 0)
-    return dropped_out
+    return jnp.where(kept, x / (1.0 - rate), 0)
