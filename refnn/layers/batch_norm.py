@@ -95,8 +95,8 @@ class BatchNorm(Module):
                 self.var_ema(variance.astype(dtype))
             return y
         mean, variance = (jnp.asarray(ema.average, dtype) for ema in (self.mean_ema, self.var_ema))
-        gain: Array = scale * lax.rsqrt(variance + float(self.eps))
-        return (x - mean) * gain + offset
+        gain = scale * lax.rsqrt(variance + float(self.eps))
+        return jnp.add((x - mean) * gain, offset)
 
 
 def _normalize(
