@@ -42,10 +42,10 @@ def set(
 ) -> None:
     """Change settings for the whole process or, inside a `context`, until that ends.
 
-    `module_auto_repr` makes modules print as the call that built them. `rng_reserve_size` is how
-    many keys a sequence splits off when it runs out; less than 1 raises ValueError. The other two
-    are accepted for Haiku's sake and change nothing: every transformation is safe in a context,
-    and an immutable dict always unpickles as one. None leaves a setting as it is.
+    `module_auto_repr` makes modules print as the call that built them. `restore_flatmap` makes
+    copies of an immutable dict immutable too. `rng_reserve_size` is how many keys a sequence splits
+    off when it runs out; less than 1 raises ValueError. `check_jax_usage` changes nothing, since
+    every transformation is safe in a context. None leaves a setting as it is.
     """
     if rng_reserve_size is not None and rng_reserve_size < 1:
         raise ValueError(f"rng_reserve_size must be at least 1, but it is {rng_reserve_size}.")

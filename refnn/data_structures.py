@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
+from refnn import config
 from refnn import tree as trees
 
 __all__ = [
@@ -125,7 +126,8 @@ def to_haiku_dict(structure: Mapping[Any, Any]) -> dict[Any, Any]:
 def to_immutable_dict(mapping: Mapping[Any, Any]) -> Mapping[Any, Any]:
     """Copy mappings, nested to any depth, into ones that can't be changed.
 
-    The result equals the plain dict, is a tree, and can be copied and pickled.
+    The result equals the plain dict, and is a tree. Copying or unpickling it gives plain dicts,
+    unless the setting `restore_flatmap` is on.
     """
     return ImmutableDict(
         (key, to_immutable_dict(value) if isinstance(value, Mapping) else value)
@@ -146,7 +148,7 @@ def tree_bytes(tree: Any) -> int:
 class ImmutableDict(Mapping[Any, Any]):
     """What `to_immutable_dict` returns. It is hashable if its values are."""
 
-    def __init__(self, items: Iterable[tuple[Any, Any]] | Mapping[Any, Any] = ()) -> None:
+    def __init__(self, items: Iterable[tuple[Any, Any]]) -> None:
         self._items = dict(items)
 
     def __getitem__(self, key: Any) -> Any:
@@ -163,6 +165,13 @@ class ImmutableDict(Mapping[Any, Any]):
 
     def __repr__(self) -> str:
         return f"ImmutableDict({self._items!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (to_mutable_dict(self),)
+
+
+def _restore(plain: dict[Any, Any]) -> Mapping[Any, Any]:
+    return to_immutable_dict(plain) if config.current().restore_flatmap else plain
 
 
 trees.register_node(

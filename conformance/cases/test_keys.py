@@ -162,6 +162,16 @@ def test_optimize_rng_use_counts_only_next_rng_key(hk, key, split):
 
 
 @clause("KEY-11")
+def test_optimize_rng_use_inside_a_module(hk, jnp, key):
+    def f():
+        with hk.name_scope("m"):
+            return hk.optimize_rng_use(lambda: hk.get_parameter("w", [], init=jnp.ones))()
+
+    model = hk.transform(f)
+    assert model.apply(model.init(key), key) == 1
+
+
+@clause("KEY-12")
 def test_initializers_use_up_keys(hk, jnp, key):
     drawn = []
 

@@ -106,8 +106,6 @@ def test_immutable_copies(ds, jax):
         with pytest.raises(TypeError):
             level["w"] = 0
     assert frozen == plain and plain == frozen and frozen != {"a": {"w": 3}}
-    for twin in [copy.copy(frozen), copy.deepcopy(frozen), pickle.loads(pickle.dumps(frozen))]:
-        assert twin == frozen
     assert hash(frozen) == hash(ds.to_immutable_dict(plain))
     assert jax.tree.leaves(frozen) == [3, 2, 1]
     negated = jax.tree.map(lambda x: -x, frozen)
@@ -115,9 +113,13 @@ def test_immutable_copies(ds, jax):
 
 
 @clause("STRUCT-8")
-def test_copies_stay_immutable(ds):
+def test_copies_of_immutable_dicts(hk, ds):
     frozen = ds.to_immutable_dict({"m": {"w": 1}})
-    assert type(copy.deepcopy(frozen)) is type(pickle.loads(pickle.dumps(frozen))) is type(frozen)
+    for clone in [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))]:
+        assert clone(frozen) == frozen
+        assert is_plain(clone(frozen))
+        with hk.config.context(restore_flatmap=True):
+            assert type(clone(frozen)) is type(frozen)
 
 
 @clause("STRUCT-8")

@@ -62,7 +62,7 @@ class ModuleMeta(ProtocolMeta):
 
     def __call__(cls, /, *args: Any, **kwargs: Any) -> Any:
         caller = current_frame(cls.__name__)
-        module = cls.__new__(cls, *args, **kwargs)  # type: ignore[arg-type]
+        module: Any = cls.__new__(cls, *args, **kwargs)  # type: ignore[arg-type]
         if module.AUTO_REPR and config.current().module_auto_repr:
             vars(module)["_built_with"] = args, kwargs
         # Looked up only now, because `dataclass` adds it after the class is made.

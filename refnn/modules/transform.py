@@ -7,7 +7,7 @@ that it is given. Neither keeps anything, so `grad` and `jit` can treat both as 
 import inspect
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from refnn.core.array import Array
 from refnn.core.interceptors import Function
@@ -93,10 +93,9 @@ def without_state(f: TransformedWithState) -> Transformed:
     _check_pair("without_state", f, TransformedWithState)
 
     def init(rng: Rng, *args: Any, **kwargs: Any) -> Params:
-        params: Params
         params, state = f.init(rng, *args, **kwargs)
         _check_stateless(state)
-        return params
+        return cast(Params, params)
 
     def apply(params: Params | None, rng: Rng, *args: Any, **kwargs: Any) -> Out:
         _check_keywords("state", kwargs)
