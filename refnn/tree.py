@@ -10,7 +10,7 @@ import dataclasses
 import functools
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 __all__ = [
     "flatten",
@@ -62,7 +62,8 @@ class GetAttrKey:
 Path = tuple[SequenceKey | DictKey | GetAttrKey, ...]
 
 
-class _Container(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Container:
     """How to take one type of node apart, put it together, and name its children."""
 
     split: Callable[[Any], tuple[Iterable[Any], Any]]  # node -> children, static data
@@ -70,12 +71,12 @@ class _Container(NamedTuple):
     key: Callable[[Any, int], SequenceKey | DictKey | GetAttrKey] = lambda _, i: SequenceKey(i)
 
 
-def _split_dict(node: dict[Any, Any]) -> tuple[list[Any], tuple[Any, ...]]:
+def _split_dict(node: dict[Any, Any]) -> tuple[Iterable[Any], tuple[Any, ...]]:
     try:
         keys = tuple(sorted(node))
     except TypeError as error:
         raise ValueError(f"A dict in a tree needs keys that sort, not {list(node)}.") from error
-    return [node[key] for key in keys], keys
+    return builtins.map(node.__getitem__, keys), keys
 
 
 _CONTAINERS: dict[type, _Container] = {
@@ -84,17 +85,17 @@ _CONTAINERS: dict[type, _Container] = {
     list: _Container(lambda node: (node, None), lambda _, children: list(children)),
     dict: _Container(
         _split_dict,
-        lambda keys, children: dict(zip(keys, children, strict=True)),
+        lambda keys, children: dict(zip(keys, children)),
         lambda keys, i: DictKey(keys[i]),
     ),
     OrderedDict: _Container(
         lambda node: (node.values(), tuple(node)),
-        lambda keys, children: OrderedDict(zip(keys, children, strict=True)),
+        lambda keys, children: OrderedDict(zip(keys, children)),
         lambda keys, i: DictKey(keys[i]),
     ),
     defaultdict: _Container(
         lambda node: (_split_dict(node)[0], (node.default_factory, tuple(sorted(node)))),
-        lambda data, children: defaultdict(data[0], zip(data[1], children, strict=True)),
+        lambda data, children: defaultdict(data[0], zip(data[1], children)),
         lambda data, i: DictKey(data[1][i]),
     ),
 }
@@ -117,7 +118,7 @@ def _container(node: Any) -> _Container | None:
 _Shape = tuple[_Container, Any, tuple[Any, ...]] | None
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
+@dataclasses.dataclass(unsafe_hash=True, slots=True)
 class Structure:
     """A tree without its leaves. Structures compare and hash by value."""
 
@@ -129,7 +130,7 @@ class Structure:
         leaves = list(leaves)
         if len(leaves) != self.num_leaves:
             raise ValueError(f"{self} takes {self.num_leaves} leaves, not {len(leaves)}.")
-        return _build(self._shape, iter(leaves))
+        return _build([self._shape], iter(leaves))[0]
 
     def flatten_up_to(self, tree: Tree) -> list[Any]:
         """List the subtrees of `tree` that stand where this structure has leaves."""
@@ -145,20 +146,31 @@ class Structure:
         return f"Structure({_show(self._shape)})"
 
 
-def _collect(node: Any, found: list[Any], is_leaf: IsLeaf) -> _Shape:
-    container = _container(node)
-    if container is None or (is_leaf and is_leaf(node)):
-        found.append(node)
-        return None
-    children, data = container.split(node)
-    return container, data, tuple([_collect(child, found, is_leaf) for child in children])
+# `jit` runs these two on every call, so they take a node's children at once, not a call for each.
 
 
-def _build(shape: _Shape, leaves: Iterator[Any]) -> Tree:
-    if shape is None:
-        return next(leaves)
-    container, data, children = shape
-    return container.join(data, [_build(child, leaves) for child in children])
+def _collect(nodes: Iterable[Any], found: list[Any], is_leaf: IsLeaf) -> tuple[_Shape, ...]:
+    shapes: list[_Shape] = []
+    for node in nodes:
+        container = _container(node) if isinstance(node, tuple) else _CONTAINERS.get(type(node))
+        if container is None or (is_leaf and is_leaf(node)):
+            found.append(node)
+            shapes.append(None)
+        else:
+            children, data = container.split(node)
+            shapes.append((container, data, _collect(children, found, is_leaf)))
+    return tuple(shapes)
+
+
+def _build(shapes: Iterable[_Shape], leaves: Iterator[Any]) -> list[Tree]:
+    nodes = []
+    for shape in shapes:
+        if shape is None:
+            nodes.append(next(leaves))
+        else:
+            container, data, children = shape
+            nodes.append(container.join(data, _build(children, leaves)))
+    return nodes
 
 
 def _match(shape: _Shape, node: Any, found: list[Any], trail: tuple[Any, ...]) -> None:
@@ -197,7 +209,7 @@ def _show(shape: _Shape) -> str:
     if container is _CONTAINERS[type(None)]:
         return "None"
     if container is _CONTAINERS[dict]:
-        parts = [f"{key!r}: {part}" for key, part in zip(data, parts, strict=True)]
+        parts = [f"{key!r}: {part}" for key, part in zip(data, parts)]
         return f"{{{', '.join(parts)}}}"
     if container is _CONTAINERS[list]:
         return f"[{', '.join(parts)}]"
@@ -217,7 +229,7 @@ def flatten(tree: Tree, is_leaf: IsLeaf = None) -> tuple[list[Any], Structure]:
     """
     found: list[Any] = []
     try:
-        return found, Structure(_collect(tree, found, is_leaf), len(found))
+        return found, Structure(_collect([tree], found, is_leaf)[0], len(found))
     except RecursionError:
         raise ValueError(
             "This tree contains itself, or is nested deeper than Python's recursion limit allows."
@@ -251,7 +263,7 @@ def map(f: Callable[..., Any], tree: Tree, *rest: Tree, is_leaf: IsLeaf = None) 
     """
     found, treedef = flatten(tree, is_leaf)
     others = [treedef.flatten_up_to(other) for other in rest]
-    return treedef.unflatten([f(*row) for row in zip(found, *others, strict=True)])
+    return treedef.unflatten([f(*row) for row in zip(found, *others)])
 
 
 def map_with_path(f: Callable[..., Any], tree: Tree, *rest: Tree, is_leaf: IsLeaf = None) -> Tree:
@@ -317,7 +329,7 @@ def register_dataclass(
         return builtins.map(read, children), tuple(builtins.map(read, static))
 
     def join(data: Any, values: Any) -> Any:
-        return nodetype(**dict(zip((*static, *children), (*data, *values), strict=True)))
+        return nodetype(**dict(zip((*static, *children), (*data, *values))))
 
     _register(nodetype, _Container(split, join, lambda _, i: GetAttrKey(children[i])))
     return nodetype

@@ -19,6 +19,7 @@ from typing import Any
 
 import numpy as np
 
+from refnn.backends.cpu.blocks import is_plain
 from refnn.backends.cpu.memory import POOLED_BYTES, Planner, Pool, aligned
 from refnn.backends.interface import Buffer, Executable, Kernel, Listing, Step
 
@@ -29,7 +30,7 @@ def compile_listing(
     listing: Listing, own: Mapping[Kernel, Kernel], writing: Container[str]
 ) -> Executable:
     """`own` maps this backend's kernels to their bare functions; those in `writing` take `out`."""
-    functions = [own.get(step.kernel, step.kernel) for step in listing.steps]
+    functions = [_function(listing, step, own) for step in listing.steps]
     writes = [step.kernel in own and step.op in writing for step in listing.steps]
     views = [step.kernel not in own or step.op in VIEWS for step in listing.steps]
     planner, escaping = _plan(listing, functions, writes, views)
@@ -57,6 +58,15 @@ def compile_listing(
         return per_thread.run(*inputs)
 
     return run
+
+
+def _function(listing: Listing, step: Step, own: Mapping[Kernel, Kernel]) -> Kernel:
+    """Return the step's kernel, less the wrappers that its dtypes make needless."""
+    if step.kernel not in own:
+        return step.kernel
+    function = own[step.kernel]
+    plain = is_plain(*[listing.dtypes[i] for i in step.inputs])
+    return getattr(function, "plain", function) if plain else function
 
 
 def _bytes(listing: Listing, value: int) -> int:

@@ -1,6 +1,6 @@
 """Fused kernels: a whole composite in a few passes, each over a block that stays in cache."""
 
-import math
+import functools
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from refnn.backends.reference.kernels import check_range
 Results = tuple[Buffer, ...]
 
 _ZEROS = np.zeros(BLOCK * 8, np.uint8)
+_BITS = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
 def _like(*arrays: Buffer) -> Results:
@@ -19,21 +20,27 @@ def _like(*arrays: Buffer) -> Results:
 
 
 def _flat_blocks(*arrays: Buffer) -> Any:
-    return blocks(*[x.reshape(-1) for x in arrays])
+    return (arrays,) if arrays[0].size <= BLOCK else blocks(*[x.reshape(-1) for x in arrays])
+
+
+@functools.lru_cache(maxsize=64)
+def _scalars(dtype: np.dtype[Any], *values: float) -> Results:
+    """A ufunc takes a 0-d array in half the time that it takes a Python number."""
+    return tuple(np.asarray(value, dtype) for value in values)
 
 
 def relu(x: Buffer, *, out: Buffer = None) -> Buffer:
     out = np.empty(x.shape, x.dtype) if out is None else out
-    zeros = _ZEROS.view(x.dtype)  # `maximum` is four times slower against a scalar
     for source, target in _flat_blocks(x, out):
-        np.maximum(source, zeros[: len(source)], out=target)
+        # `maximum` is four times slower against a scalar.
+        np.maximum(source, np.ndarray(source.shape, x.dtype, _ZEROS), out=target)
     return out
 
 
 def relu_grad(g: Buffer, x: Buffer, y: Buffer, *, out: Buffer = None) -> Buffer:
     out = np.empty(g.shape, g.dtype) if out is None else out
     # Multiplying the bits by 0 or 1 selects, as `np.where` would at ten times the cost.
-    bits = f"u{g.itemsize}"
+    bits = _BITS[g.itemsize]
     np.multiply(g.view(bits), y != 0, out.view(bits))
     return out
 
@@ -107,16 +114,17 @@ def adam_update(
 ) -> Results:
     *operands, mu_correction, nu_correction = args
     results = out or _like(*operands)
+    keep1, take1, keep2, take2 = _scalars(args[0].dtype, b1, 1 - b1, b2, 1 - b2)
     # Both corrections are moved onto scalars, which saves two passes.
-    root = math.sqrt(nu_correction)
-    gain = root / mu_correction
+    root = nu_correction[()] ** 0.5
+    floor, gain = np.asarray(eps * root), np.asarray(root / mu_correction[()])
     for g, mu, nu, direction, new_mu, new_nu in _flat_blocks(*operands, *results):
-        np.multiply(mu, b1, new_mu)
-        new_mu += np.multiply(g, 1 - b1, direction)
-        np.multiply(nu, b2, new_nu)
-        new_nu += np.multiply(np.square(g, direction), 1 - b2, direction)
+        np.multiply(mu, keep1, new_mu)
+        new_mu += np.multiply(g, take1, direction)
+        np.multiply(nu, keep2, new_nu)
+        new_nu += np.multiply(np.square(g, direction), take2, direction)
         np.sqrt(new_nu + eps_root * nu_correction if eps_root else new_nu, direction)
-        direction += eps * root
+        direction += floor
         np.divide(new_mu, direction, direction)
         direction *= gain
     return results

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
+from itertools import repeat
 from typing import Any
 
 from refnn.backends.interface import Executable
@@ -33,24 +34,24 @@ class _Replay:
         return not any(x.traced or current().differentiates(x) for x in self.closure.captured)
 
     def fits_cells(self) -> bool:
-        reads = self.closure.reads.items()
-        return all(Signature.split(cell.get())[1] == signature for cell, signature in reads)
+        for cell, signature in self.closure.reads.items():
+            if Signature.split(cell.get())[1] != signature:
+                return False
+        return True
 
-    def __call__(self, args: Sequence[Array]) -> Any:
-        closure, count = self.closure, len(args)
-        inputs = [*args, *closure.read_cells()]
-
-        def run(*inputs: Array) -> list[Array]:
-            return closure.program(*inputs[:count], *closure.captured, *inputs[count:])
-
+    def __call__(self, args: list[Array]) -> Any:
+        inputs = args + self.closure.read_cells()
         if current() is not EVALUATE:
-            return closure.finish(run(*inputs))
+            return self.closure.finish(self._interpret(len(args), *inputs))
         backend = current_backend()
         if self.executable is None:
-            self.executable = lower(run, [x.type for x in inputs], backend)
+            function = functools.partial(self._interpret, len(args))
+            self.executable = lower(function, [x.type for x in inputs], backend)
         buffers = self.executable(*[x.buffer_on(backend) for x in inputs])
-        pairs = zip(self.output_types, buffers, strict=True)
-        return closure.finish([Array(type_, backend, buffer) for type_, buffer in pairs])
+        return self.closure.finish(map(Array, self.output_types, repeat(backend), buffers))
+
+    def _interpret(self, count: int, *inputs: Array) -> list[Array]:
+        return self.closure.program(*inputs[:count], *self.closure.captured, *inputs[count:])
 
 
 def jit(
@@ -90,12 +91,18 @@ def jit(
 
     @functools.wraps(fun, updated=())
     def jitted(*args: Any, **kwargs: Any) -> Any:
-        if any(s.get() is not None for s in scope.INLINING):
-            return fun(*args, **kwargs)
-        of_dynamic, dynamic, by_position = bind_static(fun, args, positions)
-        by_name = {name: kwargs.pop(name) for name in names if name in kwargs}
-        arrays, signature = _split_arguments(dynamic, kwargs)
-        static = _static_key({**by_position, **by_name})
+        for inlining in scope.INLINING:
+            if inlining.get() is not None:
+                return fun(*args, **kwargs)
+        function, static = fun, None
+        if positions or names:
+            function, args, by_position = bind_static(fun, args, positions)
+            by_name = {name: kwargs.pop(name) for name in names if name in kwargs}
+            function, static = (
+                functools.partial(function, **by_name),
+                _key({**by_position, **by_name}),
+            )
+        arrays, signature = _split_arguments(args, kwargs)
         try:
             cached = cache(signature, static, *[s.get() for s in scope.KEYED])
         except TypeError:  # an interceptor or a node's static data is unhashable
@@ -103,7 +110,7 @@ def jit(
         for replay in cached:
             if replay.fits_cells():
                 return replay(arrays)
-        replay = _Replay(trace(lambda a, k: of_dynamic(*a, **k, **by_name), signature))
+        replay = _Replay(trace(lambda args, kwargs: function(*args, **kwargs), signature))
         if replay.reusable():
             cached[:] = [replay]
         return replay(arrays)
@@ -121,7 +128,7 @@ def _split_arguments(args: Any, kwargs: Any) -> tuple[list[Array], Signature]:
         ) from None
 
 
-def _static_key(static: dict[Any, Any]) -> frozenset[Any]:
+def _key(static: dict[Any, Any]) -> frozenset[Any]:
     try:
         return frozenset([(place, _typed(value)) for place, value in static.items()])
     except TypeError as error:

@@ -14,7 +14,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from refnn import tree
@@ -38,6 +38,10 @@ class Signature(NamedTuple):
     def split(cls, values: Any) -> tuple[list[Array], Signature]:
         arrays, structure = flatten_arrays(values)
         return arrays, cls(structure, tuple([x.type for x in arrays]))
+
+    def take(self, arrays: Iterator[Array]) -> Any:
+        """Build a tree of this signature from the next of `arrays`."""
+        return self.structure.unflatten(itertools.islice(arrays, len(self.types)))
 
     def __str__(self) -> str:
         return repr(self.structure.unflatten(map(_Bare, self.types)))
@@ -68,12 +72,9 @@ class Closure:
     def finish(self, outputs: Iterable[Array]) -> Any:
         """Write the cells from the program's outputs, and return the function's result."""
         outputs = iter(outputs)
-        result, *written = (
-            structure.unflatten(itertools.islice(outputs, len(types)))
-            for structure, types in (self.result, *self.writes.values())
-        )
-        for cell, value in zip(self.writes, written, strict=True):
-            cell.set(value)
+        result = self.result.take(outputs)
+        for cell, signature in self.writes.items():
+            cell.set(signature.take(outputs))
         return result
 
 
