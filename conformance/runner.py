@@ -19,6 +19,7 @@ from pathlib import Path
 import pytest
 
 from refnn.backends import Backend, BackendUnavailableError, get, names
+from refnn.backends.registry import BUILT_IN
 from refnn.conformance import plugin
 from refnn.conformance.adapters import Adapter, own_adapter
 from refnn.conformance.clauses import read_clauses
@@ -77,7 +78,7 @@ def run(
         backend = _find(given)
         if all(backend is not target.subject.backend for target in targets.values()):
             name = _unique(backend.name, targets)
-            built_in = type(backend).__module__.startswith("refnn.backends.")
+            built_in = backend.name in BUILT_IN and backend is get(backend.name)
             # An instance or an adapter can't be named in a command.
             argument = given if isinstance(given, str) and adapter is None else None
             subject = Subject(backend, framework, seed)

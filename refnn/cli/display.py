@@ -21,9 +21,10 @@ MAX_COLUMNS = 300
 def show_report(console: Console, report: Report) -> None:
     """Print `report`. However many cases failed, it takes a few screens at most."""
     failures = _most_telling_first(report.cases)
-    clauses = {clause.id: clause for clause in read_clauses()}
+    quotations = {clause.id: _quotation(clause) for clause in read_clauses()}
     for case in failures[:MAX_FAILURES]:
-        _show_failure(console, case, clauses)
+        # A clause is quoted once, and after that only named.
+        _show_failure(console, case, [quotations.pop(id, Text(id, "bold")) for id in case.clauses])
     if len(failures) > MAX_FAILURES:
         console.print(f"\n... and {len(failures) - MAX_FAILURES} more. --json FILE lists them all.")
     console.print(_table(report))
@@ -66,14 +67,18 @@ def _most_telling_first(cases: Sequence[Result]) -> list[Result]:
     return [case for _, case in sorted(ranked, key=lambda pair: pair[0])]
 
 
-def _show_failure(console: Console, case: Result, clauses: dict[str, Clause]) -> None:
+def _quotation(clause: Clause) -> Text:
+    """The clause's first paragraph, which states its rule."""
+    rule = " ".join(clause.text.partition("\n\n")[0].split())
+    return Text.assemble((f"{clause.id}: {clause.title}. ", "bold"), rule)
+
+
+def _show_failure(console: Console, case: Result, quotations: list[Text]) -> None:
     heading = f"{case.outcome.replace('_', ' ').upper()} on {case.target}: {case.id}"
     console.print()
     console.print(_text(heading, "bold red"), soft_wrap=True)
-    for clause in (clauses[id] for id in case.clauses if id in clauses):
-        wording = " ".join(clause.text.split())
-        quote = Text.assemble((f"{clause.id}: {clause.title}. ", "bold"), wording)
-        console.print(Padding.indent(quote, 2))
+    for quotation in quotations:
+        console.print(Padding.indent(quotation, 2))
     if case.operations:
         console.print(_text(f"  Operation: {', '.join(case.operations)}", "bold"))
     lines = case.message.splitlines()
