@@ -9,15 +9,16 @@ import operator
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from refnn import numpy as jnp
 from refnn import ops
 from refnn.core.array import Array
-from refnn.core.dtypes import BOOL, accumulator, as_dtype, is_float
+from refnn.core.dtypes import BOOL, as_dtype, is_float
 from refnn.core.errors import ShapeError
 from refnn.core.operation import stop_gradient
 from refnn.numpy import tanh
+from refnn.numpy.promotion import as_float, widened
+from refnn.numpy.shapes import as_axes, as_axis
 from refnn.ops.elementwise import to_dtype
 
 __all__ = ["gelu", "log_softmax", "logsumexp", "one_hot", "relu", "sigmoid", "softmax", "tanh"]
@@ -42,10 +43,10 @@ def sigmoid(x: Any) -> Array:
 
 def gelu(x: Any, approximate: bool = True) -> Array:
     """x times the probability that a standard normal is below x, by default estimated with tanh."""
-    x = _floats(x)
+    x = as_float(x)
     if approximate:
         return ops.gelu(x)
-    wide = _widened(x)
+    wide = widened(x)
     return to_dtype(wide * _normal_cdf(wide), x.dtype)
 
 
@@ -55,10 +56,10 @@ def softmax(x: Any, axis: Axis = -1, where: Any = None) -> Array:
     >>> softmax(jnp.array([1.0, 1.0, 9.0]), where=jnp.array([True, True, False]))
     Array([0.5, 0.5, 0. ], dtype=float32)
     """
-    x = _masked(_floats(x), where, -math.inf)
-    axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
+    x = _masked(as_float(x), where, -math.inf)
+    axes = tuple(range(x.ndim)) if axis is None else as_axes(axis, x.ndim)
     if not x.size:
-        return x
+        return jnp.zeros_like(x)
     kept = x.ndim - len(axes)
     last = tuple(range(kept, x.ndim))
     if axes == last == (kept,):
@@ -70,8 +71,8 @@ def softmax(x: Any, axis: Axis = -1, where: Any = None) -> Array:
 
 def log_softmax(x: Any, axis: Axis = -1, where: Any = None) -> Array:
     """The logarithm of `softmax`, which stays finite where that would round to 0."""
-    x = _floats(x)
-    wide = _masked(_widened(x), where, -math.inf)
+    x = as_float(x)
+    wide = _masked(widened(x), where, -math.inf)
     shifted = wide - _peak(wide, axis)
     result = shifted - jnp.log(jnp.sum(jnp.exp(shifted), axis, keepdims=True))
     return to_dtype(_masked(result, where, -math.inf), x.dtype)
@@ -92,8 +93,8 @@ def logsumexp(
     >>> logsumexp(jnp.array([1000.0, 1000.0]))
     Array(1000.6932, dtype=float32)
     """
-    a = _floats(a if b is None else jnp.asarray(a, jnp.result_type(a, b)))
-    wide = _masked(_widened(a), where, -math.inf)
+    a = as_float(a if b is None else jnp.asarray(a, jnp.result_type(a, b)))
+    wide = _masked(widened(a), where, -math.inf)
     if b is not None:
         b = _masked(jnp.asarray(b, wide.dtype), where, 0)
         wide = _masked(wide, b != 0, -math.inf)  # a weight of 0 removes even an infinite term
@@ -118,19 +119,10 @@ def one_hot(x: Any, num_classes: int, *, dtype: Any = None, axis: int = -1) -> A
     x, count = jnp.asarray(x), operator.index(num_classes)
     if count < 0:
         raise ShapeError(f"one_hot's num_classes can't be negative, but is {count}.")
-    axis = normalize_axis_index(axis, x.ndim + 1)
+    axis = as_axis(axis, x.ndim + 1)
     classes = jnp.arange(count, dtype=np.int32).reshape(count, *(1,) * (x.ndim - axis))
-    hot = jnp.expand_dims(_widened(x), axis) == classes
+    hot = jnp.expand_dims(widened(x), axis) == classes
     return hot.astype(as_dtype(float if dtype is None else dtype))
-
-
-def _floats(x: Any) -> Array:
-    array = jnp.asarray(x)
-    return array if is_float(array.dtype) else array.astype(float)
-
-
-def _widened(x: Array) -> Array:
-    return to_dtype(x, accumulator(x.dtype))
 
 
 def _masked(x: Array, where: Any, fill: float) -> Array:
@@ -149,10 +141,12 @@ def _peak(x: Array, axis: Axis) -> Array:
 
 def _normal_cdf(x: Array) -> Array:
     # Below -2, 1 + erf cancels. There the probability is the density at t = -x, divided by
-    # Laplace's continued fraction t + 1/(t + 2/(t + ...)). n terms leave about exp(-2 t sqrt(n)).
+    # Laplace's continued fraction t + 1/(t + 2/(t + ...)). n terms leave a relative error
+    # of a few times exp(-2 t sqrt(n)), and at t = 2 that must be under epsilon.
+    terms = math.ceil((math.log(float(jnp.finfo(x.dtype).eps) / 16) / 4) ** 2)
     in_tail = x < -2
     t = fraction = jnp.where(in_tail, -x, 2)
-    for n in range(math.ceil((math.log(jnp.finfo(x.dtype).eps) / 4) ** 2), 0, -1):
+    for n in range(terms, 0, -1):
         fraction = t + n / fraction
     tail = jnp.exp(-0.5 * t * t) / math.sqrt(2 * math.pi) / fraction
     return jnp.where(in_tail, tail, 0.5 * (1 + ops.erf(x / math.sqrt(2))))

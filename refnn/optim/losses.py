@@ -6,13 +6,12 @@ Predictions that aren't floats raise TypeError, and shapes that don't fit raise 
 import math
 from typing import Any
 
-from numpy.lib.array_utils import normalize_axis_tuple
-
 from refnn import nn, ops
 from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.core.dtypes import is_float
 from refnn.core.errors import ShapeError
+from refnn.numpy.shapes import as_axes
 from refnn.ops.shapes import to_shape
 
 
@@ -46,7 +45,7 @@ def softmax_cross_entropy_with_integer_labels(
         )
     if axis is None:
         raise ValueError("axis must name the axis of the classes, or a tuple of them, not None.")
-    axes = normalize_axis_tuple(axis, logits.ndim)
+    axes = as_axes(axis, logits.ndim)
     others = tuple(i for i in range(logits.ndim) if i not in axes)
     if labels.shape != (batch := tuple(logits.shape[i] for i in others)):
         raise ShapeError(
@@ -72,7 +71,8 @@ def sigmoid_binary_cross_entropy(logits: Any, labels: Any) -> Array:
     logits = _floats(logits, "logits")
     labels = jnp.asarray(labels, logits.dtype)
     _check_fit(logits, labels, "Reshape one of them to the other's shape.")
-    return labels * jnp.logaddexp(-logits, 0) + (1 - labels) * jnp.logaddexp(logits, 0)
+    if_true, if_false = jnp.logaddexp(-logits, 0), jnp.logaddexp(logits, 0)
+    return if_true * labels + if_false * (1 - labels)
 
 
 def l2_loss(predictions: Any, targets: Any = None) -> Array:

@@ -7,6 +7,8 @@ is too small by the factor `1 - decay**count`, and dividing by that is *bias cor
 import functools
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from refnn import numpy as jnp
 from refnn import ops, tree
 from refnn.core.array import Array
@@ -67,6 +69,7 @@ def scale_by_adam(
         updates: Tree, state: ScaleByAdamState, params: Tree = None
     ) -> tuple[Tree, ScaleByAdamState]:
         check_state(state, ScaleByAdamState)
+        _check_guards(state.nu, eps=eps, eps_root=eps_root)
         count = next_count(state.count)
 
         @functools.cache  # once a step, not once a leaf
@@ -126,6 +129,7 @@ def scale_by_rms(
 
     def update(updates: Tree, state: OptState, params: Tree = None) -> tuple[Tree, OptState]:
         check_state(state, state_type)
+        _check_guards(state.nu, eps=eps)
         state = state._replace(nu=averaged(map_updates(jnp.square, updates), state.nu))
         moments = [state.nu]
         if centered:
@@ -137,6 +141,18 @@ def scale_by_rms(
         return map_updates(divide, updates, *moments), state
 
     return GradientTransformation(init, update)
+
+
+def _check_guards(nu: Tree, **guards: Any) -> None:
+    """In float16 a small square is stored as 0, and only these then keep the step finite."""
+    if not any(x.dtype == np.float16 for x in tree.leaves(nu)):
+        return
+    for name, value in guards.items():
+        if isinstance(value, float | np.floating) and 0 < float(value) < 2**-14:
+            raise ValueError(
+                f"{name}={value} is below float16's smallest normal number, 6.1e-05. Keep the "
+                f"parameters in float32, or pass {name}=1e-4."
+            )
 
 
 def _correction(decay: Any, count: Array, dtype: DType) -> Array:

@@ -5,13 +5,14 @@ import operator
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from refnn import numpy as jnp
 from refnn import ops
 from refnn.core.array import Array
 from refnn.core.dtypes import DType, as_dtype, is_float
 from refnn.core.errors import ShapeError
+from refnn.numpy.promotion import as_float
+from refnn.numpy.shapes import as_axis
 from refnn.random.floats import fractions, gumbel, is_high_precision
 from refnn.random.keys import as_full_width, as_key, as_shape, bits, fitted_shape, split
 
@@ -29,9 +30,9 @@ def bernoulli(key: Any, p: Any = 0.5, shape: Any = None, mode: str = "low") -> A
         raise TypeError(f"bernoulli's p is a probability, so it must be a float, not {p.type}.")
     shape = fitted_shape(shape, p=p.shape)
     if not is_high_precision(mode):
-        return fractions(key, shape, p.dtype) < p
+        return jnp.less(fractions(key, shape, p.dtype), p)
     coarse, fine = fractions(key, (2, *shape), p.dtype)
-    return fine * float(jnp.finfo(p.dtype).eps) < p - coarse
+    return jnp.less(fine * float(jnp.finfo(p.dtype).eps), p - coarse)
 
 
 def randint(key: Any, shape: Any, minval: Any, maxval: Any, dtype: Any = None) -> Array:
@@ -75,7 +76,7 @@ def categorical(
     key, logits = as_key(key), jnp.asarray(logits)
     if not is_float(logits.dtype):
         raise ValueError(f"logits must be floats, not {logits.type}. Convert with `.astype`.")
-    axis = normalize_axis_index(axis, logits.ndim) - logits.ndim
+    axis = as_axis(axis, logits.ndim) - logits.ndim  # from the end, since repeats go in front
     *others, categories = jnp.moveaxis(logits, axis, -1).shape
     shape = fitted_shape(shape, **{"the logits' other axes": tuple(others)})
     # Add Gumbel noise, and each category comes out on top with just its probability.
@@ -101,15 +102,15 @@ def permutation(key: Any, x: Any, axis: int = 0, independent: bool = False) -> A
     Array([0, 1, 8, 5, 6, 4, 3, 2, 7], dtype=int32)
     """
     key = as_key(key)
-    x = jnp.asarray(x) if jnp.ndim(x) else jnp.arange(_count(x))
-    axis = normalize_axis_index(axis, x.ndim)
-    if x.ndim > 1 and not independent:
-        return jnp.take(x, permutation(key, x.shape[axis]), axis)
+    deck = jnp.asarray(x) if jnp.ndim(x) else jnp.arange(_count(x))
+    axis = as_axis(axis, deck.ndim)
+    if deck.ndim > 1 and not independent:
+        return jnp.take(deck, permutation(key, deck.shape[axis]), axis)
     # Sort by random words, often enough that two elements are unlikely to tie every time.
-    for _ in range(math.ceil(3 * math.log2(max(x.size, 1)) / 32)):
+    for _ in range(math.ceil(3 * math.log2(max(deck.size, 1)) / 32)):
         key, subkey = split(key)
-        x = jnp.take_along_axis(x, _argsort(bits(subkey, x.shape, np.uint32), axis), axis)
-    return x
+        deck = jnp.take_along_axis(deck, _argsort(bits(subkey, deck.shape, np.uint32), axis), axis)
+    return deck
 
 
 def choice(
@@ -129,7 +130,7 @@ def choice(
     key, shape = as_key(key), as_shape(shape)
     if jnp.ndim(a):
         a = jnp.asarray(a)
-        size = a.shape[normalize_axis_index(axis, a.ndim)]
+        size = a.shape[as_axis(axis, a.ndim)]
         return jnp.take(a, choice(key, size, shape, replace, p, mode=mode), axis)
     size, draws = _count(a), math.prod(shape)
     if not draws:
@@ -146,8 +147,8 @@ def choice(
     if p.shape != (size,):
         raise ShapeError(f"p needs one weight for each of {size} choices, but is {p.type}.")
     if not replace:
-        return categorical(key, jnp.log(p), shape=shape, replace=False, mode=mode)
-    totals = _running_totals(p if is_float(p.dtype) else p.astype(float))
+        return categorical(key, jnp.log(p), shape=shape, replace=False, mode=mode).astype(int)
+    totals = _running_totals(as_float(p))
     return _first_to_reach(totals, totals[-1] * (1 - fractions(key, shape, totals.dtype)))
 
 

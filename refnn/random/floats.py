@@ -11,7 +11,7 @@ from refnn.core.array import Array
 from refnn.core.dtypes import FLOAT32, DType, as_dtype, is_float
 from refnn.core.operation import stop_gradient
 from refnn.ops.elementwise import scalar
-from refnn.random.keys import as_key, bits, fitted_shape
+from refnn.random.keys import as_key, as_shape, bits, fitted_shape
 
 _FLOAT64, _UINT64 = np.dtype(np.float64), np.dtype(np.uint64)
 
@@ -25,11 +25,11 @@ def uniform(
     ValueError, as it does for the other draws of floats.
 
     >>> uniform(refnn.random.PRNGKey(42), (3,))
-    Array([0.48870957, 0.67979717, 0.6162715 ], dtype=float32)
+    Array([0.48870957, 0.6797972 , 0.6162715 ], dtype=float32)
     """
     key, dtype = as_key(key), _float_dtype(dtype)
     low, high = jnp.asarray(minval, dtype), jnp.asarray(maxval, dtype)
-    shape = fitted_shape(shape, minval=low.shape, maxval=high.shape)
+    shape = fitted_shape(as_shape(shape), minval=low.shape, maxval=high.shape)
     return jnp.maximum(low, _multiply_add(fractions(key, shape, dtype), high - low, low))
 
 
@@ -62,10 +62,10 @@ def gumbel(key: Any, shape: Any = (), dtype: Any = None, mode: str | None = None
 
     `mode="high"` spends twice the bits to reach twice as far into the upper tail.
     """
-    key, dtype, shape = as_key(key), _float_dtype(dtype), fitted_shape(shape)
+    key, dtype, shape = as_key(key), _float_dtype(dtype), as_shape(shape)
     tiny = float(jnp.finfo(dtype).tiny)  # keeps the logarithms finite
     if not is_high_precision("low" if mode is None else mode):
-        return -jnp.log(-jnp.log(fractions(key, shape, dtype) + tiny))
+        return -jnp.log(-jnp.log(jnp.maximum(fractions(key, shape, dtype), tiny)))
     coarse, fine = fractions(key, (2, *shape), dtype)
     unit = jnp.where(coarse >= 0.5, coarse, coarse + float(jnp.finfo(dtype).eps) * fine + tiny)
     return -jnp.log(-jnp.log1p(-unit))
@@ -74,9 +74,10 @@ def gumbel(key: Any, shape: Any = (), dtype: Any = None, mode: str | None = None
 def fractions(key: Any, shape: Any, dtype: Any) -> Array:
     """Draw from [0, 1), in steps of the dtype's epsilon: one random bit for each of its digits."""
     key, dtype = as_key(key), _float_dtype(dtype)
-    digits = jnp.finfo(dtype).nmant
+    digits: int = jnp.finfo(dtype).nmant
     width = next(width for width in (8, 16, 32, 64) if width > digits)
-    return (bits(key, shape, f"uint{width}") >> width - digits).astype(dtype) * 2.0**-digits
+    whole = bits(key, shape, f"uint{width}") >> width - digits
+    return whole.astype(dtype) * math.ldexp(1, -digits)
 
 
 def is_high_precision(mode: str) -> bool:

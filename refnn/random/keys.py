@@ -4,16 +4,16 @@ Each encrypted number is two words again. Keep both and it is a new key; merge t
 """
 
 import math
-import operator
 from typing import Any
 
 import numpy as np
 
 from refnn import numpy as jnp
 from refnn import ops
-from refnn.core.array import Array, from_host
+from refnn.core.array import Array
 from refnn.core.dtypes import ArrayType, Shape, as_dtype, narrow, x64
 from refnn.core.errors import ShapeError
+from refnn.numpy import shapes
 from refnn.ops.elementwise import to_dtype
 from refnn.ops.shapes import slice_axis, to_shape
 
@@ -90,10 +90,7 @@ def as_key(key: Any) -> Array:
 
 def as_shape(shape: Any) -> Shape:
     """Return the shape of a draw as a tuple. A lone integer is a length."""
-    sizes = shape if np.iterable(shape) else (shape,)
-    if not all(hasattr(size, "__index__") for size in sizes):
-        raise TypeError(f"A shape is an integer or a sequence of integers, not {shape!r}.")
-    result = tuple(map(operator.index, sizes))
+    result = shapes.as_shape(shape)
     if min(result, default=0) < 0:
         raise ShapeError(f"Can't draw the shape {result}: a size is negative.")
     if math.prod(result) >= 2**32:
@@ -121,9 +118,9 @@ def fitted_shape(shape: Any, **parameters: Shape) -> Shape:
 
 def as_full_width(value: Any) -> Array:
     """Like `asarray`, but 64-bit host data isn't narrowed, so no integer overflows."""
-    if isinstance(value, int | np.ndarray | np.generic):
-        return from_host(value, np.int64 if isinstance(value, int) else value.dtype)
-    return jnp.asarray(value)
+    if isinstance(value, np.ndarray | np.generic):
+        return jnp.asarray(value, value.dtype)
+    return jnp.asarray(value, np.int64 if isinstance(value, int) else None)
 
 
 def _one_integer(value: Any, what: str) -> Array:

@@ -1,0 +1,33 @@
+"""Record the steps that the real Optax takes with the optimizers in `cases/descents.py`.
+
+They are recorded in float64, so that they can judge a run in either precision.
+
+Usage: python -m refnn.conformance.recording.descents
+"""
+
+import sys
+from importlib import import_module
+from importlib.metadata import version
+
+from refnn.conformance import vectors
+from refnn.conformance.cases import descents
+
+
+def main() -> None:
+    try:
+        jax, optax = import_module("jax"), import_module("optax")
+    except ModuleNotFoundError as error:
+        sys.exit(f"Recording needs {error.name}: pip install jax optax")
+    with jax.enable_x64():
+        arrays = {
+            name: descents.run(jax.numpy, optax, make(optax))
+            for group in descents.OPTIMIZERS.values()
+            for name, make in group.items()
+        }
+    made_with = {name: version(name) for name in ("jax", "optax")}
+    vectors.save("descents", arrays, made_with)
+    print(f"Recorded {len(arrays)} optimizers with {made_with}")
+
+
+if __name__ == "__main__":
+    main()
