@@ -3,7 +3,7 @@
 from refnn.core.array import Array
 from refnn.core.dtypes import ArrayType, DType, Shape, accumulator
 from refnn.core.operation import Primitive, each
-from refnn.ops.elementwise import only_where, to_dtype
+from refnn.ops.elementwise import to_dtype
 from refnn.ops.rules import NUMBER, common_type, shifted
 from refnn.ops.shapes import reduced_shape, slice_axis, sum, with_reduced_axes
 
@@ -19,7 +19,7 @@ def _share_among_ties(g: Array, y: Array, x: Array, axes: Shape, keepdims: bool)
     chosen, wide = x == with_reduced_axes(y, x, axes), accumulator(g.dtype)
     ties = sum(to_dtype(chosen, wide), axes=axes, keepdims=True)
     share = to_dtype(with_reduced_axes(g, x, axes), wide) / ties
-    return only_where(chosen, to_dtype(share, g.dtype))
+    return to_dtype(share * chosen, g.dtype)  # a NaN ties with nothing, so its gradient is NaN
 
 
 def _extreme(name: str) -> Primitive:
