@@ -1,0 +1,81 @@
+"""A check runs a sample on a backend, and holds the buffers that come back against the truth."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from refnn.backends import Backend
+from refnn.conformance.compare import assert_identical, assert_within
+from refnn.conformance.operations.bounds import MOVES, Truth, truth
+from refnn.conformance.operations.makers import Data
+from refnn.conformance.operations.samples import Sample
+from refnn.core.array import Array
+from refnn.core.dtypes import ArrayType, is_float
+from refnn.core.jit import jit
+
+# The operations for which IEEE 754 says which sign a zero result has.
+KEEP_SIGNED_ZEROS = MOVES | {"abs", "add", "bitcast", "cast", "divide", "floor", "multiply"}
+KEEP_SIGNED_ZEROS |= {"negative", "round", "sqrt", "subtract"}
+
+
+def upload(arrays: Sequence[Data], backend: Backend) -> list[Array]:
+    """Hand arrays to a backend as they lie in memory, with their 64 bits and their strides."""
+    return [Array(ArrayType(x.shape, x.dtype), backend, backend.from_host(x)) for x in arrays]
+
+
+def download(arrays: Sequence[Array], backend: Backend) -> list[Data]:
+    """Return what the buffers really hold, whatever their arrays claim."""
+    return [np.asarray(backend.to_host(x.buffer_on(backend))) for x in arrays]
+
+
+def assert_right(name: str, results: Sequence[Data], truths: Sequence[Truth], what: str) -> None:
+    """Check the dtype, shape and values of each result of the operation with this name."""
+    assert len(results) == len(truths), f"{what}: {len(results)} results, not {len(truths)}"
+    for i, (actual, (expected, bound)) in enumerate(zip(results, truths, strict=True)):
+        which = f"result {i} of {what}" if len(truths) > 1 else what
+        assert actual.dtype == expected.dtype, f"{which}: got {actual.dtype}, not {expected.dtype}"
+        if actual.shape == expected.shape and actual.tobytes() == expected.tobytes():
+            continue
+        assert_within(actual, expected, bound, which)
+        if name in KEEP_SIGNED_ZEROS and is_float(actual.dtype):
+            signs = [np.signbit(x.astype(float)) & (x == 0) for x in (actual, expected)]
+            assert_identical(signs[0] & (bound == 0), signs[1] & (bound == 0), f"-0.0 in {which}")
+
+
+def check(sample: Sample, backend: Backend) -> None:
+    """Check a sample eagerly and under `jit`, on a backend that is in force."""
+    op, args, params = sample
+    truths, before = truth(*sample), [x.tobytes() for x in args]
+    arrays = upload(args, backend)
+
+    def run(*arrays: Array) -> Sequence[Array]:
+        return op.results(*arrays, **params)
+
+    for how, function in [("", run), (" under jit", jit(run))]:
+        what = f"{sample}{how}"
+        assert_right(op.name, download(function(*arrays), backend), truths, what)
+        after = [x.tobytes() for x in download(arrays, backend)]
+        assert after == before, f"{what} changed an argument"
+
+
+def check_inside_a_program(sample: Sample, backend: Backend) -> None:
+    """Check a sample whose arguments and results are a compiled program's temporaries.
+
+    Those may lie in memory that is used again, so the program also runs on other data, before
+    and after. Nothing of the first run may remain, and the last may overwrite nothing.
+    """
+    op, args, params = sample
+    truths = truth(*sample)
+
+    def copy(x: Array) -> Array:
+        flip = Array.__invert__ if x.dtype.kind == "b" else Array.__neg__
+        return flip(flip(x))
+
+    @jit
+    def run(*arrays: Array) -> list[Array]:
+        results = op.results(*map(copy, arrays), **params)
+        return [*map(copy, results)]
+
+    others = upload([np.flip(x).copy() for x in args], backend)
+    _, results, _ = run(*others), run(*upload(args, backend)), run(*others)
+    assert_right(op.name, download(results, backend), truths, f"{sample} inside a program")

@@ -1,0 +1,346 @@
+"""A recipe lists the calls that an operation is tried on. This file is the table of them.
+
+An argument is a maker, or just a shape, which stands for ordinary values. A parameter may be a
+function of the dtype. `<name>_grad` needs no entry: it is tried wherever `<name>` is.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import inf, nan
+
+from refnn.conformance.operations.makers import (
+    Maker,
+    cast_edges,
+    edge_pairs,
+    edges,
+    exactly,
+    far_from_zero,
+    fixed,
+    ordinary,
+    pair_column,
+    pair_positions,
+    positions,
+    scattered,
+    tied,
+    widened,
+)
+from refnn.core.dtypes import DType, Shape, as_dtype
+
+FLOAT = ("float32", "float64", "float16", "bfloat16")
+INTEGER = ("int32", "uint32", "int8", "uint8", "int16", "uint16", "int64", "uint64")
+NUMBER, BITS, ANY = (*FLOAT, *INTEGER), (*INTEGER, "bool"), (*FLOAT, *INTEGER, "bool")
+
+
+class Call(NamedTuple):
+    args: Sequence[Maker]
+    params: dict[str, Any]
+
+
+class Recipe(NamedTuple):
+    """The dtypes that an operation takes, and its calls in four groups."""
+
+    dtypes: Sequence[str]
+    ordinary: Sequence[Call]  # small, and smooth enough for finite differences
+    edges: Sequence[Call]  # hard values
+    shapes: Sequence[Call]  # 0-d, empty, broadcast and the like
+    large: Sequence[Call]  # many blocks, or more terms than 16 bits can add up
+
+
+def call(*args: Maker | Shape, **params: Any) -> Call:
+    return Call([ordinary(x) if isinstance(x, tuple) else x for x in args], params)
+
+
+LARGE = (271, 263)  # primes, so that no block size divides them
+LONG = 33_001
+INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
+
+
+def _unary(dtypes: Sequence[str], low: float = -4, high: float = 4) -> Recipe:
+    return Recipe(
+        dtypes,
+        ordinary=[call(ordinary((5, 7), low, high))],
+        edges=[call(edges(-1)), call(scattered((101,)))],
+        shapes=[call(ordinary(shape, low, high)) for shape in [(), (0, 3), (2, 1, 3)]],
+        large=[call(ordinary(LARGE, low, high))],
+    )
+
+
+def _binary(dtypes: Sequence[str], low: float = -4) -> Recipe:
+    pairs = [((), ()), ((), (3,)), ((0, 3), (3,)), ((2, 1, 3), (4, 1))]
+    return Recipe(
+        dtypes,
+        ordinary=[call(ordinary((5, 7), low), (5, 7))],
+        edges=[call(edges(-1, 1), edges(-1)), call(scattered((101,)), scattered((101,)))],
+        shapes=[call(ordinary(x, low), y) for x, y in pairs],
+        large=[call(ordinary(LARGE, low), LARGE[1:])],
+    )
+
+
+def _conversion(dtypes: Sequence[str], targets: Sequence[Callable[[DType], DType]]) -> Recipe:
+    def hard(rng: np.random.Generator, dtype: DType) -> Any:
+        return np.concatenate([edges(-1)(rng, dtype), cast_edges(rng, dtype)])
+
+    return Recipe(
+        dtypes,
+        ordinary=[call((5, 7), dtype=target) for target in targets],
+        edges=[call(hard, dtype=target) for target in targets],
+        shapes=[call(shape, dtype=target) for shape in [(), (0, 3)] for target in targets[::4]],
+        large=[call(LARGE, dtype=target) for target in targets[::4]],
+    )
+
+
+def _named(name: str) -> Callable[[DType], DType]:
+    return lambda _: as_dtype(name)
+
+
+def _of_same_width(kind: str) -> Callable[[DType], DType]:
+    return lambda dtype: np.dtype(f"{kind}{dtype.itemsize}") if dtype.itemsize > 1 else dtype
+
+
+def _same(dtype: DType) -> DType:
+    return dtype
+
+
+def _mask(*shape: int) -> Maker:
+    return fixed(ordinary(shape), "bool")
+
+
+def _reduction(dtypes: Sequence[str], *more_shapes: Call) -> Recipe:
+    def over(x: Maker | Shape, *axes: int, keepdims: bool = False) -> Call:
+        return call(x, axes=axes, keepdims=keepdims)
+
+    return Recipe(
+        dtypes,
+        ordinary=[over((5, 7), 0), over((5, 7), 1, keepdims=True), over((3, 4, 2), 0, 2)],
+        edges=[over(edge_pairs, 1), over(tied((5, 7)), 1)],
+        shapes=[over(()), over((3,)), over((2, 3), 0, 1), over((0, 3), 1), *more_shapes],
+        large=[
+            *(over(ordinary(LARGE, 0), *axes) for axes in [(0,), (1,), (0, 1)]),
+            over(ordinary((LONG, 2), 0), 0),
+            over(ordinary((2, LONG), 0), 1),
+        ],
+    )
+
+
+def _along_axis(dtypes: Sequence[str], *more_shapes: Call, **params: Any) -> Recipe:
+    return Recipe(
+        dtypes,
+        ordinary=[call((5, 7), axis=0, **params), call((3, 4, 2), axis=1, **params)],
+        edges=[call(edge_pairs, axis=1, **params), call(tied((5, 7)), axis=1, **params)],
+        shapes=[call((1,), axis=0, **params), call((0, 3), axis=1, **params), *more_shapes],
+        large=[call(ordinary(LARGE, 0), axis=axis, **params) for axis in (0, 1)],
+    )
+
+
+def _scatter(dtypes: Sequence[str]) -> Recipe:
+    return Recipe(
+        dtypes,
+        ordinary=[
+            call((5, 3), (9, 3), positions((9,), 5)),
+            call((3, 4), (2, 5), positions((2, 1), 3), positions((5,), 4, "int8")),
+        ],
+        edges=[
+            call(pair_column(0), pair_column(1), pair_positions),
+            call(tied((3,)), tied((12,)), positions((12,), 3)),
+        ],
+        shapes=[
+            call((4,), (), positions((), 4, "int64")),
+            call((4, 2), (0, 2), positions((0,), 4)),
+            call((4, 0), (3, 0), positions((3,), 4, "uint8")),
+            call((4,), (6,), positions((6,), 4, "uint64")),
+        ],
+        large=[
+            call(LARGE, LARGE, positions(LARGE[:1], LARGE[0])),
+            call((3,), ordinary((LONG,), 0), positions((LONG,), 3)),
+        ],
+    )
+
+
+_STEPS = (range(1, 5, 2), range(6, -1, -3))  # of a 5 x 7 array, 2 x 3
+_INSIDE = (range(1, 272), range(263))
+_LOGITS = exactly(
+    [[1e4, 9992, -1e4], [-1e4, -1e4, -1e4], [0, -inf, 1], [90, 0, -30], [0, nan, 1], [inf, 0, 1]]
+)
+
+
+def _cross_entropy(rows: int, classes: int, dtype: str = "int32") -> Call:
+    return call((rows, classes), positions((rows,), classes, dtype))
+
+
+def _batch_norm(x: Maker | Shape, columns: int, eps: float = 1e-5) -> Call:
+    return call(x, (columns,), (columns,), eps=eps)
+
+
+def _adam(shape: Shape, *moments: Maker, step: int = 3, eps_root: float = 0.0) -> Call:
+    moments = moments or (ordinary(shape), ordinary(shape), ordinary(shape, 0.1))
+    corrections = [widened(exactly(1 - decay**step)) for decay in (0.9, 0.999)]
+    return call(*moments, *corrections, b1=0.9, b2=0.999, eps=1e-8, eps_root=eps_root)
+
+
+_TABLE = {
+    "abs negative sign relu": _unary(NUMBER),
+    "invert": _unary(BITS),
+    "cos erf exp expm1 floor round sigmoid sin tanh": _unary(FLOAT),
+    "log rsqrt sqrt": _unary(FLOAT, low=0.1),
+    "erfinv log1p": _unary(FLOAT, -0.95, 0.95),
+    "add floor_divide multiply remainder subtract": _binary(NUMBER),
+    "arctan2 divide nextafter": _binary(FLOAT),
+    "power": _binary(FLOAT, low=0.1),
+    "equal less less_equal maximum minimum not_equal": _binary(ANY),
+    "bitwise_and bitwise_or bitwise_xor": _binary(BITS),
+    "left_shift right_shift": _binary(INTEGER),
+    "cast": _conversion(ANY, [*map(_named, ANY)]),
+    "bitcast": _conversion(NUMBER, [*map(_of_same_width, "ufi")]),
+    "where": Recipe(
+        ANY,
+        ordinary=[call(_mask(5, 7), (5, 7), (5, 7))],
+        edges=[call(fixed(edges(2, 1, 1), "bool"), edges(-1, 1), edges(-1))],
+        shapes=[call(_mask(), (), ()), call(_mask(0, 1), (3,), ()), call(_mask(3), (), (2, 1))],
+        large=[call(_mask(*LARGE), LARGE, ())],
+    ),
+    "iota": Recipe(
+        NUMBER,
+        ordinary=[call(size=7, dtype=_same)],
+        edges=[call(size=128, dtype=_same)],
+        shapes=[call(size=0, dtype=_same), call(size=1, dtype=_same)],
+        large=[call(size=LONG, dtype=_same)],
+    ),
+    "reshape": Recipe(
+        ANY,
+        ordinary=[call((4, 6), shape=(3, 2, 4))],
+        edges=[call(edges(5, 7), shape=(35,))],
+        shapes=[call((), shape=(1, 1)), call((1,), shape=()), call((0, 3), shape=(2, 0))],
+        large=[call(LARGE, shape=LARGE[::-1])],
+    ),
+    "transpose": Recipe(
+        ANY,
+        ordinary=[call((2, 3, 4), axes=(1, 2, 0))],
+        edges=[call(edge_pairs, axes=(1, 0))],
+        shapes=[call((), axes=()), call((0, 3), axes=(1, 0)), call((3, 3), axes=(0, 1))],
+        large=[call(LARGE, axes=(1, 0))],
+    ),
+    "broadcast": Recipe(
+        ANY,
+        ordinary=[call((3, 1), shape=(2, 3, 4))],
+        edges=[call(edges(35, 1), shape=(35, 2))],
+        shapes=[call((), shape=()), call((), shape=(3,)), call((1, 2), shape=(0, 2))],
+        large=[call(LARGE[1:], shape=LARGE)],
+    ),
+    "slice": Recipe(
+        ANY,
+        ordinary=[call((5, 7), ranges=_STEPS)],
+        edges=[call(edges(5, 7), ranges=(range(5), range(7)[::-1]))],
+        shapes=[call((), ranges=()), call((3, 2), ranges=(range(-1, -1, -1), range(2)))],
+        large=[call((273, 263), ranges=_INSIDE)],
+    ),
+    "unslice": Recipe(
+        ANY,
+        ordinary=[call((2, 3), shape=(5, 7), ranges=_STEPS)],
+        edges=[call(edges(5, 7), shape=(5, 7), ranges=(range(5), range(7)[::-1]))],
+        shapes=[call((), shape=(), ranges=()), call((0,), shape=(3,), ranges=(range(0),))],
+        large=[call(LARGE, shape=(273, 263), ranges=_INSIDE)],
+    ),
+    "concatenate": Recipe(
+        ANY,
+        ordinary=[call((2, 3), (4, 3), axis=0), call((2, 1, 3), (2, 4, 3), (2, 2, 3), axis=1)],
+        edges=[call(edges(-1), edges(-1), axis=0)],
+        shapes=[call((3,), axis=0), call((2, 0), (2, 3), axis=1), call((0, 1), (0, 2), axis=1)],
+        large=[call(LARGE, (LARGE[0], 2), axis=1)],
+    ),
+    "sum": _reduction(NUMBER, call((0, 3), axes=(0,), keepdims=True)),
+    "max min": _reduction(ANY),
+    "cumsum": _along_axis(NUMBER, call((0, 3), axis=0)),
+    "argmax argmin": _along_axis(ANY, call((2, 3), axis=1, dtype=INT64), dtype=INT32),
+    "argsort": Recipe(
+        ANY,
+        ordinary=[call((5, 7), dtype=INT32)],
+        edges=[call(x, dtype=INT32) for x in (edges(-1), edge_pairs, tied((2, 40)))],
+        shapes=[call(shape, dtype=INT64) for shape in [(1,), (0, 3), (3, 0), (2, 3, 4)]],
+        large=[call(LARGE, dtype=INT32)],
+    ),
+    "gather": Recipe(
+        ANY,
+        ordinary=[
+            call((5, 3), positions((9,), 5)),
+            call((3, 4, 2), positions((2, 1), 3), positions((5,), 4, "int8")),
+        ],
+        edges=[call(pair_column(0), pair_positions), call((200,), positions((9,), 100, "int8"))],
+        shapes=[
+            call((4,), positions((), 4, "int64")),
+            call((4, 2), positions((0,), 4)),
+            call((4, 0), positions((3,), 4, "uint8")),
+            call((4,), positions((6,), 4, "uint64")),
+        ],
+        large=[call(LARGE, positions(LARGE[:1], LARGE[0]))],
+    ),
+    "scatter_add": _scatter(NUMBER),
+    "scatter_max scatter_min scatter_set": _scatter(ANY),
+    "matmul": Recipe(
+        NUMBER,
+        ordinary=[call((5, 7), (7, 3)), call((2, 1, 3, 4), (3, 4, 2))],
+        edges=[call(edges(-1, 1), edges(1, -1))],
+        shapes=[
+            *(call((m, k), (k, n)) for m, k, n in [(0, 3, 2), (2, 0, 3), (1, 5, 1), (3, 5, 1)]),
+            call((0, 2, 3), (3, 4)),
+            call((2, 3), (2, 3, 4)),
+        ],
+        large=[call((271, 9), (9, 263)), call(ordinary((3, 4099), 0), ordinary((4099, 2), 0))],
+    ),
+    "orthonormalize": Recipe(
+        FLOAT,
+        ordinary=[call((7, 3)), call((2, 6, 2))],
+        edges=[call(exactly([[0, -2], [3, 0]])), call(exactly([[-1e4, 1], [1e4, 3], [0, 1e4]]))],
+        shapes=[call((1, 1)), call((3, 0)), call((0, 3, 2))],
+        large=[call((67, 31))],
+    ),
+    "threefry": Recipe(
+        ["uint32"],
+        ordinary=[call((2,), (3,)), call((2,), (5, 7))],
+        edges=[call(edge_pairs, edges(-1, 1))],
+        shapes=[call((2,), ()), call((2,), (0,)), call((1, 1, 2), (3,)), call((3, 1, 2), (4,))],
+        large=[call((2,), LARGE), call((LONG, 2), ())],
+    ),
+    "gelu": _unary(FLOAT)._replace(
+        edges=[call(exactly([0, -0.0, 1e-30, -6, 6, -12, 12, -100, 100, -1e4, 1e4, nan]))]
+    ),
+    "softmax": Recipe(
+        FLOAT,
+        ordinary=[call((5, 7))],
+        edges=[call(_LOGITS)],
+        shapes=[call((1,)), call((0, 3)), call((2, 1, 3))],
+        large=[call(LARGE), call((2, LONG))],
+    ),
+    "softmax_cross_entropy": Recipe(
+        FLOAT,
+        ordinary=[_cross_entropy(5, 7)],
+        edges=[call(_LOGITS, fixed(exactly([label] * 6), "int32")) for label in (0, 1, -1)],
+        shapes=[_cross_entropy(0, 3), _cross_entropy(1, 1, "uint8"), _cross_entropy(3, 2, "int64")],
+        large=[_cross_entropy(*LARGE), _cross_entropy(2, LONG)],
+    ),
+    "batch_norm": Recipe(
+        FLOAT,
+        ordinary=[
+            _batch_norm((7, 3), 3),
+            call((5, 2), widened(ordinary((2,))), widened(ordinary((2,))), eps=0.5),
+        ],
+        edges=[
+            _batch_norm(far_from_zero((8, 5)), 5),
+            _batch_norm(exactly([[3, 0, 1, 1], [3, 0, nan, 2], [3, -0.0, 2, inf]]), 4),
+        ],
+        shapes=[_batch_norm((1, 3), 3), _batch_norm((4, 1), 1), _batch_norm((3, 0), 0)],
+        large=[_batch_norm(LARGE, LARGE[1]), _batch_norm(ordinary((LONG, 2), 0), 2)],
+    ),
+    "adam_update": Recipe(
+        FLOAT,
+        ordinary=[_adam((5, 7)), _adam((3,), step=1000, eps_root=0.25)],
+        edges=[
+            _adam((7,), exactly([0, 1e-30, 1e-8, -1e-4, 200, inf, nan]), *[exactly([0] * 7)] * 2)
+        ],
+        shapes=[_adam(()), _adam((0, 3)), _adam((2, 1, 3), step=1)],
+        large=[_adam(LARGE)],
+    ),
+}
+
+RECIPES = {name: recipe for names, recipe in _TABLE.items() for name in names.split()}
