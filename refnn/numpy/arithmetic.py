@@ -62,7 +62,11 @@ def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     if isinstance(x2, int | np.integer):
         return _static_power(as_number(x1), int(x2))
     x, y = map(as_number, pair(x1, x2))
-    return ops.power(x, y) if is_float(x.dtype) else _integer_power(x, y)
+    if not is_float(x.dtype):
+        return _integer_power(x, y)
+    if x.type.weak and type(x2) is not float and not asarray(x2).type.weak:
+        x = convert(x, x.dtype)  # `0.9 ** step` is not weak, although `0.9 * step` is
+    return ops.power(x, y)
 
 
 def _static_power(x: Array, n: int) -> Array:
@@ -80,8 +84,7 @@ def _static_power(x: Array, n: int) -> Array:
 
 def _integer_power(x: Array, n: Array) -> Array:
     """Square and multiply, once for each bit that the exponent may have."""
-    one = constant(1, x.dtype)
-    result = one
+    result = constant(1, x.dtype)
     for bit in range(8 * n.itemsize):
         result = ops.where((n >> bit & 1) == 1, result * x, result)
         x = x * x
@@ -178,8 +181,8 @@ def ceil(x: ArrayLike, /) -> Array:
 def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Array:
     """Round to a number of decimal places. A half goes to the even neighbour.
 
-    >>> round([0.5, 1.5, 2.5]), round(1.25, 1).item() == np.float32(1.2)
-    (Array([0., 2., 2.], dtype=float32), np.True_)
+    >>> round([0.5, 1.5, 2.5]), round([1.25], 1)
+    (Array([0., 2., 2.], dtype=float32), Array([1.2], dtype=float32))
     """
     refuse_out(out)
     x, decimals = asarray(a), operator.index(decimals)

@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 
 from refnn import ops
-from refnn.core.array import Array, from_host
-from refnn.core.dtypes import DType, accumulator, as_dtype, is_float
-from refnn.numpy import shapes
+from refnn.core.array import Array, ShapeDtypeStruct, from_host
+from refnn.core.dtypes import accumulator, as_dtype, is_float
 from refnn.numpy.arithmetic import floor
 from refnn.numpy.conversion import PYTHON_TYPES, ArrayLike, DTypeLike, asarray, astype, convert
-from refnn.numpy.promotion import float_dtype, result_type
-from refnn.numpy.shapes import ShapeLike, broadcast_to, concatenate, moveaxis, reshape
+from refnn.numpy.promotion import constant, float_dtype, promoted, result_type
+from refnn.numpy.shapes import ShapeLike, as_shape, broadcast_to, concatenate, moveaxis, reshape
 
 
 def full(shape: ShapeLike, fill_value: ArrayLike, dtype: DTypeLike = None) -> Array:
@@ -21,6 +20,8 @@ def full(shape: ShapeLike, fill_value: ArrayLike, dtype: DTypeLike = None) -> Ar
     >>> full((2,), 7, "int8")
     Array([7, 7], dtype=int8)
     """
+    if type(fill_value) is int and dtype is not None:  # as an operand does, -1 wraps if unsigned
+        fill_value = constant(fill_value, as_dtype(dtype))
     return broadcast_to(asarray(fill_value, dtype), shape)
 
 
@@ -38,13 +39,10 @@ def full_like(
     a: ArrayLike, fill_value: ArrayLike, dtype: DTypeLike = None, shape: ShapeLike = None
 ) -> Array:
     """Like `full`, with the shape and dtype of `a` unless others are given."""
-    described = hasattr(a, "shape") and hasattr(a, "weak_type")  # as `eval_shape` returns
-    sizes, own, weak = (a.shape, a.dtype, a.weak_type) if described else asarray(a).type
-    if dtype is not None:
-        own, weak = as_dtype(dtype), False
-    return broadcast_to(
-        convert(asarray(fill_value, own), own, weak), sizes if shape is None else shape
-    )
+    abstract = isinstance(a, ShapeDtypeStruct)
+    sizes, own, weak = (a.shape, a.dtype, a.weak_type) if abstract else asarray(a).type
+    result = full(sizes if shape is None else shape, fill_value, own if dtype is None else dtype)
+    return convert(result, own, weak) if dtype is None else result
 
 
 def zeros_like(a: ArrayLike, dtype: DTypeLike = None, shape: ShapeLike = None) -> Array:
@@ -68,7 +66,7 @@ def arange(
     (Array([0, 1, 2], dtype=int32), Array([1. , 0.5], dtype=float32))
     """
     given = [x for x in (start, stop, step) if x is not None]
-    if any(map(shapes.ndim, [x for x in given if type(x) not in PYTHON_TYPES])):
+    if any(map(np.ndim, given)):
         raise ValueError("The arguments of arange must be scalars.")
     target = result_type(int, *given) if dtype is None else as_dtype(dtype)
     first, last = (0, _number(start)) if stop is None else (_number(start), _number(stop))
@@ -76,7 +74,8 @@ def arange(
     if (first, stride) == (0, 1) and isinstance(last, int):
         return ops.iota(size=max(last, 0), dtype=target)
     values = np.arange(first, last, stride)
-    return from_host(values, None if dtype is None and result_type(values) == target else target)
+    narrows = dtype is None and result_type(values) == target
+    return from_host(values, None if narrows else target)  # only narrowing checks for overflow
 
 
 def _number(x: ArrayLike) -> Any:
@@ -102,7 +101,7 @@ def linspace(
     num = operator.index(num)
     if num < 0:
         raise ValueError(f"The number of values can't be negative, but it is {num}.")
-    target = _linspace_dtype(start, stop) if dtype is None else as_dtype(dtype)
+    target = as_dtype(float_dtype(promoted(start, stop)[0].dtype) if dtype is None else dtype)
     wide = accumulator(float_dtype(target))
     first, last = asarray(start, wide), asarray(stop, wide)
     gaps, span = num - bool(endpoint), last - first
@@ -123,13 +122,9 @@ def linspace(
     return values, astype(span / gaps if gaps > 0 else span * np.nan, float_dtype(target))
 
 
-def _linspace_dtype(*ends: ArrayLike) -> DType:
-    return float_dtype(result_type(*map(asarray, ends)))
-
-
 def eye(N: int, M: int | None = None, k: ArrayLike = 0, dtype: DTypeLike = None) -> Array:
     """Return an N by M matrix of zeros, with ones on the diagonal `k` places above the main one."""
-    rows, columns = shapes.as_shape((N, N if M is None else M))
+    rows, columns = as_shape((N, N if M is None else M))
     if rows < 0 or columns < 0:
         raise ValueError(f"A matrix can't have the shape {(rows, columns)}.")
     return astype(reshape(arange(rows), (rows, 1)) + k == arange(columns), dtype)

@@ -118,6 +118,8 @@ def _labels(text: str, hidden: int) -> Labels:
 def _sizes(subscripts: str, inputs: list[Labels], arrays: Sequence[Array]) -> dict[str, int]:
     sizes: dict[str, int] = {}
     for labels, x in zip(inputs, arrays):
+        if len(set(zip(labels, x.shape))) > len(set(labels)):
+            raise ShapeError(f"In {subscripts!r}, {x.type} has no diagonal: the sizes differ.")
         for label, size in zip(labels, x.shape):
             if sizes.get(label, 1) == 1:
                 sizes[label] = size

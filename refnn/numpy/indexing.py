@@ -13,7 +13,7 @@ import numpy as np
 from refnn import ops
 from refnn.core.array import Array
 from refnn.core.dtypes import BOOL, DType, Shape, is_float
-from refnn.core.errors import ShapeError
+from refnn.core.errors import ShapeError, TracedValueError
 from refnn.numpy.arithmetic import clip
 from refnn.numpy.conversion import ArrayLike, asarray, convert
 from refnn.numpy.creation import arange, zeros
@@ -23,7 +23,7 @@ from refnn.ops.elementwise import to_dtype
 from refnn.ops.indexing import INT32
 from refnn.ops.shapes import to_shape
 
-STRICT, CLIP, FILL = (None, "promise_in_bounds"), ("clip",), ("fill", "drop")
+STRICT, CLIP, FILL = (None, "raise", "promise_in_bounds"), ("clip",), ("fill", "drop")
 
 
 def as_entries(index: Any) -> list[Any]:
@@ -101,10 +101,10 @@ def _plan(shape: Shape, entries: list[Any]) -> _Plan:
 def _sliced(size: int, entry: slice) -> range:
     try:
         return range(size)[entry]
-    except TypeError as error:
+    except TracedValueError as error:
         raise IndexError(
-            f"The bounds of a slice decide the shape, so they must be integers that aren't "
-            f"traced, unlike {entry}. For a window that moves, write `x[start + arange(size)]`."
+            "The bounds of a slice decide the shape, so they can't be traced. For a window that "
+            "moves, write `x[start + arange(size)]`."
         ) from error
 
 
@@ -207,10 +207,12 @@ def getitem(x: ArrayLike, index: Any) -> Array:
 
 
 def _integers(indices: ArrayLike) -> Array:
-    array = asarray(_entry(indices))
-    if array.dtype == BOOL:
-        raise TypeError("The indices must be integers. To select with a mask, write `x[mask]`.")
-    return array
+    array = asarray(indices)
+    if array.dtype.kind in "iu":
+        return array
+    if array.size:
+        raise ShapeError(f"The indices must be integers, not {array.type}. Use `.astype(int)`.")
+    return to_dtype(array, INT32)  # `[]` is made of floats
 
 
 def take(

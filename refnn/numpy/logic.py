@@ -91,7 +91,7 @@ def isclose(
 ) -> Array:
     """Return whether `|a - b| <= atol + rtol * |b|`. An infinity is close only to itself."""
     x, y = map(widened, float_pair(a, b))
-    close = (x == y) | ((abs(x - y) <= atol + rtol * abs(y)) & isfinite(x) & isfinite(y))
+    close: Array = (x == y) | ((abs(x - y) <= atol + rtol * abs(y)) & isfinite(x) & isfinite(y))
     return close | (isnan(x) & isnan(y)) if equal_nan else close
 
 
@@ -142,7 +142,7 @@ def where(
     if x is None and y is None:
         return _true_indices(as_bool(condition), size, fill_value)
     if x is None or y is None or size is not None or fill_value is not None:
-        raise ValueError("where takes either both x and y, or neither and perhaps a size.")
+        raise TypeError("where takes either both x and y, or neither and perhaps a size.")
     return ops.where(as_bool(condition), *pair(x, y))
 
 

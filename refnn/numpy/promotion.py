@@ -3,16 +3,27 @@
 import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from refnn.backends import Backend
 from refnn.core.array import Array, from_host
-from refnn.core.dtypes import BOOL, FLOAT32, DType, accumulator, as_dtype, is_float, narrow, promote
+from refnn.core.dtypes import (
+    BOOL,
+    FLOAT32,
+    DType,
+    accumulator,
+    as_dtype,
+    is_float,
+    narrow,
+    promote,
+    x64,
+)
 from refnn.core.operators import Operators
 from refnn.core.placement import current_backend
 from refnn.numpy.conversion import PYTHON_TYPES, ArrayLike, DTypeLike, asarray, convert
 from refnn.ops.elementwise import to_dtype
+from refnn.ops.indexing import INT32
 
 
 def result_type(*args: ArrayLike | DTypeLike) -> DType:
@@ -88,9 +99,9 @@ def float_pair(x: ArrayLike, y: ArrayLike) -> Sequence[Array]:
 
 
 def as_number(x: ArrayLike) -> Array:
-    """Return `x` as an Array that can be counted with: booleans become integers."""
+    """Return `x` as an Array that can be counted with: booleans become int32."""
     a = asarray(x)
-    return to_dtype(a, as_dtype(int)) if a.type.dtype == BOOL else a
+    return to_dtype(a, INT32) if a.type.dtype == BOOL else a
 
 
 def as_float(x: ArrayLike) -> Array:
@@ -99,14 +110,14 @@ def as_float(x: ArrayLike) -> Array:
     return a if is_float(a.type.dtype) else convert(a, float_dtype(a.dtype), a.type.weak)
 
 
-def constant(value: float, dtype: DType, weak: bool = True) -> Array:
+def constant(value: Any, dtype: DType, weak: bool = True) -> Array:
     """Return a Python number as a 0-d operand. It is shared, so it must never be a result."""
-    return _constant(value, math.copysign(1, value), dtype, weak, current_backend())
+    return _constant(value, dtype, weak, (math.copysign(1, value), current_backend(), x64.get()))
 
 
 @functools.lru_cache(maxsize=256, typed=True)
-def _constant(value: float, sign: float, dtype: DType, weak: bool, backend: Backend) -> Array:
-    """`sign` and `backend` are only for the cache, to which 0.0 and -0.0 are otherwise the same."""
+def _constant(value: float, dtype: DType, weak: bool, key: object) -> Array:
+    """`key` is the rest of what the result depends on. Without it, -0.0 would find 0.0."""
     if dtype.kind in "iu" and not (_fits(value, dtype) or _fits(value, as_dtype(int))):
         raise OverflowError(
             f"{value} doesn't fit in {dtype}. Convert the other operand to a wider dtype with "

@@ -57,7 +57,8 @@ def _terms(a: ArrayLike, dtype: DTypeLike, promote_integers: bool) -> Array:
     x = asarray(a, dtype)
     if dtype is not None or is_float(x.dtype):
         return x
-    x = as_number(x)
+    if x.dtype == BOOL:
+        return asarray(x, int)
     width = as_dtype(int).itemsize
     if promote_integers and x.itemsize < width:
         return to_dtype(x, as_dtype(f"{x.dtype.kind}{width}"))
@@ -309,4 +310,4 @@ def cumsum(
     refuse_out(out)
     x = _terms(a, dtype, promote_integers=False)
     x, axis = (ravel(x), 0) if axis is None else (x, as_axis(axis, x.ndim))
-    return to_dtype(ops.cumsum(as_number(x), axis=axis), x.dtype)
+    return convert(ops.cumsum(as_number(x), axis=axis), x.dtype)

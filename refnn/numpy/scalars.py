@@ -31,6 +31,9 @@ class ScalarType:
             return self.__name__ == other.__name__
         return other is not None and bool(self.dtype == other)  # to NumPy, None is float64
 
+    def __instancecheck__(self, instance: object) -> bool:
+        return isinstance(instance, self.dtype.type)
+
     def __hash__(self) -> int:
         return hash(self.dtype.type)
 
@@ -63,17 +66,21 @@ else:
 
 def finfo(dtype: DTypeLike) -> Any:
     """Describe a float dtype, or an array's: `eps`, `max`, `tiny` and so on. Else ValueError."""
-    found = as_dtype(getattr(dtype, "dtype", dtype) if isinstance(dtype, Array) else dtype)
+    found = _described(dtype)
     if found.name != "bfloat16":
-        return np.finfo(np.float64 if dtype is float else found)
+        return np.finfo(found)
     import ml_dtypes
 
-    return ml_dtypes.finfo(found)
+    return ml_dtypes.finfo(found)  # type: ignore[no-untyped-call]
 
 
 def iinfo(int_type: DTypeLike) -> Any:
     """Describe an integer dtype, or an array's: `min`, `max` and `bits`. Else ValueError."""
-    return np.iinfo(dtype(int_type.dtype if isinstance(int_type, Array) else int_type))
+    return np.iinfo(_described(int_type))
+
+
+def _described(spec: DTypeLike) -> DType:
+    return dtype(spec.dtype if isinstance(spec, Array | np.ndarray) else spec)
 
 
 def issubdtype(arg1: DTypeLike, arg2: DTypeLike) -> bool:

@@ -23,7 +23,7 @@ Axes: TypeAlias = int | Sequence[int]
 
 def as_shape(sizes: ShapeLike) -> Shape:
     """Return one integer, or a sequence of them, as a tuple of Python ints."""
-    several = isinstance(sizes, tuple | list | range) or getattr(sizes, "ndim", 0)
+    several = isinstance(sizes, tuple | list | range) or getattr(sizes, "ndim", 0) > 0
     return tuple(map(operator.index, sizes)) if several else (operator.index(sizes),)
 
 

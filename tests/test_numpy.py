@@ -1,0 +1,145 @@
+"""Random indices and subscripts against NumPy, and what the conformance cases leave out."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as hnp
+
+import refnn
+from refnn import numpy as jnp
+from refnn.conformance.compare import assert_identical
+
+quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
+
+
+def numbered(shape):
+    return np.arange(np.prod(shape, dtype=int), dtype=np.float32).reshape(shape)
+
+
+@st.composite
+def indexed_arrays(draw):
+    """An array, and a valid index of every kind of entry."""
+    shape = draw(hnp.array_shapes(min_dims=0, max_dims=4, max_side=4))
+    entries = []
+    for size in shape:
+        positions = st.integers(-size, size - 1)
+        # A mask with one true element broadcasts with any other array.
+        masks = positions.map(lambda i, size=size: np.arange(size) == i % size)
+        arrays = hnp.arrays(int, st.sampled_from([(), (2,), (3, 1), (1, 2)]), elements=positions)
+        entries.append(draw(positions | st.slices(size) | arrays | masks))
+    start = draw(st.integers(0, len(entries)))
+    skipped = draw(st.none() | st.integers(0, 2))
+    entries[start : None if skipped is None else start + skipped] = [] if skipped is None else [...]
+    for extra in draw(st.lists(st.sampled_from([None, True]), max_size=2)):
+        entries.insert(draw(st.integers(0, len(entries))), extra)
+    return numbered(shape), tuple(entries)
+
+
+@quick
+@given(indexed_arrays())
+def test_indexing_agrees_with_numpy(case):
+    x, index = case
+    a, read = jnp.asarray(x), x[index]
+    assert_identical(a[index], read)
+    assert_identical(a.at[index].get(mode="fill"), read)
+
+    # The elements are their own positions, so `read` says where each update lands.
+    values = numbered(read.shape) + 1
+    sums = np.bincount(read.astype(int).ravel(), values.ravel(), x.size).astype(np.float32)
+    assert_identical(a.at[index].add(values), x + sums.reshape(x.shape))
+    assert_identical(refnn.grad(lambda a: (a[index] * values).sum())(a), sums.reshape(x.shape))
+
+
+@st.composite
+def einsum_arguments(draw):
+    sizes = {label: draw(st.integers(0, 3)) for label in "abcD"}
+    texts = draw(st.lists(st.text("abcD", max_size=3), min_size=1, max_size=4))
+    stacks = draw(hnp.mutually_broadcastable_shapes(num_shapes=len(texts), max_dims=2, max_side=2))
+    operands = [
+        numbered((*stack, *[sizes[label] for label in text])) % 5 - 2
+        for stack, text in zip(stacks.input_shapes, texts)
+    ]
+    used = draw(st.permutations(sorted(set("".join(texts)))))
+    output = draw(st.just("") | st.integers(0, 4).map(lambda n: f"->{''.join(used[:n])}..."))
+    return ",".join("..." + text for text in texts) + output, *operands
+
+
+@quick
+@given(einsum_arguments())
+def test_einsum_agrees_with_numpy(arguments):
+    assert_identical(jnp.einsum(*arguments), np.einsum(*arguments))
+
+
+def operations(function, *args):
+    return [line.op.name for line in refnn.make_program(function)(*args).equations]
+
+
+def test_what_changes_nothing_runs_nothing():
+    def unchanged(x):
+        return jnp.broadcast_to(x[:, ...].reshape(2, -1).transpose(0, 1).astype("float32"), (2, 3))
+
+    assert operations(unchanged, jnp.ones((2, 3))) == []
+
+
+def test_a_stack_times_a_matrix_is_one_flat_product():
+    x, w = jnp.ones((2, 3, 4)), jnp.ones((4, 5))
+    assert operations(jnp.matmul, x, w) == ["reshape", "matmul", "reshape"]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [jnp.asarray, jnp.clip, jnp.sum, jnp.abs, lambda n: jnp.full((), n, "int32"), jnp.ones_like],
+)
+def test_shared_constants_are_never_results(make):
+    assert make(2) is not make(2)
+
+
+def test_full_like_takes_a_description():
+    like = refnn.ShapeDtypeStruct((2,), "uint8")
+    assert_identical(jnp.full_like(like, -1), np.array([255, 255], np.uint8))
+
+
+def test_narrowing_a_list_or_a_range_of_values_is_checked():
+    for make in (lambda: jnp.array([np.array([2**40])]), lambda: jnp.arange(2**40, 2**40 + 2)):
+        with pytest.raises(OverflowError, match="doesn't fit in int32"):
+            make()
+
+
+def test_bfloat16_is_imported_on_first_use():
+    script = (
+        "import sys; from refnn import numpy as jnp\n"
+        "x = (jnp.ones(2) * 2 + jnp.arange(2)).mean(); jnp.finfo(x.dtype)\n"
+        "assert jnp.issubdtype(x.dtype, jnp.floating) and jnp.float32 != jnp.bfloat16\n"
+        "assert 'ml_dtypes' not in sys.modules\n"
+        "assert jnp.dtype('bfloat16').itemsize == 2"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "error", "words"),
+    [
+        (lambda x: x + jnp.asarray(None), TypeError, "Expected an array or a number"),
+        (lambda x: jnp.array([x, x[0]]), ValueError, "must have one shape"),
+        (lambda x: x.astype(int) + 2**40, OverflowError, "wider dtype"),
+        (lambda x: x[5], IndexError, 'mode="clip"'),
+        (lambda x: x[x], TypeError, r"astype\(int\)"),
+        (lambda x: jnp.take(x, x), ValueError, r"astype\(int\)"),
+        (lambda x: x.at[0].get(mode="nearest"), ValueError, "The mode must be"),
+        (refnn.jit(lambda x: x[x > 0]), IndexError, r"where\(mask, x, y\)"),
+        (lambda x: jnp.concatenate([x[0, 0], x[0, 0]]), TypeError, "use `stack`"),
+        (lambda x: x @ 2, ValueError, r"use `\*`"),
+        (lambda x: x.max(where=x > 0), ValueError, "needs `initial`"),
+        (lambda x: x.sum(where=x), ValueError, "must be boolean"),
+        (lambda x: jnp.einsum("ij,ij", x, x.T), ValueError, "'i' has the sizes 2 and 3"),
+        (lambda x: jnp.einsum("ii", x[:1]), ValueError, "no diagonal"),
+        (lambda x: jnp.einsum("ij->k", x), ValueError, "the result's labels"),
+    ],
+)
+def test_errors_name_the_cause(mistake, error, words):
+    with pytest.raises(error, match=words):
+        mistake(jnp.ones((2, 3)))
