@@ -72,7 +72,7 @@ def sigmoid_binary_cross_entropy(logits: Any, labels: Any) -> Array:
     labels = jnp.asarray(labels, logits.dtype)
     _check_fit(logits, labels, "Reshape one of them to the other's shape.")
     if_true, if_false = jnp.logaddexp(-logits, 0), jnp.logaddexp(logits, 0)
-    return if_true * labels + if_false * (1 - labels)
+    return jnp.add(labels * if_true, (1 - labels) * if_false)
 
 
 def l2_loss(predictions: Any, targets: Any = None) -> Array:
