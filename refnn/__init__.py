@@ -32,7 +32,9 @@ from refnn.core.jit import jit
 from refnn.core.placement import use_backend
 from refnn.core.remat import remat
 from refnn.core.trace import make_program
-from refnn.layers import BatchNorm, ExponentialMovingAverage, Linear, Sequential, dropout
+from refnn.layers.averages import ExponentialMovingAverage
+from refnn.layers.basic import Linear, Sequential, dropout
+from refnn.layers.batch_norm import BatchNorm
 from refnn.modules.context import current_name, new_context, running_init
 from refnn.modules.hooks import (
     DO_NOT_STORE,
@@ -76,6 +78,7 @@ from refnn.modules.transform import (
     without_apply_rng,
     without_state,
 )
+from refnn.layers.formats import get_channel_index
 from refnn.version import __version__
 
 # fmt: off
@@ -103,5 +106,6 @@ __all__ = [
     "with_rng", "maybe_get_rng_sequence_state", "replace_rng_sequence_state", "optimize_rng_use",
     # Layers
     "Linear", "Sequential", "BatchNorm", "ExponentialMovingAverage", "dropout",
+    "get_channel_index",
 ]
 # fmt: on

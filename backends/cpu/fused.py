@@ -5,14 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from refnn.backends.cpu.blocks import BLOCK, blocks, column_sums, rounded_like, row_sums, tiled
+from refnn.backends.cpu.blocks import (
+    BITS,
+    BLOCK,
+    blocks,
+    column_sums,
+    rounded_like,
+    row_sums,
+    tiled,
+)
 from refnn.backends.interface import Buffer, Kernel
 from refnn.backends.reference.kernels import check_range
 
 Results = tuple[Buffer, ...]
 
 _ZEROS = np.zeros(BLOCK * 8, np.uint8)
-_BITS = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
 def _like(*arrays: Buffer) -> Results:
@@ -39,8 +46,7 @@ def relu(x: Buffer, *, out: Buffer = None) -> Buffer:
 
 def relu_grad(g: Buffer, x: Buffer, y: Buffer, *, out: Buffer = None) -> Buffer:
     out = np.empty(g.shape, g.dtype) if out is None else out
-    # Multiplying the bits by 0 or 1 selects, as `np.where` would at ten times the cost.
-    bits = _BITS[g.itemsize]
+    bits = BITS[g.itemsize]
     np.multiply(g.view(bits), y != 0, out.view(bits))
     return out
 

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from refnn.backends.interface import Buffer, Kernel
+from refnn.backends.reference.windows import WindowKernels
 
 Shape = tuple[int, ...]
 DType = np.dtype[Any]
@@ -193,6 +194,7 @@ class Kernels:
 def table(kernels: Kernels) -> dict[str, Kernel]:
     """Return the kernel of every primitive, by name."""
     xp = kernels._xp
+    windows = WindowKernels(xp)
 
     def compare(op: str, x: Buffer, y: Buffer) -> Buffer:
         return getattr(xp, op)(widen(x), widen(y))
@@ -201,5 +203,10 @@ def table(kernels: Kernels) -> dict[str, Kernel]:
         **{op: rounded_once(getattr(xp, op)) for op in ARITHMETIC},
         **{op: functools.partial(compare, op) for op in COMPARISONS},
         **{op: getattr(xp, op) for op in EXACT},
-        **{op: getattr(kernels, op) for op in dir(kernels) if not op.startswith("_")},
+        **_public_methods(kernels),
+        **{op: rounded_once(method) for op, method in _public_methods(windows).items()},
     }
+
+
+def _public_methods(kernels: object) -> dict[str, Kernel]:
+    return {name: getattr(kernels, name) for name in dir(kernels) if not name.startswith("_")}

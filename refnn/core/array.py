@@ -63,6 +63,10 @@ class Array(Operators):
         return self.size * self.itemsize
 
     @property
+    def weak_type(self) -> bool:
+        return self.type.weak
+
+    @property
     def traced(self) -> bool:
         return isinstance(self.home, Interpreter)
 

@@ -9,6 +9,7 @@ vjp(cotangents, results, args, needed, **params)
     written in operations, so it can be differentiated in its turn.
 batch(mapped, *args, **params)
     The result for many rows at once. `mapped` says which arguments have a leading axis of rows.
+    An operation with several results returns them, and a flag for each.
 """
 
 from __future__ import annotations
@@ -138,6 +139,7 @@ alias = Operation(
     "alias",
     lambda x, weak=None: x if weak is None else x._replace(weak=weak),
     each(lambda g, *_, **__: g),
+    lambda _, x, **params: alias(x, **params),
     definition=lambda x, weak=None: x,
 )
 stop_gradient = Operation(

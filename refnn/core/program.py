@@ -38,7 +38,8 @@ class Program:
         return [self.types[i] for i in self.outputs]
 
     @functools.cached_property
-    def _last_uses(self) -> list[set[int]]:
+    def last_uses(self) -> list[set[int]]:
+        """For each equation, the values that nothing needs after it."""
         needed, dying = set(self.outputs), []
         for equation in reversed(self.equations):
             dying.append({*equation.inputs, *equation.outputs} - needed)
@@ -49,7 +50,7 @@ class Program:
         """Replay the operations, under whichever interpreter is in force now."""
         values = dict(zip(self.inputs, args, strict=True))
         for (op, params, inputs, outputs), dying in zip(
-            self.equations, self._last_uses, strict=True
+            self.equations, self.last_uses, strict=True
         ):
             results = op.results(*[values[i] for i in inputs], **params)
             values.update(zip(outputs, results, strict=True))

@@ -69,6 +69,10 @@ class Closure:
         """Return what the program takes after the arguments."""
         return [*self.captured, *self.read_cells()]
 
+    def __call__(self, *args: Array) -> Any:
+        """Do what the function did, by replaying its program."""
+        return self.finish(self.program(*args, *self.hidden_inputs()))
+
     def finish(self, outputs: Iterable[Array]) -> Any:
         """Write the cells from the program's outputs, and return the function's result."""
         outputs = iter(outputs)

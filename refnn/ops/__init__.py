@@ -8,8 +8,11 @@ from refnn.core.composite import Composite, Trainable
 from refnn.core.operation import Operation, Primitive
 from refnn.ops.cipher import threefry as threefry
 from refnn.ops.composites import adam_update as adam_update
+from refnn.ops.composites import attention as attention
 from refnn.ops.composites import batch_norm as batch_norm
+from refnn.ops.composites import dropout as dropout
 from refnn.ops.composites import gelu as gelu
+from refnn.ops.composites import layer_norm as layer_norm
 from refnn.ops.composites import relu as relu
 from refnn.ops.composites import softmax as softmax
 from refnn.ops.composites import softmax_cross_entropy as softmax_cross_entropy
@@ -75,6 +78,13 @@ from refnn.ops.shapes import slice as slice
 from refnn.ops.shapes import sum as sum
 from refnn.ops.shapes import transpose as transpose
 from refnn.ops.shapes import unslice as unslice
+from refnn.ops.windows import conv as conv
+from refnn.ops.windows import conv_input_grad as conv_input_grad
+from refnn.ops.windows import conv_weight_grad as conv_weight_grad
+from refnn.ops.windows import max_pool as max_pool
+from refnn.ops.windows import max_pool_grad as max_pool_grad
+from refnn.ops.windows import sum_pool as sum_pool
+from refnn.ops.windows import sum_pool_grad as sum_pool_grad
 
 __all__ = ["catalog"]
 

@@ -6,15 +6,31 @@ way in and rounded once on the way out, which is what a fused kernel does too.
 
 import math
 
+import numpy as np
+
 from refnn.core.array import Array
 from refnn.core.composite import Composite, Trainable
 from refnn.core.dtypes import accumulator
 from refnn.core.errors import ShapeError
 from refnn.core.operation import stop_gradient
-from refnn.ops.elementwise import exp, log, rsqrt, scalar, sigmoid, sqrt, to_dtype, where
+from refnn.ops.cipher import threefry
+from refnn.ops.elementwise import (
+    exp,
+    log,
+    only_where,
+    rsqrt,
+    scalar,
+    sigmoid,
+    sqrt,
+    to_dtype,
+    where,
+)
 from refnn.ops.indexing import INT32, gather
+from refnn.ops.linalg import matmul
 from refnn.ops.reductions import max
-from refnn.ops.shapes import iota, sum
+from refnn.ops.shapes import broadcast, iota, reshape, sum, transpose
+
+MASKED_LOGIT = -1e30
 
 
 def _widened(x: Array) -> Array:
@@ -27,6 +43,22 @@ def _exponentials(x: Array) -> tuple[Array, Array, Array]:
     shifted = x - stop_gradient(max(x, axes=last, keepdims=True))
     terms = exp(shifted)
     return shifted, terms, sum(terms, axes=last, keepdims=True)
+
+
+def _standardized(
+    x: Array, scale: Array, offset: Array, eps: float, axis: int
+) -> tuple[Array, Array, Array]:
+    if x.ndim != 2 or not x.shape[1:] == scale.shape == offset.shape:
+        raise ShapeError(
+            f"Expected [N, C], [C] and [C], not {x.type}, {scale.type}, {offset.type}."
+        )
+    wide, count = _widened(x), x.shape[axis]
+    mean = sum(wide, axes=(axis,), keepdims=True) / count
+    centered = wide - mean
+    variance = sum(centered * centered, axes=(axis,), keepdims=True) / count
+    standard = centered * rsqrt(variance + eps)
+    y = standard * to_dtype(scale, wide.dtype) + to_dtype(offset, wide.dtype)
+    return to_dtype(y, x.dtype), mean.squeeze(axis), variance.squeeze(axis)
 
 
 @Trainable
@@ -68,16 +100,46 @@ def batch_norm(x: Array, scale: Array, offset: Array, *, eps: float) -> tuple[Ar
 
     Returns that, and the columns' widened means and variances.
     """
-    if x.ndim != 2 or not x.shape[1:] == scale.shape == offset.shape:
+    return _standardized(x, scale, offset, eps, axis=0)
+
+
+@Trainable
+def layer_norm(x: Array, scale: Array, offset: Array, *, eps: float) -> tuple[Array, Array, Array]:
+    """Standardize each row of x [N, C], then scale [C] and offset [C] it.
+
+    Returns that, and the rows' widened means and variances.
+    """
+    return _standardized(x, scale, offset, eps, axis=1)
+
+
+@Trainable
+def attention(q: Array, k: Array, v: Array, mask: Array, *, scale: float) -> tuple[Array, Array]:
+    """Average v [B, H, S, E], weighted by how well each q [B, H, T, D] matches each k [B, H, S, D].
+
+    The boolean mask broadcasts to [B, H, T, S]. Returns [B, H, T, E], and the widened weights.
+    """
+    if not (
+        q.ndim == k.ndim == v.ndim == mask.ndim == 4 and q.shape[:2] == k.shape[:2] == v.shape[:2]
+    ):
         raise ShapeError(
-            f"Expected [N, C], [C] and [C], not {x.type}, {scale.type}, {offset.type}."
+            f"Expected four arrays [B, H, _, _], not {q.type}, {k.type}, {v.type}, {mask.type}."
         )
-    wide = _widened(x)
-    mean = sum(wide, axes=(0,), keepdims=False) / len(x)
-    centered = wide - mean
-    variance = sum(centered * centered, axes=(0,), keepdims=False) / len(x)
-    gain = to_dtype(scale, wide.dtype) * rsqrt(variance + eps)
-    return to_dtype(centered * gain + to_dtype(offset, wide.dtype), x.dtype), mean, variance
+    logits = matmul(_widened(q), transpose(_widened(k), axes=(0, 1, 3, 2))) * scale
+    # A finite floor, so that a query that may see no key averages them all rather than being NaN.
+    masked = where(broadcast(mask, shape=logits.shape), logits, scalar(MASKED_LOGIT, logits))
+    _, terms, total = _exponentials(masked)
+    weights = terms / total
+    return to_dtype(matmul(weights, _widened(v)), q.dtype), weights
+
+
+@Trainable
+def dropout(x: Array, key: Array, *, rate: float) -> tuple[Array, Array]:
+    """Zero x where `bernoulli(key, 1 - rate)` is false and scale up the rest. Also that mask."""
+    words = threefry(key, iota(size=x.size, dtype=key.dtype))
+    # The top 23 bits are the numerator of a uniform float32, over 2**23.
+    threshold = math.ceil(float(np.float32(1 - rate)) * 2**23)
+    kept = reshape((words[:, 0] ^ words[:, 1]) >> 9 < threshold, shape=x.shape)
+    return to_dtype(only_where(kept, _widened(x) / (1 - rate)), x.dtype), kept
 
 
 @Composite

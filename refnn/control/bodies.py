@@ -1,0 +1,159 @@
+"""A body is traced once, and then run by a kernel as often as the data calls for.
+
+The cells that it writes become explicit values: a loop carries them, and a branch returns them.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from refnn import tree
+from refnn.backends.interface import Backend, Buffer, Executable, Kernel
+from refnn.core.array import Array
+from refnn.core.cell import Cell
+from refnn.core.dtypes import ArrayType, promote
+from refnn.core.errors import ShapeError
+from refnn.core.lowering import lower
+from refnn.core.operation import Operation, Rule, alias
+from refnn.core.program import Program
+from refnn.core.trace import Signature, Trace, trace
+from refnn.ops.elementwise import to_dtype
+
+Function = Callable[..., Any]
+Flags = Sequence[bool]
+
+
+class Control(Operation):
+    """An operation that holds programs. `run(backend, *buffers, **params)` is every backend's kernel."""
+
+    def __init__(self, name: str, infer: Rule, run: Rule, vjp: Rule, batch: Rule) -> None:
+        super().__init__(name, infer, vjp, batch)
+        self._run = run
+
+    def kernel(self, backend: Backend) -> Kernel:
+        def run(*buffers: Buffer, **params: Any) -> Any:
+            results = self._run(backend, *buffers, **params)
+            return results[0] if len(results) == 1 else tuple(results)
+
+        return run
+
+
+_executables: weakref.WeakKeyDictionary[Program, dict[Backend, Executable]]
+_executables = weakref.WeakKeyDictionary()
+
+
+def compiled(program: Program, backend: Backend) -> Executable:
+    """Lower a body once for each backend, and keep the result for as long as the body lives."""
+    known = _executables.setdefault(program, {})
+    if backend not in known:
+        known[backend] = lower(program, program.input_types, backend)
+    return known[backend]
+
+
+def settle(flags: Flags, spread: Callable[[Flags], Iterable[bool]]) -> list[bool]:
+    """Raise flags on a loop's carry until one more step would raise no other."""
+    while True:
+        raised = [a or b for a, b in zip(flags, spread(flags), strict=False)]
+        if raised == list(flags):
+            return raised
+        flags = raised
+
+
+def check_same(what: str, cell: Cell | None, first: Signature, second: Signature) -> None:
+    """Raise unless two trees agree in structure, shapes and dtypes. `what` has two `{}`."""
+    if first.structure == second.structure and all(
+        a[:2] == b[:2] for a, b in zip(first.types, second.types, strict=True)
+    ):
+        return
+    if cell is None:
+        repair = "Give both the same structure, shapes and dtypes, with `astype` if need be."
+        raise ShapeError(f"{what.format(first, second)}. {repair}")
+    raise ShapeError(
+        f"For {cell.name!r}, {what.format(first, second)}, where () means that it doesn't exist. "
+        "Make each parameter and state entry beforehand, and keep its shape and dtype."
+    )
+
+
+class Loop(NamedTuple):
+    """A step function, traced to a pure program.
+
+    `body` maps (carry, rows, constants) to (carry, outputs). The carry ends with the cells.
+    """
+
+    body: Program
+    carry: list[Array]
+    constants: list[Array]
+    cells: list[Cell]
+    structure: tree.Structure  # of (carry, cells, outputs)
+
+    def finish(self, results: Iterable[Array]) -> tuple[Any, Any]:
+        """Write the cells from the loop's results, and return its last carry and its outputs."""
+        carry, values, outputs = self.structure.unflatten(results)
+        for cell, value in zip(self.cells, values, strict=True):
+            cell.set(value)
+        return carry, outputs
+
+
+def trace_loop(name: str, step: Function, init: Any, row: Signature) -> Loop:
+    """Trace `step(carry, row) -> (carry, output)`, and check that the carry keeps its types."""
+    while True:
+        arrays, carry = Signature.split(init)
+        closure = trace(step, _joined(carry, row))
+        cells = list(closure.writes)
+        before = [init, *(cell.get() for cell in cells)]
+        after = [_first(closure.result), *closure.writes.values()]
+        firmed = list(map(_firmed, before, after))
+        if all(new is old for new, old in zip(firmed, before, strict=True)):
+            break
+        init = firmed[0]
+        for cell, value in zip(cells, firmed[1:], strict=True):
+            cell.set(value)
+
+    what = f"the body of {name} takes the carry {{}} but returns {{}}"
+    for cell, value, signature in zip([None, *cells], before, after, strict=True):
+        check_same(what, cell, Signature.split(value)[1], signature)
+
+    def explicit(carry: Any, values: list[Any], row: Any) -> Any:
+        for cell, value in zip(cells, values, strict=True):
+            cell.set(value)
+        carry, output = closure(*tree.leaves((carry, row)))
+        return carry, [cell.get() for cell in cells], output
+
+    held_arrays, held = Signature.split(before[1:])
+    pure = trace(explicit, _joined(carry, held, row))
+    body = dataclasses.replace(pure.program, outputs=pure.program.outputs[: len(pure.result.types)])
+    return Loop(body, [*arrays, *held_arrays], pure.hidden_inputs(), cells, pure.result.structure)
+
+
+def _joined(*parts: Signature) -> Signature:
+    """Return the signature of a tuple of trees."""
+    outline = tuple(structure.unflatten([0] * len(types)) for structure, types in parts)
+    return Signature(tree.structure(outline), tuple(t for part in parts for t in part.types))
+
+
+def _first(pair: Signature) -> Signature:
+    structure = tree.structure(pair.structure.unflatten([0] * len(pair.types))[0])
+    return Signature(structure, pair.types[: structure.num_leaves])
+
+
+def _firmed(value: Any, result: Signature) -> Any:
+    """A carry that starts as a Python scalar takes the dtype that one step gives it."""
+    arrays, signature = Signature.split(value)
+    if signature.structure != result.structure:
+        return value
+    pairs = zip(signature.types, result.types, strict=True)
+    wanted = [promote(old[1:], new[1:]) if old.weak else old[1:] for old, new in pairs]
+    if wanted == [t[1:] for t in signature.types]:
+        return value
+    cast = [alias(to_dtype(x, dtype), weak=weak) for x, (dtype, weak) in zip(arrays, wanted)]
+    return signature.structure.unflatten(cast)
+
+
+def dry_run(function: Callable[..., Iterable[bool]], types: Sequence[ArrayType]) -> list[bool]:
+    """Call `function` on placeholders, for the sake of the flags that it returns."""
+    flags: list[bool] = []
+    Trace().run(lambda *args: flags.extend(function(*args)), types)
+    return flags
