@@ -1,4 +1,4 @@
-"""Functions that stand one step above the primitives, and so convert no integer to a float."""
+"""Functions of each element on its own. None converts an integer to a float."""
 
 from typing import Any
 
@@ -6,8 +6,6 @@ from refnn import numpy as jnp
 from refnn import ops, tree
 from refnn.core import operation
 from refnn.core.array import Array
-
-__all__ = ["erf", "rsqrt", "stop_gradient"]
 
 
 def stop_gradient(x: Any) -> Any:

@@ -1,0 +1,30 @@
+"""How exactly a product should be taken. Model code asks, so the name exists."""
+
+import enum
+
+
+class Precision(enum.Enum):
+    """A request to trade accuracy for speed. It changes nothing: products are taken in full.
+
+    >>> Precision("highest"), Precision(None)
+    (Precision.HIGHEST, Precision.DEFAULT)
+    """
+
+    DEFAULT = 0
+    HIGH = 1
+    HIGHEST = 2
+
+    @classmethod
+    def _missing_(cls, value: object) -> "Precision | None":
+        spellings = {
+            cls.DEFAULT: (None, "default", "fastest", "bfloat16"),
+            cls.HIGH: ("high", "bfloat16_3x", "tensorfloat32"),
+            cls.HIGHEST: ("highest", "float32"),
+        }
+        return next((member for member, names in spellings.items() if value in names), None)
+
+    def __repr__(self) -> str:
+        return f"Precision.{self.name}"
+
+    def __str__(self) -> str:
+        return self.name
