@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from refnn.backends.cpu import fused, primitives, windows
+from refnn.backends.cpu import norms, pointwise, primitives, softmax, windows
 from refnn.backends.cpu.compiler import compile_listing
 from refnn.backends.interface import Backend, Executable, Kernel, Listing
 from refnn.backends.reference.kernels import Kernels, table
@@ -31,7 +31,11 @@ class CpuBackend(Backend):
     name = "cpu"
 
     def __init__(self) -> None:
-        self._writing = {**primitives.KERNELS, **windows.KERNELS, **fused.KERNELS}
+        self._writing = {
+            op: kernel
+            for family in (primitives, windows, pointwise, norms, softmax)
+            for op, kernel in family.KERNELS.items()
+        }
         self._bare = {**table(Kernels(np, "scipy.special")), **self._writing}
         self._kernels = {op: _quietly(function) for op, function in self._bare.items()}
 

@@ -13,6 +13,8 @@ import numpy as np
 
 from refnn.backends.interface import Buffer, Kernel
 
+Results = tuple[Buffer, ...]
+
 # Elements in a block. A few such blocks fit in the second-level cache.
 BLOCK = 32_768
 
@@ -30,6 +32,26 @@ def blocks(*arrays: Buffer) -> Iterable[tuple[Buffer, ...]]:
         return (arrays,)
     rows = block_rows(arrays[0])
     return (tuple([x[i : i + rows] for x in arrays]) for i in range(0, len(arrays[0]), rows))
+
+
+def flat_blocks(*arrays: Buffer) -> Iterable[tuple[Buffer, ...]]:
+    """Cut arrays of one shape into matching runs of elements."""
+    return (arrays,) if arrays[0].size <= BLOCK else blocks(*[x.reshape(-1) for x in arrays])
+
+
+def as_matrix(x: Buffer) -> Buffer:
+    """Merge all axes but the last."""
+    return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+
+
+def empty_like(*arrays: Buffer) -> Results:
+    return tuple([np.empty(x.shape, x.dtype) for x in arrays])
+
+
+@functools.lru_cache(maxsize=64)
+def scalars(dtype: np.dtype[Any], *values: float) -> Results:
+    """A ufunc takes a 0-d array in half the time that it takes a Python number."""
+    return tuple(np.asarray(value, dtype) for value in values)
 
 
 def tiled(row: Buffer, x: Buffer) -> Buffer:

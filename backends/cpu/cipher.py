@@ -26,8 +26,8 @@ def threefry(key: Buffer, counter: Buffer, *, out: Buffer = None) -> Buffer:
     k0, k1, counter = (
         np.broadcast_to(x, out.shape[:-1]).reshape(-1) for x in (key[..., 0], key[..., 1], counter)
     )
-    for block in blocks(words, k0, k1, counter):
-        _encrypt_block(*block)
+    for block, *operands in blocks(words, k0, k1, counter):
+        block[:, 0], block[:, 1] = encrypt(*operands)
     return out
 
 
@@ -42,9 +42,10 @@ def _encrypt_one(k0: int, k1: int, counter: int) -> tuple[int, int]:
     return a & _MASK, b
 
 
-def _encrypt_block(words: Buffer, k0: Buffer, k1: Buffer, counter: Buffer) -> None:
+def encrypt(k0: Buffer, k1: Buffer, counter: Buffer) -> tuple[Buffer, Buffer]:
+    """Return the two words for each of a block of counters."""
     keys = (k0, k1, k0 ^ k1 ^ _PARITY)
-    a, b, spilled = k0.copy(), counter + k1, np.empty_like(counter)
+    a, b, spilled = np.full_like(counter, k0), counter + k1, np.empty_like(counter)
     for group, rotations in _GROUPS:
         for rotation in rotations:
             a += b
@@ -55,4 +56,4 @@ def _encrypt_block(words: Buffer, k0: Buffer, k1: Buffer, counter: Buffer) -> No
         a += keys[group % 3]
         b += keys[(group + 1) % 3]
         b += group
-    words[:, 0], words[:, 1] = a, b
+    return a, b
