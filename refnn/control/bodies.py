@@ -112,9 +112,8 @@ def trace_loop(name: str, step: Function, init: Any, row: Signature) -> Loop:
         for cell, value in zip(cells, firmed[1:], strict=True):
             cell.set(value)
 
-    what = f"the body of {name} takes the carry {{}} but returns {{}}"
     for cell, value, signature in zip([None, *cells], before, after, strict=True):
-        check_same(what, cell, Signature.split(value)[1], signature)
+        check_same(_changed_carry(name), cell, Signature.split(value)[1], signature)
 
     def explicit(carry: Any, values: list[Any], row: Any) -> Any:
         for cell, value in zip(cells, values, strict=True):
@@ -126,6 +125,18 @@ def trace_loop(name: str, step: Function, init: Any, row: Signature) -> Loop:
     pure = trace(explicit, _joined(carry, held, row))
     body = dataclasses.replace(pure.program, outputs=pure.program.outputs[: len(pure.result.types)])
     return Loop(body, [*arrays, *held_arrays], pure.hidden_inputs(), cells, pure.result.structure)
+
+
+def check_carry(name: str, before: Any, after: Any) -> Any:
+    """Check a step that ran outside the loop. Return `before`, with the loop's dtypes."""
+    result = Signature.split(after)[1]
+    arrays, signature = Signature.split(_firmed(before, result))
+    check_same(_changed_carry(name), None, signature, result)
+    return signature.structure.unflatten(arrays)
+
+
+def _changed_carry(name: str) -> str:
+    return f"The body of {name} takes {{}} but returns {{}}"
 
 
 def _joined(*parts: Signature) -> Signature:

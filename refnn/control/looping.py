@@ -41,6 +41,17 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
     return loop.finish(while_op.results(*loop.carry, *loop.constants, body=loop.body))[0][2]
 
 
+def fori_loop(lower: Array, upper: Array, steps: int | None, body_fun: Function, value: Any) -> Any:
+    """Count from `lower` to `upper`, with a scan if the number of `steps` is known."""
+
+    def step(carry: Any) -> Any:
+        return carry[0] + 1, body_fun(*carry)
+
+    if steps is None:
+        return while_loop(lambda carry: carry[0] < upper, step, (lower, value))[1]
+    return scan(lambda carry, _: (step(carry), None), (lower, value), None, max(steps, 0))[0][1]
+
+
 def _run(backend: Backend, *buffers: Buffer, body: Program) -> Sequence[Buffer]:
     carry, constants = cut(buffers, len(body.outputs))
     while backend.to_host(carry[0]):

@@ -58,7 +58,8 @@ class PRNGSequence(Iterator[Array]):
         size = config.current().rng_reserve_size
         self.reserve(size - len(self.internal_state[1]))
         key, spare = self.internal_state
-        self._state.set((key, spare[:size]))
+        if len(spare) > size:  # A needless write would make a branch or a loop return the keys.
+            self._state.set((key, spare[:size]))
 
     def take(self, num: int) -> tuple[Array, ...]:
         """Draw `num` keys: the spare ones first, and the rest from one split."""
