@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import SimpleNamespace
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from refnn.core.scope import KEYED, Scope
 
@@ -30,7 +30,7 @@ def current() -> Settings:
 
 
 # So `jit` must tell settings apart, rather than boxes.
-KEYED.append(cast(Scope[Settings], SimpleNamespace(get=current)))
+KEYED.append(current)
 
 
 def set(

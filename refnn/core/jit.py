@@ -92,7 +92,7 @@ def jit(
     @functools.wraps(fun, updated=())
     def jitted(*args: Any, **kwargs: Any) -> Any:
         for inlining in scope.INLINING:
-            if inlining.get() is not None:
+            if inlining() is not None:
                 return fun(*args, **kwargs)
         function, static = fun, None
         if positions or names:
@@ -104,7 +104,7 @@ def jit(
             )
         arrays, signature = _split_arguments(args, kwargs)
         try:
-            cached = cache(signature, static, *[s.get() for s in scope.KEYED])
+            cached = cache(signature, static, *[value() for value in scope.KEYED])
         except TypeError:  # an interceptor or a node's static data is unhashable
             cached = []
         for replay in cached:

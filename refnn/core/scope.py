@@ -5,16 +5,16 @@ interceptors, the interpreter. They stand on `contextvars`, so a new thread star
 defaults, and an asyncio task from a copy of its creator's values.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, Generic, Literal, TypeVar
+from typing import Generic, Literal, TypeVar
 
 T = TypeVar("T")
 
 # A cached program must not outlive the scopes that gave it its meaning, so `jit` consults these.
-KEYED: "list[Scope[Any]]" = []
-INLINING: "list[Scope[Any]]" = []
+KEYED: list[Callable[[], object]] = []
+INLINING: list[Callable[[], object]] = []
 
 
 class Scope(Generic[T]):
@@ -37,7 +37,7 @@ class Scope(Generic[T]):
         self._variable = ContextVar(name, default=default)
         self.get = self._variable.get
         if under_jit:
-            (KEYED if under_jit == "key" else INLINING).append(self)
+            (KEYED if under_jit == "key" else INLINING).append(self.get)
 
     @contextmanager
     def set(self, value: T) -> Iterator[T]:
