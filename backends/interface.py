@@ -89,8 +89,9 @@ class Backend:
         """Wait until the buffer has been computed."""
 
     def to_dlpack(self, buffer: Buffer) -> Any:
-        """Return an object with the DLPack methods that shares the buffer's memory."""
-        return self.to_host(buffer)
+        """Return an object with the DLPack methods that shares the buffer's memory if it can."""
+        # Consumers refuse negative strides and, in DLPack's first version, read-only memory.
+        return np.require(self.to_host(buffer), requirements=["C", "W"])
 
     def describe(self) -> str:
         """Say in a line what this backend is, for `refnn info`."""

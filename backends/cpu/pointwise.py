@@ -76,7 +76,9 @@ def dropout(x: Buffer, key: Buffer, *, rate: float, out: Results | None = None) 
     limit = math.ceil(float(np.float32(1 - rate)) * 2**23)
     flat = kept.reshape(-1)
     for start in range(0, len(flat), BLOCK):
-        a, b = encrypt(*key, np.arange(start, min(start + BLOCK, len(flat)), dtype=np.uint32))
+        a, b = encrypt(
+            key[0], key[1], np.arange(start, min(start + BLOCK, len(flat)), dtype=np.uint32)
+        )
         a ^= b
         a >>= 9
         np.less(a, limit, flat[start : start + BLOCK])

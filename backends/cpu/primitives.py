@@ -28,7 +28,7 @@ def sum(x: Buffer, *, axes: Shape, keepdims: bool, out: Buffer) -> Buffer:
     count = len(axes)
     leading, trailing = axes == tuple(range(count)), axes == tuple(range(x.ndim - count, x.ndim))
     if leading == trailing or x.dtype.kind != "f" or not x.flags.c_contiguous or not x.size:
-        return np.add.reduce(x, axes, x.dtype, out, keepdims)
+        return np.add.reduce(x, axis=axes, dtype=x.dtype, out=out, keepdims=keepdims)
     if out is None:
         shape = [1 if i in axes else n for i, n in enumerate(x.shape) if keepdims or i not in axes]
         out = np.empty(shape, x.dtype)

@@ -120,7 +120,10 @@ def test_a_pickled_weak_array_stays_weak(jnp):
 
 @clause("ARR-10")
 def test_numpy_reads_an_array_through_dlpack(jnp):
-    assert_identical(np.from_dlpack(jnp.arange(3.0) * 2, device="cpu"), np.float32([0, 2, 4]))
+    # NumPy can ask for a copy on the host, which a GPU needs, from version 2.1.
+    options = {} if np.__version__.startswith("2.0.") else {"device": "cpu"}
+    for x in (jnp.arange(3.0) * 2, jnp.arange(3.0)[::-1], jnp.ones((2, 2)), jnp.ones(2).sum()):
+        assert_identical(np.from_dlpack(x, **options), x)
 
 
 @clause("ARR-11")

@@ -135,14 +135,14 @@ def each(*rules: Rule | None) -> Callable[..., Cotangents]:
 
 # A tape tells values apart by identity, so this gives a value a second one. It can also say anew
 # whether the value is weak.
-alias = Operation(
+alias: Operation = Operation(
     "alias",
     lambda x, weak=None: x if weak is None else x._replace(weak=weak),
     each(lambda g, *_, **__: g),
     lambda _, x, **params: alias(x, **params),
     definition=lambda x, weak=None: x,
 )
-stop_gradient = Operation(
+stop_gradient: Operation = Operation(
     "stop_gradient", lambda x: x, batch=lambda _, x: stop_gradient(x), definition=lambda x: x
 )
 
@@ -153,4 +153,6 @@ class _Barrier(Operation):
 
 
 # `jit` can't see through a kernel, so it won't merge work after a barrier with work before it.
-barrier = _Barrier("barrier", lambda x: x, each(lambda g, *_: g), lambda _, x: barrier(x))
+barrier: Operation = _Barrier(
+    "barrier", lambda x: x, each(lambda g, *_: g), lambda _, x: barrier(x)
+)

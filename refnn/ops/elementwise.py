@@ -78,14 +78,14 @@ def _power_exponent(g: Array, result: Array, x: Array, y: Array) -> Array:
     return g * result * log(where(x == 0, scalar(1, x), x))
 
 
-cast = elementwise(
+cast: Primitive = elementwise(
     "cast",
     ANY,
     lambda g, y, x, dtype: cast(g, dtype=x.dtype),
     infer=lambda x, dtype: ArrayType((), dtype),
 )
 bitcast = elementwise("bitcast", NUMBER, infer=_bitcast_type)
-where = elementwise(
+where: Primitive = elementwise(
     "where",
     ANY,
     None,
@@ -120,7 +120,7 @@ expm1 = elementwise("expm1", FLOAT, lambda g, y, x: g * exp(x))
 log = elementwise("log", FLOAT, lambda g, y, x: g / x)
 log1p = elementwise("log1p", FLOAT, lambda g, y, x: g / (1 + x))
 sin = elementwise("sin", FLOAT, lambda g, y, x: g * cos(x))
-cos = elementwise("cos", FLOAT, lambda g, y, x: -g * sin(x))
+cos: Primitive = elementwise("cos", FLOAT, lambda g, y, x: -g * sin(x))
 tanh = elementwise("tanh", FLOAT, lambda g, y, x: g * (1 - y * y))
 sigmoid = elementwise("sigmoid", FLOAT, lambda g, y, x: g * (y * (1 - y)))
 erf = elementwise("erf", FLOAT, lambda g, y, x: g * _ERF_SLOPE * exp(-x * x))
