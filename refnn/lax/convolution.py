@@ -1,0 +1,205 @@
+"""Every convolution is the one primitive, with its operands put in order and padded first.
+
+The primitive takes `[N, *spatial, C]` and `[*window, I, O]`, and never pads.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from refnn import numpy as jnp
+from refnn import ops
+from refnn.core.array import Array
+from refnn.core.dtypes import Shape, as_dtype
+from refnn.core.errors import ShapeError
+from refnn.numpy.conversion import ArrayLike, DTypeLike
+from refnn.numpy.promotion import as_number
+from refnn.ops.elementwise import to_dtype
+from refnn.ops.windows import pad
+
+Padding: TypeAlias = str | Sequence[tuple[int, int]]
+
+
+class ConvDimensionNumbers(NamedTuple):
+    """Where the axes are: (batch, channels, *spatial), and the kernel's (out, in, *spatial)."""
+
+    lhs_spec: Sequence[int]
+    rhs_spec: Sequence[int]
+    out_spec: Sequence[int]
+
+
+def conv_general_dilated(
+    lhs: ArrayLike,
+    rhs: ArrayLike,
+    window_strides: Sequence[int],
+    padding: Padding,
+    lhs_dilation: Sequence[int] | None = None,
+    rhs_dilation: Sequence[int] | None = None,
+    dimension_numbers: ConvDimensionNumbers | Sequence[str] | None = None,
+    feature_group_count: int = 1,
+    batch_group_count: int = 1,
+    precision: Any = None,
+    preferred_element_type: DTypeLike = None,
+    out_sharding: None = None,
+) -> Array:
+    """Slide the kernel `rhs`, unflipped, over `lhs`, and sum the products in each window.
+
+    `dimension_numbers` names the axes of `lhs`, `rhs` and the result, as in
+    `("NHWC", "HWIO", "NHWC")`; the default is `("NCHW", "OIHW", "NCHW")` at any rank. `padding` is
+    "VALID", "SAME", "SAME_LOWER" or a (before, after) pair for each spatial axis. A dilation
+    spaces out the elements of its operand. With groups, each share of the output channels sees
+    only its share of the input's channels, or of the batch.
+
+    Two dtypes raise TypeError. Shapes that don't fit raise an error that is also a ValueError.
+
+    >>> conv_general_dilated([[[1, 2, 3, 4]]], [[[1, 10]]], [1], "VALID").tolist()
+    [[[21, 32, 43]]]
+    """
+    x, w = jnp.asarray(lhs), jnp.asarray(rhs)
+    if x.ndim != w.ndim or x.ndim < 2:
+        raise ShapeError(
+            f"The input {x.shape} and the kernel {w.shape} must have one rank: two axes besides "
+            "the spatial ones. For a single example, add a batch axis with `x[None]`."
+        )
+    _check_dtypes(x, w)
+    layout = _parse_layout(dimension_numbers, x.ndim)
+    if batch_group_count != 1:
+        if feature_group_count != 1:
+            raise ValueError("Group either the features or the batch: one count must be 1.")
+        x = _batch_groups_as_channels(x, layout.lhs_spec, batch_group_count)
+    dtype = x.dtype if preferred_element_type is None else as_dtype(preferred_element_type)
+    x, w = (as_number(to_dtype(a, jnp.promote_types(a.dtype, dtype))) for a in (x, w))
+    groups = feature_group_count * batch_group_count
+    y = convolve(x, w, layout, window_strides, padding, lhs_dilation, rhs_dilation, groups)
+    return to_dtype(y, dtype)
+
+
+def convolve(
+    x: Array,
+    w: Array,
+    layout: ConvDimensionNumbers,
+    strides: Sequence[int] | None,
+    padding: Padding,
+    spacing: Sequence[int] | None = None,
+    dilation: Sequence[int] | None = None,
+    groups: int = 1,
+) -> Array:
+    """Do the layout and the padding of every convolution. `spacing` is the input's dilation."""
+    _check_dtypes(x, w)
+    (batch, channels, *spatial), (outputs, inputs, *window), _ = layout
+    ones = (1,) * len(spatial)
+    strides = _steps("strides", strides, ones)
+    spacing, dilation = _steps("input dilation", spacing, ones), _steps("dilation", dilation, ones)
+    if isinstance(padding, str) and spacing != ones:
+        raise ValueError(f"A dilated input needs (before, after) widths, not {padding!r}.")
+    x = _permuted(x, (batch, *spatial, channels))
+    spans = tuple((w.shape[axis] - 1) * step + 1 for axis, step in zip(window, dilation))
+    widths = padding_widths(padding, x.shape[1:-1], spans, strides)
+    if spacing != ones and strides == ones and groups == 1 and x.size:
+        y = _scatter(x, _permuted(w, (*window, outputs, inputs)), widths, spans, spacing, dilation)
+    else:
+        x = pad(x, [(0, 0), *widths, (0, 0)], spacing=(1, *spacing, 1))
+        w = _permuted(w, (*window, inputs, outputs))
+        y = ops.conv(x, w, strides=strides, dilation=dilation, groups=groups)
+    batch, channels, *spatial = layout.out_spec
+    return _permuted(y, tuple(map((batch, *spatial, channels).index, range(y.ndim))))
+
+
+def padding_widths(
+    padding: Padding, sizes: Shape, spans: Shape, strides: Shape
+) -> list[tuple[int, int]]:
+    """Return (before, after) for each axis. "SAME" makes room for `ceil(size / stride)` windows.
+
+    >>> padding_widths("SAME", sizes=(7, 8), spans=(3, 3), strides=(2, 2))
+    [(1, 1), (0, 1)]
+    """
+    if not isinstance(padding, str):
+        return _explicit_widths(padding, len(sizes))
+    totals = [max(0, span - 1 - (n - 1) % step) for n, span, step in zip(sizes, spans, strides)]
+    match padding.upper():
+        case "VALID":
+            return [(0, 0)] * len(sizes)
+        case "SAME":
+            return [(total // 2, total - total // 2) for total in totals]
+        case "SAME_LOWER":
+            return [(total - total // 2, total // 2) for total in totals]
+    raise RuntimeError(f"There is no padding {padding!r}. Use 'VALID', 'SAME' or 'SAME_LOWER'.")
+
+
+def _explicit_widths(padding: Any, rank: int) -> list[tuple[int, int]]:
+    try:
+        widths = [(int(before), int(after)) for before, after in padding]
+        if len(widths) == rank:
+            return widths
+    except (TypeError, ValueError):
+        pass
+    raise ShapeError(
+        f"`padding` must be a name such as 'SAME', or a (before, after) pair for each of the "
+        f"{rank} spatial axes, not {padding}."
+    )
+
+
+def _scatter(
+    x: Array, w: Array, widths: list[tuple[int, int]], spans: Shape, spacing: Shape, dilation: Shape
+) -> Array:
+    """Convolve a spaced-out input without making its zeros: each element stamps the kernel."""
+    if x.shape[-1] != w.shape[-1]:
+        raise ShapeError(f"The kernel takes {w.shape[-1]} channels, but there are {x.shape[-1]}.")
+    # The stamps cover what padding by `span - 1` on both sides would give.
+    covered = [(n - 1) * step + span for n, step, span in zip(x.shape[1:-1], spacing, spans)]
+    margins = [(a - span + 1, b - span + 1) for (a, b), span in zip(widths, spans)]
+    if any(before + n + after < 1 for n, (before, after) in zip(covered, margins)):
+        raise ShapeError(
+            f"A window that spans {spans} is larger than its input, which is {x.shape[1:-1]} "
+            f"dilated by {spacing} and padded by {widths}. Use a smaller window, or pad more."
+        )
+    w = jnp.flip(w, tuple(range(len(spans))))
+    shape = (len(x), *covered, w.shape[-2])
+    y = ops.conv_input_grad(x, w, shape=shape, strides=spacing, dilation=dilation, groups=1)
+    return pad(y, [(0, 0), *margins, (0, 0)])
+
+
+def _parse_layout(names: Any, rank: int) -> ConvDimensionNumbers:
+    if names is None:
+        return ConvDimensionNumbers(*[tuple(range(rank))] * 3)
+    if len(names) == 3 and all(isinstance(name, str) for name in names):
+        spatial = [letter for letter in names[1] if letter not in "OI"]  # in the kernel's order
+        specs = [
+            tuple(name.find(letter) for letter in (*pair, *spatial)) if len(name) == rank else ()
+            for name, pair in zip(names, ("NC", "OI", "NC"))
+        ]
+    else:
+        specs = list(names)
+    if len(specs) != 3 or any(sorted(spec) != list(range(rank)) for spec in specs):
+        raise ShapeError(
+            f"`dimension_numbers` must name each of the {rank} axes of the input, the kernel and "
+            f"the result once, as ('NHWC', 'HWIO', 'NHWC') does for 4, but it is {names}."
+        )
+    return ConvDimensionNumbers(*specs)
+
+
+def _batch_groups_as_channels(x: Array, spec: Sequence[int], groups: int) -> Array:
+    if groups < 1 or x.shape[spec[0]] % groups:
+        raise ShapeError(f"A batch of {x.shape[spec[0]]} can't be split into {groups} groups.")
+    return jnp.concatenate(jnp.split(x, groups, axis=spec[0]), axis=spec[1])
+
+
+def _steps(name: str, steps: Sequence[int] | None, ones: Shape) -> Shape:
+    steps = ones if steps is None else tuple(map(int, steps))
+    if len(steps) != len(ones) or min(steps, default=1) < 1:
+        raise ShapeError(
+            f"The {name} must be {len(ones)} positive numbers, one for each spatial axis, not "
+            f"{steps}."
+        )
+    return steps
+
+
+def _check_dtypes(x: Array, w: Array) -> None:
+    if x.dtype != w.dtype:
+        raise TypeError(
+            f"A convolution promotes nothing, and its input is {x.dtype} but its kernel is "
+            f"{w.dtype}. Convert one of them with `.astype`."
+        )
+
+
+def _permuted(x: Array, axes: Shape) -> Array:
+    return x if axes == tuple(range(x.ndim)) else ops.transpose(x, axes=axes)
