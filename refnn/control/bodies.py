@@ -27,7 +27,7 @@ Flags = Sequence[bool]
 
 
 class Control(Operation):
-    """An operation that holds programs. `run(backend, *buffers, **params)` is every backend's kernel."""
+    """An operation that holds programs. Its kernel is `run(backend, *buffers, **params)`."""
 
     def __init__(self, name: str, infer: Rule, run: Rule, vjp: Rule, batch: Rule) -> None:
         super().__init__(name, infer, vjp, batch)
@@ -62,17 +62,20 @@ def settle(flags: Flags, spread: Callable[[Flags], Iterable[bool]]) -> list[bool
         flags = raised
 
 
-def check_same(what: str, cell: Cell | None, first: Signature, second: Signature) -> None:
+def check_same(
+    what: str, cell: Cell | None, first: Signature, second: Signature, dtypes: bool = True
+) -> None:
     """Raise unless two trees agree in structure, shapes and dtypes. `what` has two `{}`."""
     if first.structure == second.structure and all(
-        a[:2] == b[:2] for a, b in zip(first.types, second.types, strict=True)
+        a.shape == b.shape and (a.dtype == b.dtype or not dtypes)
+        for a, b in zip(first.types, second.types, strict=True)
     ):
         return
     if cell is None:
         repair = "Give both the same structure, shapes and dtypes, with `astype` if need be."
         raise ShapeError(f"{what.format(first, second)}. {repair}")
     raise ShapeError(
-        f"For {cell.name!r}, {what.format(first, second)}, where () means that it doesn't exist. "
+        f"{what.format(first, second)} for {cell.name!r}, where () means that it doesn't exist. "
         "Make each parameter and state entry beforehand, and keep its shape and dtype."
     )
 
@@ -128,11 +131,12 @@ def trace_loop(name: str, step: Function, init: Any, row: Signature) -> Loop:
 
 
 def check_carry(name: str, before: Any, after: Any) -> Any:
-    """Check a step that ran outside the loop. Return `before`, with the loop's dtypes."""
-    result = Signature.split(after)[1]
-    arrays, signature = Signature.split(_firmed(before, result))
-    check_same(_changed_carry(name), None, signature, result)
-    return signature.structure.unflatten(arrays)
+    """Check one step of a loop on its own. Return `before`, with the dtypes of the next step."""
+    given, result = Signature.split(before)[1], Signature.split(after)[1]
+    firmed = _firmed(before, result)
+    # Until the Python scalars in the carry have their dtypes, the rest may be off too.
+    check_same(_changed_carry(name), None, given, result, dtypes=firmed is before)
+    return firmed
 
 
 def _changed_carry(name: str) -> str:

@@ -34,7 +34,7 @@ def switch(index: Array, functions: Sequence[Function], name: str = "switch") ->
         return closure()
 
     first, *others = closures = [Trace().run(functools.partial(writing_all, c), ()) for c in traced]
-    what = f"one branch of {name} gives {{}} and another {{}}"
+    what = f"One branch of {name} gives {{}} and another {{}}"
     for other in others:
         check_same(what, None, first.result, other.result)
         for cell in cells:

@@ -13,7 +13,7 @@ from refnn import numpy as jnp
 from refnn import tree
 from refnn.backends.interface import Backend, Buffer
 from refnn.control.batching import Batched, count_rows, map_as, run_batched
-from refnn.control.bodies import Control, Flags, Function, compiled, trace_loop
+from refnn.control.bodies import Control, Flags, Function, check_carry, compiled, trace_loop
 from refnn.control.scanning import BackwardStep, cut, row_by_row, scan, settle_mapped
 from refnn.core.array import Array, as_array
 from refnn.core.autodiff import pull_back
@@ -33,6 +33,7 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
 
     def step(carry: Any, _: None) -> Any:
         value = body_fun(carry[2])
+        check_carry("while_loop", carry[2], value)  # so that an error shows the value alone
         return (ask(value), carry[1] + 1, value), None
 
     init_val = tree.map(as_array, init_val)
@@ -45,7 +46,9 @@ def fori_loop(lower: Array, upper: Array, steps: int | None, body_fun: Function,
     """Count from `lower` to `upper`, with a scan if the number of `steps` is known."""
 
     def step(carry: Any) -> Any:
-        return carry[0] + 1, body_fun(*carry)
+        value = body_fun(*carry)
+        check_carry("fori_loop", carry[1], value)
+        return carry[0] + 1, value
 
     if steps is None:
         return while_loop(lambda carry: carry[0] < upper, step, (lower, value))[1]

@@ -115,13 +115,13 @@ def _run(
 
 
 class BackwardStep:
-    """One step of any loop's gradient. It carries the carry's cotangents and the constants' sums."""
+    """One step of any loop's gradient. Its state is the carry's cotangents and constants' sums."""
 
     def __init__(
         self, body: Program, counts: tuple[int, int], needed: Flags, cotangents: Cotangents
     ) -> None:
         self.body, self.counts = body, counts
-        carried, inputs, constants = cut(needed, *counts)
+        _, inputs, constants = cut(needed, *counts)
         self.needed = [
             *(is_float(t.dtype) for t in body.input_types[: counts[0]]),
             *inputs,

@@ -15,4 +15,9 @@ In reading order:
     printing.py    a module's `repr`
     transform.py   `init` and `apply`
     rehearsal.py   running a function without consequences
+    control.py     `scan`, `cond`, `vmap` and their kin
+    lifting.py     one transformed function inside another
+    stacking.py    `layer_stack`
+    multi.py       several `apply` functions for one `init`
+    protocols.py   types for annotations
 """

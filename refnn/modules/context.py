@@ -4,7 +4,7 @@ Modules hold none of it. They look in the frame that is in force, which says whi
 and which method of which module is running.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -47,6 +47,9 @@ class Frame(NamedTuple):
 # A cached program would skip the naming of modules and the making of entries, hence "inline".
 FRAME: Scope[Frame | None] = Scope("frame", None, under_jit="inline")
 
+# While a lifted `init` runs: what will be put before its paths, such as "outer/lifted/".
+LIFTED_PREFIX = Scope("lifted prefix", "")
+
 # How to leave the innermost context. It isn't kept on the Context, which threads may share.
 _EXIT = Scope("context exit", ExitStack())
 
@@ -67,7 +70,8 @@ class Context:
         self.params = Store({}) if params is None else FrozenStore(params)
         self.state = Store(state)
         self.calls: set[tuple[str, str]] = set()  # (caller, callee), for `Module.params_dict`.
-        self._initial_state = Store(state)
+        self.initial_state = Store(state)
+        self.exit_checks: list[Callable[[], None]] = []  # Run once, unless the block raised.
         self._keys = keys
         self._names = Names()
 
@@ -77,13 +81,17 @@ class Context:
         blocks.enter_context(_EXIT.set(blocks))
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, *details: object) -> None:
         _EXIT.get().close()
+        checks, self.exit_checks = self.exit_checks, []
+        if kind is None:
+            for check in checks:
+                check()
 
     def write_state(self, path: str, name: str, value: Any) -> None:
         """Set a state entry. The first value that it ever has is remembered as well."""
         if self.state.get(path, name) is ABSENT:
-            self._initial_state.put(path, name, value)
+            self.initial_state.put(path, name, value)
         self.state.put(path, name, value)
 
     def collect_params(self) -> Bundles:
@@ -96,7 +104,7 @@ class Context:
 
     def collect_initial_state(self) -> Bundles:
         """The first value of each state entry."""
-        return self._initial_state.collect()
+        return self.initial_state.collect()
 
 
 def new_context(

@@ -20,14 +20,18 @@ from refnn.control.bodies import Function, check_carry
 from refnn.control.mapping import Rows, map_rows
 from refnn.core.array import Array, as_array
 from refnn.core.errors import ShapeError
+from refnn.core.scope import Scope
 from refnn.core.trace import Trace
-from refnn.modules.context import FRAME
+from refnn.modules.context import FRAME, Context, current_frame
 from refnn.modules.errors import describe
 from refnn.modules.keys import next_rng_keys, with_rng
 from refnn.modules.rehearsal import scratch_names
 from refnn.modules.sequence import PRNGSequence
 
 _NO_OPERAND: Any = object()
+
+# The context whose scan is past its first step, and so has all its parameters.
+REPEATING: Scope[Context | None] = Scope("repeating", None)
 
 
 def scan(
@@ -59,7 +63,7 @@ def scan(
 
     with scratch_names() if length > 1 else nullcontext():
         carry, y = _arrays(scanning.as_pair(f(_arrays(init), tree.map(first_row, xs))))
-    init = check_carry("scan", init, carry)
+    init = check_carry("scan", _arrays(init), carry)
     if length <= 1:
         return carry if length else init, tree.map(lambda y: y[None][:length], y)
 
@@ -67,7 +71,7 @@ def scan(
         return jnp.concatenate([y.astype(ys.dtype)[None], ys][:: -1 if reverse else 1])
 
     others = tree.map(lambda x: x[:-1] if reverse else x[1:], xs)
-    with _full_reserve():
+    with _full_reserve(), REPEATING.set(current_frame("scan").context):
         carry, ys = scanning.scan(_body(f), carry, others, length - 1, reverse)
     return carry, tree.map(joined, y, ys)
 

@@ -14,7 +14,7 @@ from refnn import tree
 from refnn.core.array import Array
 from refnn.core.interceptors import InterceptorStack
 from refnn.modules import hooks
-from refnn.modules.context import Context, Frame, current_frame
+from refnn.modules.context import LIFTED_PREFIX, Context, Frame, current_frame
 from refnn.modules.errors import MissingRNGError, describe
 from refnn.modules.hooks import DO_NOT_STORE, GetterContext, Init, SetterContext
 from refnn.modules.store import ABSENT, Bundles, Store, flatten
@@ -80,7 +80,7 @@ def set_state(name: str, value: Any) -> None:
     if hooks.STATE_SETTERS:
         dtypes = tree.map(lambda leaf: getattr(leaf, "dtype", None), value)
         shapes = tree.map(lambda leaf: getattr(leaf, "shape", None), value)
-        request = SetterContext(full_name, frame.module, dtypes, shapes, None)
+        request = SetterContext(full_name, frame.module, dtypes, shapes, _lifted_prefix(frame))
         value = hooks.STATE_SETTERS.around(_unchanged, request)(value)
     if value is not DO_NOT_STORE:
         frame.context.write_state(path, name, value)
@@ -104,7 +104,12 @@ def get_current_state() -> Bundles:
 def _request(
     frame: Frame, name: str, shape: Sequence[int] | None, dtype: Any, init: Init | None
 ) -> GetterContext:
-    return GetterContext(_full_name(frame.path, name), frame.module, dtype, shape, init, None)
+    full_name = _full_name(frame.path, name)
+    return GetterContext(full_name, frame.module, dtype, shape, init, _lifted_prefix(frame))
+
+
+def _lifted_prefix(frame: Frame) -> str | None:
+    return (LIFTED_PREFIX.get() or None) if frame.context.initializing else None
 
 
 def _full_name(path: str, name: str) -> str:

@@ -36,9 +36,10 @@ class FrozenStore:
         bundle = self.given.get(path)
         return ABSENT if bundle is None else bundle.get(name, ABSENT)
 
-    def collect(self) -> Bundles:
-        """Every entry, in new dicts."""
-        return {path: dict(bundle) for path, bundle in self.given.items()}
+    def collect(self, prefix: str = "") -> Bundles:
+        """Every entry whose path starts with `prefix`, in new dicts."""
+        bundles = self.given.items()
+        return {path: dict(bundle) for path, bundle in bundles if str(path).startswith(prefix)}
 
 
 class Store(FrozenStore):
@@ -58,10 +59,10 @@ class Store(FrozenStore):
         """Make or replace an entry."""
         self._cell(path, name).set((value,))
 
-    def collect(self) -> Bundles:
-        bundles = super().collect()
+    def collect(self, prefix: str = "") -> Bundles:
+        bundles = super().collect(prefix)
         for (path, name), cell in list(self._cells.items()):
-            if held := cell.get():
+            if path.startswith(prefix) and (held := cell.get()):
                 bundles.setdefault(path, {})[name] = held[0]
         return bundles
 

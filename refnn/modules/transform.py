@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar, cast
 
+from refnn import tree
 from refnn.core.array import Array
 from refnn.core.interceptors import Function
 from refnn.modules.context import new_context
@@ -34,7 +35,23 @@ class TransformedWithState(NamedTuple):
     apply: Callable[..., Any]
 
 
-Pair = TypeVar("Pair", Transformed, TransformedWithState)
+class MultiTransformed(NamedTuple):
+    """Like `Transformed`, but `apply` is a tree of functions that share the parameters."""
+
+    init: Callable[..., Any]
+    apply: Any
+
+
+class MultiTransformedWithState(NamedTuple):
+    """Like `TransformedWithState`, but `apply` is a tree of functions."""
+
+    init: Callable[..., Any]
+    apply: Any
+
+
+Pair = TypeVar(
+    "Pair", Transformed, TransformedWithState, MultiTransformed, MultiTransformedWithState
+)
 
 
 def transform_with_state(f: Function) -> TransformedWithState:
@@ -125,26 +142,29 @@ def with_empty_state(f: Transformed) -> TransformedWithState:
 
 def without_apply_rng(f: Pair) -> Pair:
     """Drop `rng` from `apply`, for a model that draws keys only to initialize."""
-    _check_pair("without_apply_rng", f, Transformed, TransformedWithState)
+    stateful = TransformedWithState, MultiTransformedWithState
+    _check_pair("without_apply_rng", f, Transformed, MultiTransformed, *stateful)
 
-    def apply(params: Params | None, *args: Any, **kwargs: Any) -> Out:
-        _check_keywords("rng", kwargs)
-        _check_arguments("apply", params=params)
-        return f.apply(params, None, *args, **kwargs)
+    def without_rng(full: Function) -> Function:
+        def apply(params: Params | None, *args: Any, **kwargs: Any) -> Out:
+            _check_keywords("rng", kwargs)
+            _check_arguments("apply", params=params)
+            return full(params, None, *args, **kwargs)
 
-    def apply_with_state(
-        params: Params | None, state: State | None, *args: Any, **kwargs: Any
-    ) -> tuple[Out, State]:
-        _check_keywords("rng", kwargs)
-        _check_arguments("apply", params=params, state=state)
-        out, new_state = f.apply(params, state, None, *args, **kwargs)
-        return out, new_state
+        def apply_with_state(
+            params: Params | None, state: State | None, *args: Any, **kwargs: Any
+        ) -> tuple[Out, State]:
+            _check_keywords("rng", kwargs)
+            _check_arguments("apply", params=params, state=state)
+            out, new_state = full(params, state, None, *args, **kwargs)
+            return out, new_state
 
-    chosen: Function = apply if isinstance(f, Transformed) else apply_with_state
-    return f._replace(apply=_signed(chosen, _original(f)))
+        return _signed(apply_with_state if isinstance(f, stateful) else apply, _original(f))
+
+    return f._replace(apply=tree.map(without_rng, f.apply))
 
 
-def _original(pair: Transformed | TransformedWithState) -> Function | None:
+def _original(pair: Pair) -> Function | None:
     return getattr(pair.init, "original", None)
 
 
