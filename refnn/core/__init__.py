@@ -5,12 +5,13 @@ interceptors  functions that each get `next`
 dtypes        which dtype a mixture gives
 placement     the backend in force
 interpreter   decides what an operation does
+cell          the one mutable thing
 array         an immutable value, with the syntax in `operators`
 operation     a type rule, a derivative rule and a way to run
 autodiff      an interpreter that remembers, and so can differentiate
-cell          the one mutable thing
 program       a straight line of operations, as data
 trace         an interpreter that writes a program down
+escape        a cell that outlives its trace
 composite     an operation whose meaning is a function
 remat         trades memory for a second run
 custom        a derivative rule of the user's own

@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from refnn import tree
 from refnn.backends.interface import Backend, Buffer
+from refnn.core.cell import Cell
 from refnn.core.dtypes import ArrayType, DType, Shape, as_dtype, is_float, narrow
 from refnn.core.errors import TracedValueError
 from refnn.core.interpreter import Interpreter, current
@@ -186,6 +187,24 @@ class Array(Operators):
         return format(self._scalar().item(), spec) if spec else str(self)
 
 
+class Mutable(Operators):
+    """All that the engine knows of a variable: it reads as an array, from cells that can change.
+
+    It stays itself on its way through a transformation, and is read where it is used.
+    """
+
+    __slots__ = ()
+
+    def value(self) -> Array:
+        """Read it, under the scopes in force."""
+        raise NotImplementedError
+
+    @property
+    def cells(self) -> Sequence[Cell]:
+        """Where its stored value is kept: one cell for each copy of it."""
+        raise NotImplementedError
+
+
 def from_host(value: Any, dtype: Any = None, weak: bool = False) -> Array:
     """Copy host data to the backend in force. Without a `dtype`, 64 bits narrow to 32.
 
@@ -211,6 +230,8 @@ def as_array(leaf: Any) -> Array:
     """Return a leaf of a tree as an Array. Python's ints and floats become weak ones."""
     if isinstance(leaf, Array):
         return leaf
+    if isinstance(leaf, Mutable):
+        return leaf.value()
     if not isinstance(leaf, np.ndarray | np.generic | int | float):
         raise TypeError(f"Expected an array or a number, but got {type(leaf).__name__}: {leaf!r}.")
     return from_host(leaf, weak=not isinstance(leaf, np.ndarray | np.generic | bool))
@@ -224,7 +245,7 @@ def flatten_arrays(values: Any) -> tuple[list[Array], tree.Structure]:
 
 def device_get(x: Any) -> Any:
     """Return the tree `x` with each Array replaced by a NumPy array."""
-    return tree.map(lambda leaf: np.array(leaf) if isinstance(leaf, Array) else leaf, x)
+    return tree.map(lambda leaf: np.array(leaf) if isinstance(leaf, Operators) else leaf, x)
 
 
 @dataclasses.dataclass(frozen=True, init=False)

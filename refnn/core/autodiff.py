@@ -8,13 +8,15 @@ like any other code, so a tape further out can watch it and differentiate again.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import compress, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from refnn import tree
-from refnn.core.array import Array, as_array, flatten_arrays, from_host
+from refnn.core.array import Array, Mutable, as_array, flatten_arrays, from_host
+from refnn.core.cell import Cell
 from refnn.core.dtypes import is_float
 from refnn.core.errors import ShapeError
 from refnn.core.interpreter import Observer, Params, interpreter
@@ -32,19 +34,26 @@ class Note(NamedTuple):
     params: Params
 
 
+Source = Array | Mutable
+
+
 class Tape(Observer):
-    """Notes the operations that depend on the arrays it watches."""
+    """Notes the operations that depend on the arrays and variables that it watches."""
 
     def __init__(self) -> None:
         super().__init__()
         self.notes: list[Note] = []
-        self.sources: list[Array] = []
-        self.live: set[int] = set()  # the ids of the sources, and of all that depends on them
+        self.live: set[int] = set()  # the ids of what is watched, and of all that depends on it
+        self.reads: dict[Cell, list[Array]] = {}  # of each watched cell
+        self._watched: list[Array] = []
 
-    def watch(self, array: Array) -> Array:
-        self.sources.append(array)
-        self.live.add(id(array))
-        return array
+    def watch(self, source: Source) -> None:
+        if isinstance(source, Mutable):
+            for cell in source.cells:
+                self.reads.setdefault(cell, [])
+        elif is_float(source.dtype):
+            self._watched.append(source)
+            self.live.add(id(source))
 
     def record(self, note: Note) -> None:
         floats = [id(x) for x in note.results if is_float(x.type.dtype)]
@@ -58,34 +67,56 @@ class Tape(Observer):
             self.record(Note(op.vjp, results, args, params))
         return results
 
+    def read(self, cell: Cell) -> Any:
+        value = self.below.read(cell)
+        if cell in self.reads:  # each read is a source of its own, whatever was written before
+            (value,) = self.below.apply(alias, [value], {})
+            self.watch(value)
+            self.reads[cell].append(value)
+        return value
+
     def differentiates(self, array: Array) -> bool:
         return id(array) in self.live or self.below.differentiates(array)
 
     def backward(
-        self, notes: list[Note], outputs: Sequence[Array], seeds: Cotangents
+        self,
+        notes: list[Note],
+        outputs: Sequence[Array],
+        seeds: Cotangents,
+        sources: Sequence[Source],
     ) -> Cotangents:
         """Return each source's cotangent. `notes` is used up, which frees memory on the way."""
         totals: dict[int, Array] = {}
+        wanted = set(map(id, sources))
 
-        def send(arrays: Sequence[Array], cotangents: Cotangents) -> None:
-            for key, g in zip(map(id, arrays), cotangents, strict=False):
-                if g is not None and key in self.live:
+        def send(keys: Iterable[int], cotangents: Cotangents) -> None:
+            for key, g in zip(keys, cotangents):
+                if g is not None:
                     totals[key] = totals[key] + g if key in totals else g
 
-        send(outputs, seeds)
+        def receive(key: int) -> Array | None:
+            return totals.get(key) if key in wanted else totals.pop(key, None)
+
+        send(map(id, outputs), [g if id(y) in self.live else None for y, g in zip(outputs, seeds)])
         while notes:
             rule, results, args, params = notes.pop()
-            cotangents = [totals.pop(id(x), None) for x in results]
+            cotangents = [receive(id(x)) for x in results]
             if any(g is not None for g in cotangents):
                 needed = [id(x) in self.live for x in args]
-                send(args, rule(cotangents, results, args, needed, **params))
-        return [totals.get(id(x)) for x in self.sources]
+                found = rule(cotangents, results, args, needed, **params)
+                send(compress(map(id, args), needed), list(compress(found, needed)))
+        for key, source in {id(x): x for x in sources}.items():
+            if isinstance(source, Mutable):
+                reads = [x for cell in source.cells for x in self.reads.get(cell, ())]
+                send(repeat(key), [totals.get(id(x)) for x in reads])
+        return [totals.get(id(x)) for x in sources]
 
 
-def _watching(args: Sequence[Array], needed: Sequence[bool]) -> tuple[Tape, list[Array]]:
+def _watched(tape: Tape, leaf: Any) -> Source:
     # Without the alias, `f(x, x)` and a closure over `x` would look like the same argument.
-    tape = Tape()
-    return tape, [tape.watch(alias(x)) if need else x for x, need in zip(args, needed, strict=True)]
+    source = leaf if isinstance(leaf, Mutable) else alias(as_array(leaf))
+    tape.watch(source)
+    return source
 
 
 def pull_back(
@@ -95,19 +126,21 @@ def pull_back(
     cotangents: Cotangents,
 ) -> Cotangents:
     """Run a function of flat arrays, and return the cotangents of the `needed` arguments."""
-    tape, args = _watching(args, needed)
+    tape = Tape()
+    sources = [_watched(tape, x) if need else x for x, need in zip(args, needed, strict=True)]
     with interpreter.set(tape):
-        results = function(*args)
-    found = iter(tape.backward(tape.notes, results, cotangents))
-    return [next(found) if need else None for need in needed]
+        results = function(*sources)
+    return tape.backward(tape.notes, results, cotangents, sources)
 
 
-def or_zeros(cotangents: Cotangents, arrays: Sequence[Array]) -> list[Array]:
+def or_zeros(cotangents: Cotangents, sources: Sequence[Source]) -> list[Array]:
     """Spell out the zeros that None stands for."""
-    return [
-        from_host(np.zeros(x.shape, x.dtype), x.dtype) if g is None else g
-        for g, x in zip(cotangents, arrays, strict=True)
-    ]
+    return [_zeros(x) if g is None else g for g, x in zip(cotangents, sources, strict=True)]
+
+
+def _zeros(like: Source) -> Array:
+    shape, dtype, _ = (like.cells[0].value if isinstance(like, Mutable) else like).type
+    return from_host(np.zeros(shape, dtype), dtype)
 
 
 def match_types(
@@ -124,20 +157,30 @@ def match_types(
     return arrays
 
 
-def _forward(fun: Function, primals: Any, has_aux: bool) -> tuple[Tape, Any, Any, tree.Structure]:
-    """Run `fun(*primals)` on a new tape: (tape, output, auxiliary data, the primals' structure)."""
-    arrays, structure = flatten_arrays(primals)
-    tape, arrays = _watching(arrays, [True] * len(arrays))
-    tape.live -= {id(x) for x in arrays if not is_float(x.dtype)}
-    with interpreter.set(tape):
-        output = fun(*structure.unflatten(arrays))
-    if not has_aux:
-        return tape, output, None, structure
+class _Forward:
+    """A run of `fun(*primals)` on a tape of its own."""
+
+    def __init__(self, fun: Function, primals: Any, has_aux: bool) -> None:
+        leaves, self.structure = tree.flatten(primals)
+        self.tape = Tape()
+        self.sources = [_watched(self.tape, leaf) for leaf in leaves]
+        with interpreter.set(self.tape):
+            output, self.aux = fun(*self.structure.unflatten(self.sources)), None
+            if has_aux:
+                output, self.aux = _as_pair(output)
+            self.output = tree.map(lambda y: y.value() if isinstance(y, Mutable) else y, output)
+
+    def backward(self, notes: list[Note], outputs: Sequence[Array], seeds: Cotangents) -> Any:
+        found = self.tape.backward(notes, outputs, seeds, self.sources)
+        return self.structure.unflatten(or_zeros(found, self.sources))
+
+
+def _as_pair(output: Any) -> Sequence[Any]:
     if not isinstance(output, tuple | list) or len(output) != 2:
         raise TypeError(
             f"With has_aux=True the function must return a pair (output, aux), not {output!r}."
         )
-    return tape, output[0], output[1], structure
+    return output
 
 
 def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
@@ -149,16 +192,15 @@ def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     >>> [float(g) for g in backward(1.0)]
     [5.0, 2.0]
     """
-    tape, output, aux, structure = _forward(fun, primals, has_aux)
-    outputs, output_structure = flatten_arrays(output)
+    run = _Forward(fun, primals, has_aux)
+    outputs, structure = flatten_arrays(run.output)
 
     def backward(cotangent: Any) -> Any:
-        seeds = match_types("The cotangent", cotangent, output_structure, outputs)
-        found = tape.backward(list(tape.notes), outputs, seeds)
-        return structure.unflatten(or_zeros(found, tape.sources))
+        seeds = match_types("The cotangent", cotangent, structure, outputs)
+        return run.backward(list(run.tape.notes), outputs, seeds)
 
-    output = output_structure.unflatten(outputs)
-    return (output, backward, aux) if has_aux else (output, backward)
+    output = structure.unflatten(outputs)
+    return (output, backward, run.aux) if has_aux else (output, backward)
 
 
 def jvp(fun: Function, primals: Any, tangents: Any, has_aux: bool = False) -> tuple[Any, ...]:
@@ -173,8 +215,7 @@ def jvp(fun: Function, primals: Any, tangents: Any, has_aux: bool = False) -> tu
     seeds = match_types("The tangents", tuple(tangents), structure, arrays)
     output, backward, *aux = vjp(fun, *structure.unflatten(arrays), has_aux=has_aux)
     # `backward` is the linear map u -> uJ, so its own vjp, taken anywhere, is v -> Jv.
-    anywhere = tree.map(lambda y: or_zeros([None], [y])[0], output)
-    _, forward = vjp(backward, anywhere)
+    _, forward = vjp(backward, tree.map(_zeros, output))
     return output, *forward(structure.unflatten(seeds)), *aux
 
 
@@ -209,11 +250,11 @@ def value_and_grad(
             replaced = dict(zip(chosen, values, strict=True))
             return fun(*[replaced.get(i, arg) for i, arg in enumerate(args)], **kwargs)
 
-        tape, output, aux, structure = _forward(of_chosen, [args[i] for i in chosen], has_aux)
-        value = _check_scalar(output)
-        found = tape.backward(tape.notes, [value], [from_host(1, value.dtype)])
-        grads = tuple(structure.unflatten(or_zeros(found, tape.sources)))
-        return (value, aux) if has_aux else value, grads[0] if isinstance(argnums, int) else grads
+        run = _Forward(of_chosen, tuple([args[i] for i in chosen]), has_aux)
+        value = _check_scalar(run.output)
+        grads = run.backward(run.tape.notes, [value], [from_host(1, value.dtype)])
+        gradient = grads[0] if isinstance(argnums, int) else grads
+        return (value, run.aux) if has_aux else value, gradient
 
     return differentiated
 
@@ -246,9 +287,9 @@ def grad(
 
 def _check_floats(values: Any) -> None:
     for x in tree.leaves(values):
-        if not is_float(x.type.dtype):
+        if not is_float(x.dtype):
             raise TypeError(
-                f"grad needs floating-point arguments, but got {x.type}. Write 2.0 for 2, cast "
+                f"grad needs floating-point arguments, but got {x.dtype}. Write 2.0 for 2, cast "
                 "with `.astype(float)`, or choose another argument with argnums."
             )
 

@@ -31,7 +31,8 @@ class _Replay:
 
     def reusable(self) -> bool:
         # Captured arrays are frozen, which would be wrong for one that a transformation follows.
-        return not any(x.traced or current().differentiates(x) for x in self.closure.captured)
+        followed = any(x.traced or current().differentiates(x) for x in self.closure.captured)
+        return self.closure.repeatable and not followed
 
     def fits_cells(self) -> bool:
         for cell, signature in self.closure.reads.items():

@@ -131,7 +131,7 @@ def each(*rules: Rule | None) -> Callable[..., Cotangents]:
     return vjp
 
 
-# Three ways to return the argument, as a new Array object.
+# Four ways to return an argument, as a new Array object.
 
 # A tape tells values apart by identity, so this gives a value a second one. It can also say anew
 # whether the value is weak.
@@ -144,6 +144,15 @@ alias: Operation = Operation(
 )
 stop_gradient: Operation = Operation(
     "stop_gradient", lambda x: x, batch=lambda _, x: stop_gradient(x), definition=lambda x: x
+)
+
+
+# What an assignment stores: the new value, whose gradient goes to the variable's old one.
+overwrite: Operation = Operation(
+    "overwrite",
+    lambda old, new: old,
+    each(lambda g, *_: g),
+    definition=lambda old, new: stop_gradient(new),
 )
 
 

@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from refnn import tree
-from refnn.core.array import Array, ShapeDtypeStruct, as_array, flatten_arrays
+from refnn.core.array import Array, Mutable, ShapeDtypeStruct, as_array
 from refnn.core.cell import Cell
 from refnn.core.dtypes import ArrayType
 from refnn.core.interpreter import Interpreter, Params, current, interpreter
@@ -36,8 +36,12 @@ class Signature(NamedTuple):
 
     @classmethod
     def split(cls, values: Any) -> tuple[list[Array], Signature]:
-        arrays, structure = flatten_arrays(values)
-        return arrays, cls(structure, tuple([x.type for x in arrays]))
+        """Split a tree into its arrays and its signature. Variables count as structure."""
+        leaves, structure = tree.flatten(values)
+        if {*map(type, leaves)} - {Array}:
+            leaves, structure = _flatten_unread(leaves, structure)
+            leaves = list(map(as_array, leaves))
+        return leaves, cls(structure, tuple([x.type for x in leaves]))
 
     def take(self, arrays: Iterator[Array]) -> Any:
         """Build a tree of this signature from the next of `arrays`."""
@@ -45,6 +49,35 @@ class Signature(NamedTuple):
 
     def __str__(self) -> str:
         return repr(self.structure.unflatten(map(_Bare, self.types)))
+
+
+class _Unread:
+    """Holds a variable in a tree's structure, by identity. Unflattening gives the variable back."""
+
+    def __init__(self, variable: Mutable) -> None:
+        self.variable = variable
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Unread) and self.variable is other.variable
+
+    def __hash__(self) -> int:
+        return id(self.variable)
+
+    def __repr__(self) -> str:
+        return type(self.variable).__name__
+
+
+tree.register_node(_Unread, lambda held: ((), held), lambda held, _: held.variable)
+
+
+def _flatten_unread(
+    leaves: list[Any], structure: tree.Structure
+) -> tuple[list[Any], tree.Structure]:
+    if not any(isinstance(x, Mutable) for x in leaves):
+        return leaves, structure
+    return tree.flatten(
+        structure.unflatten(_Unread(x) if isinstance(x, Mutable) else x for x in leaves)
+    )
 
 
 class _Bare(str):
@@ -61,9 +94,10 @@ class Closure:
     reads: dict[Cell, Signature]
     result: Signature
     writes: dict[Cell, Signature]
+    repeatable: bool  # whether the program does all that the function did
 
     def read_cells(self) -> list[Array]:
-        return flatten_arrays([cell.get() for cell in self.reads])[0] if self.reads else []
+        return [x for cell in self.reads for x in Signature.split(cell.get())[0]]
 
     def hidden_inputs(self) -> list[Array]:
         """Return what the program takes after the arguments."""
@@ -92,6 +126,7 @@ class Trace(Interpreter):
         self.captured: dict[int, tuple[Array, int]] = {}  # by id: the array, and its number here
         self.reads: dict[Cell, tuple[Signature, list[Array]]] = {}
         self.writes: dict[Cell, Any] = {}
+        self.repeatable = True
 
     def placeholders(self, types: Iterable[ArrayType]) -> list[Array]:
         start = len(self.types)
@@ -151,6 +186,7 @@ class Trace(Interpreter):
             {cell: signature for cell, (signature, _) in self.reads.items()},
             result,
             {cell: signature for cell, (_, signature) in writes.items()},
+            self.repeatable,
         )
         # Placeholders point back here, and that cycle would keep real arrays alive.
         self.captured, self.reads, self.writes, self.outer = {}, {}, {}, Interpreter()
@@ -164,7 +200,7 @@ def trace(function: Function, signature: Signature) -> Closure:
 
 def trace_abstract(function: Function, args: Any, kwargs: Any) -> Closure:
     """Trace a call whose arguments may be ShapeDtypeStructs as well as arrays."""
-    leaves, structure = tree.flatten((args, kwargs))
+    leaves, structure = _flatten_unread(*tree.flatten((args, kwargs)))
     types = [
         ArrayType(x.shape, x.dtype, x.weak_type)
         if type(x) is ShapeDtypeStruct

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from refnn import ops
-from refnn.core.array import Array, as_array, from_host
+from refnn.core.array import Array, Mutable, as_array, from_host
 from refnn.core.dtypes import BOOL, DType, as_dtype, narrow, promote
 from refnn.core.operation import alias
 from refnn.core.operators import Operators
@@ -41,6 +41,8 @@ def asarray(
     """
     if isinstance(a, Array):
         return a if dtype is None else convert(a, as_dtype(dtype))
+    if isinstance(a, Mutable):
+        return asarray(a.value(), dtype)
     if isinstance(a, list | tuple):
         return _from_nested(a, dtype)
     if isinstance(a, int | float) and dtype is None:

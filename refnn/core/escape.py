@@ -1,0 +1,41 @@
+"""A variable made while tracing outlives the trace, so it needs a real value at once."""
+
+from refnn.core.array import Array
+from refnn.core.cell import Cell
+from refnn.core.interpreter import EVALUATE, current, interpreter
+from refnn.core.operation import stop_gradient
+from refnn.core.program import Program
+from refnn.core.trace import Signature, Trace
+
+
+def lasting_cell(value: Array, name: str) -> Cell:
+    """Return a cell that belongs to no trace. ValueError if `value` needs a traced argument."""
+    trace = current().bottom
+    while isinstance(trace, Trace):
+        trace.repeatable = False  # replaying the program wouldn't make another cell
+        trace = trace.outer.bottom
+    return Cell(_computed(value, name), name, home=EVALUATE)
+
+
+def _computed(array: Array, name: str) -> Array:
+    """Run the part of its trace that `array` depends on."""
+    trace = array.home
+    if not isinstance(trace, Trace):
+        with interpreter.set(EVALUATE):
+            return stop_gradient(array)
+    needed, equations = {array.buffer}, []
+    for equation in reversed(trace.equations):
+        if not needed.isdisjoint(equation.outputs):
+            needed = needed.difference(equation.outputs).union(equation.inputs)
+            equations.append(equation)
+    known = {number: outer for outer, number in trace.captured.values()}
+    for cell, (_, placeholders) in trace.reads.items():
+        known.update(zip(trace.numbers(placeholders), Signature.split(trace.outer.read(cell))[0]))
+    if not needed <= known.keys():
+        raise ValueError(
+            f"The initial value of {name!r} depends on a traced argument, so it has no data yet. "
+            "Make the variable from shapes and constants alone, and `assign` to it afterwards."
+        )
+    inputs = [_computed(known[number], name) for number in needed]
+    with interpreter.set(EVALUATE):
+        return Program(tuple(needed), equations[::-1], (array.buffer,), trace.types)(*inputs)[0]
