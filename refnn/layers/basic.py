@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from refnn import numpy as jnp
-from refnn import random
+from refnn import ops, random
 from refnn.core.array import Array
+from refnn.core.dtypes import is_float, x64
 from refnn.initializers import Initializer, TruncatedNormal
 from refnn.modules.module import Module
 from refnn.modules.parameters import get_parameter
 from refnn.numpy.shapes import as_axis
+from refnn.random.keys import as_key
 
 
 class Linear(Module):
@@ -88,6 +90,9 @@ def dropout(rng: Array, rate: Any, x: Any, broadcast_dims: Sequence[int] = ()) -
         if rate == 0:
             return jnp.asarray(x)
     x = jnp.asarray(x)
+    # The composite draws a float32 for each element. So does `bernoulli` below, in this case.
+    if type(rate) is float and is_float(x.dtype) and not broadcast_dims and not x64.get():
+        return ops.dropout(x, as_key(rng), rate=rate)
     shared = {as_axis(axis, x.ndim) for axis in broadcast_dims}
     mask_shape = [1 if axis in shared else size for axis, size in enumerate(x.shape)]
     kept = random.bernoulli(rng, 1.0 - rate, mask_shape)

@@ -1,21 +1,19 @@
 """Batch normalization is one formula with two sources of statistics: the batch, or its history."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
-from refnn import lax, ops
+from refnn import lax
 from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.initializers import Initializer
+from refnn.layers.affine import ScaledAndOffset
 from refnn.layers.averages import ExponentialMovingAverage
 from refnn.layers.formats import get_channel_index
-from refnn.modules.module import Module
-from refnn.modules.parameters import get_parameter
-from refnn.numpy.shapes import as_axes
+from refnn.layers.standardize import batch_normalize, collapsed
 
 
-class BatchNorm(Module):
+class BatchNorm(ScaledAndOffset):
     """`(x - mean) / sqrt(variance + eps) * scale + offset`.
 
     The statistics are taken over `axis`, by default every axis but the channels of `data_format`.
@@ -45,17 +43,13 @@ class BatchNorm(Module):
         data_format: str = "channels_last",
         name: str | None = None,
     ) -> None:
-        super().__init__(name=name)
-        _check_initializer("scale", create_scale, scale_init)
-        _check_initializer("offset", create_offset, offset_init)
+        super().__init__(create_scale, create_offset, scale_init, offset_init, name)
         if cross_replica_axis is not None or cross_replica_axis_index_groups is not None:
             raise ValueError(
                 "refnn has no named axes, so BatchNorm can't average over replicas. Leave out "
                 "`cross_replica_axis` and its groups, and call the layer on the whole batch."
             )
         self.cross_replica_axis = self.cross_replica_axis_index_groups = None
-        self.create_scale, self.scale_init = create_scale, scale_init or jnp.ones
-        self.create_offset, self.offset_init = create_offset, offset_init or jnp.zeros
         self.eps, self.axis, self.channel_index = eps, axis, get_channel_index(data_format)
         self.mean_ema, self.var_ema = (
             ExponentialMovingAverage(decay_rate, name=f"{kind}_ema") for kind in ("mean", "var")
@@ -77,19 +71,11 @@ class BatchNorm(Module):
         x = jnp.asarray(inputs)
         axes = _all_but(self.channel_index, x.ndim) if self.axis is None else self.axis
         # As in Haiku, the parameters keep their size along an axis given as a negative number.
-        shape = _collapsed(x.shape, axes)
-        if self.create_scale:
-            _check_absent("scale", scale)
-            scale = get_parameter("scale", shape, x.dtype, self.scale_init)
-        if self.create_offset:
-            _check_absent("offset", offset)
-            offset = get_parameter("offset", shape, x.dtype, self.offset_init)
-        scale = jnp.asarray(1.0 if scale is None else scale)
-        offset = jnp.asarray(0.0 if offset is None else offset)
+        scale, offset = self._scale_and_offset(collapsed(x.shape, axes), x.dtype, scale, offset)
         dtype = jnp.result_type(x.dtype, 1.0)  # the statistics of integers are floats
 
         if is_training or test_local_stats:
-            y, mean, variance = _normalize(x.astype(dtype), axes, scale, offset, float(self.eps))
+            y, mean, variance = batch_normalize(x.astype(dtype), axes, scale, offset, self.eps)
             if is_training:
                 self.mean_ema(mean.astype(dtype))
                 self.var_ema(variance.astype(dtype))
@@ -99,47 +85,5 @@ class BatchNorm(Module):
         return jnp.add((x - mean) * gain, offset)
 
 
-def _normalize(
-    x: Array, axes: Sequence[int], scale: Array, offset: Array, eps: float
-) -> tuple[Array, Array, Array]:
-    """Return the layer's result by the batch's own statistics, and that mean and variance.
-
-    `ops.batch_norm` does the arithmetic, on a table with a column for each mean.
-    """
-    axes = sorted(as_axes(axes, x.ndim))
-    shape = tuple(_collapsed(x.shape, axes))
-    if jnp.broadcast_shapes(shape, scale.shape, offset.shape) != shape:  # they vary within a column
-        y, mean, variance = _normalize(x, axes, jnp.asarray(1.0), jnp.asarray(0.0), eps)
-        return y * scale + offset, mean, variance
-
-    leading = range(len(axes))
-    rows, columns = math.prod(x.shape[axis] for axis in axes), math.prod(shape)
-    dtype = jnp.result_type(x, scale, offset)
-    x = jnp.moveaxis(x.astype(dtype), axes, leading)  # nothing moves if the channels are last
-    scale, offset = (jnp.broadcast_to(v.astype(dtype), shape).ravel() for v in (scale, offset))
-    y, mean, variance = ops.batch_norm.results(x.reshape(rows, columns), scale, offset, eps=eps)
-    y = jnp.moveaxis(y.reshape(x.shape), leading, axes)
-    return y, mean.reshape(shape), variance.reshape(shape)
-
-
 def _all_but(channel_index: int, ndim: int) -> list[int]:
     return [axis for axis in range(ndim) if channel_index not in (axis, axis - ndim)]
-
-
-def _collapsed(shape: Sequence[int], axes: Sequence[int]) -> list[int]:
-    return [1 if axis in axes else size for axis, size in enumerate(shape)]
-
-
-def _check_initializer(name: str, created: bool, init: Initializer | None) -> None:
-    if init is not None and not created:
-        raise ValueError(
-            f"`{name}_init` has nothing to initialize. Drop it, or pass `create_{name}=True`."
-        )
-
-
-def _check_absent(name: str, given: Any) -> None:
-    if given is not None:
-        raise ValueError(
-            f"This BatchNorm learns its own {name}. To pass one, build it with "
-            f"`create_{name}=False`."
-        )

@@ -1,0 +1,74 @@
+"""To standardize along any axes, lay the array out as a table and let a composite do the rest.
+
+`ops.batch_norm` standardizes each column of a table and `ops.layer_norm` each row, and both then
+scale and offset each column. So the two differ only in which axes become the rows. These are plain
+functions of arrays, which layers of any kind can call.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from refnn import numpy as jnp
+from refnn import ops
+from refnn.core.array import Array
+from refnn.core.operation import Operation
+from refnn.numpy.shapes import as_axes
+
+
+def batch_normalize(
+    x: Array, axes: Sequence[int], scale: Any, offset: Any, eps: float
+) -> tuple[Array, Array, Array]:
+    """Return `standardized x * scale + offset`, and the mean and variance over `axes`.
+
+    It is one operation if `scale` and `offset` are constant along `axes`.
+    """
+    rows = sorted(as_axes(axes, x.ndim))
+    y, mean, variance = _as_table(ops.batch_norm, x, rows, scale, offset, eps)
+    shape = collapsed(x.shape, rows)
+    return y, mean.reshape(shape), variance.reshape(shape)
+
+
+def layer_normalize(
+    x: Array, axes: Sequence[int], scale: Any = 1.0, offset: Any = 0.0, eps: float = 1e-5
+) -> Array:
+    """Return `standardized x * scale + offset`, by the mean and variance over `axes`.
+
+    It is one operation if `scale` and `offset` vary along `axes` only.
+
+    >>> layer_normalize(jnp.array([[1.0, 3.0], [0.0, 8.0]]), [-1], scale=2.0, eps=0).tolist()
+    [[-2.0, 2.0], [-2.0, 2.0]]
+    """
+    columns = as_axes(axes, x.ndim)
+    rows = [axis for axis in range(x.ndim) if axis not in columns]
+    return _as_table(ops.layer_norm, x, rows, scale, offset, eps)[0]
+
+
+def collapsed(shape: Sequence[int], axes: Sequence[int]) -> list[int]:
+    """Return `shape` with 1 along `axes`."""
+    return [1 if axis in axes else size for axis, size in enumerate(shape)]
+
+
+def _as_table(
+    op: Operation, x: Array, rows: Sequence[int], scale: Any, offset: Any, eps: float
+) -> tuple[Array, Array, Array]:
+    """Run `op` with the axes `rows` merged into rows, and the others into columns."""
+    scale, offset = jnp.asarray(scale), jnp.asarray(offset)
+    one_row = tuple(collapsed(x.shape, rows))
+    if jnp.broadcast_shapes(one_row, scale.shape, offset.shape) != one_row:  # they vary by row
+        y, mean, variance = _as_table(op, x, rows, 1.0, 0.0, eps)
+        return y * scale + offset, mean, variance
+
+    leading = range(len(rows))
+    dtype = jnp.result_type(x, scale, offset, 1.0)  # standardized integers are floats
+    x = jnp.moveaxis(x.astype(dtype), rows, leading)  # nothing moves if the channels are last
+    table = x.reshape(math.prod(x.shape[: len(rows)]), math.prod(one_row))
+    scale, offset = (_for_each_column(v.astype(dtype), one_row) for v in (scale, offset))
+    y, mean, variance = op.results(table, scale, offset, eps=float(eps))
+    return jnp.moveaxis(y.reshape(x.shape), leading, rows), mean, variance
+
+
+def _for_each_column(value: Array, one_row: Sequence[int]) -> Array:
+    if value.size != math.prod(one_row):
+        value = jnp.broadcast_to(value, one_row)
+    return value.ravel()
