@@ -14,9 +14,12 @@ from math import e, inf, nan, pi
 from numpy import floating, integer, newaxis
 
 from refnn.core.array import Array as ndarray
+from refnn.numpy import linalg
 from refnn.numpy.arithmetic import (
     abs,
     add,
+    arctan,
+    arctan2,
     ceil,
     clip,
     cos,
@@ -42,7 +45,7 @@ from refnn.numpy.arithmetic import (
     subtract,
     tanh,
 )
-from refnn.numpy.contractions import dot, matmul
+from refnn.numpy.contractions import dot, matmul, outer, tensordot
 from refnn.numpy.conversion import array, asarray
 from refnn.numpy.conversion import astype as astype
 from refnn.numpy.creation import (
@@ -62,6 +65,9 @@ from refnn.numpy.indexing import take, take_along_axis
 from refnn.numpy.logic import (
     allclose,
     array_equal,
+    bitwise_and,
+    bitwise_or,
+    bitwise_xor,
     equal,
     greater,
     greater_equal,
@@ -69,27 +75,27 @@ from refnn.numpy.logic import (
     isfinite,
     isinf,
     isnan,
+    left_shift,
     less,
     less_equal,
     logical_and,
     logical_not,
     logical_or,
+    nan_to_num,
     not_equal,
+    right_shift,
     where,
 )
-from refnn.numpy.logic import bitwise_and as bitwise_and
-from refnn.numpy.logic import bitwise_or as bitwise_or
-from refnn.numpy.logic import bitwise_xor as bitwise_xor
 from refnn.numpy.logic import invert as invert
-from refnn.numpy.logic import left_shift as left_shift
-from refnn.numpy.logic import right_shift as right_shift
+from refnn.numpy.matrices import diag, trace, tril, triu
+from refnn.numpy.ordering import argsort, flip, roll, sort
+from refnn.numpy.padding import pad
 from refnn.numpy.promotion import promote_types, result_type
 from refnn.numpy.reductions import (
     all,
     any,
     argmax,
     argmin,
-    cumsum,
     max,
     mean,
     min,
@@ -98,6 +104,8 @@ from refnn.numpy.reductions import (
     sum,
     var,
 )
+from refnn.numpy.repetition import meshgrid, repeat, tile
+from refnn.numpy.running import cumprod, cumsum, diff
 from refnn.numpy.scalars import (
     bfloat16,
     bool_,
@@ -118,6 +126,7 @@ from refnn.numpy.scalars import (
     uint64,
 )
 from refnn.numpy.shapes import (
+    array_split,
     broadcast_shapes,
     broadcast_to,
     concatenate,
@@ -136,20 +145,31 @@ from refnn.numpy.shapes import (
 )
 from refnn.numpy.updates import At as At
 
+amax, amin = max, min
+
 # The names that are imported but not listed here serve Array's operators.
 __all__ = [
     "abs",
     "add",
     "all",
     "allclose",
+    "amax",
+    "amin",
     "any",
     "arange",
+    "arctan",
+    "arctan2",
     "argmax",
     "argmin",
+    "argsort",
     "array",
     "array_equal",
+    "array_split",
     "asarray",
     "bfloat16",
+    "bitwise_and",
+    "bitwise_or",
+    "bitwise_xor",
     "bool_",
     "broadcast_shapes",
     "broadcast_to",
@@ -157,7 +177,10 @@ __all__ = [
     "clip",
     "concatenate",
     "cos",
+    "cumprod",
     "cumsum",
+    "diag",
+    "diff",
     "divide",
     "dot",
     "dtype",
@@ -169,6 +192,7 @@ __all__ = [
     "expm1",
     "eye",
     "finfo",
+    "flip",
     "float16",
     "float32",
     "float64",
@@ -191,8 +215,10 @@ __all__ = [
     "isinf",
     "isnan",
     "issubdtype",
+    "left_shift",
     "less",
     "less_equal",
+    "linalg",
     "linspace",
     "log",
     "log1p",
@@ -204,11 +230,13 @@ __all__ = [
     "max",
     "maximum",
     "mean",
+    "meshgrid",
     "min",
     "minimum",
     "moveaxis",
     "multiply",
     "nan",
+    "nan_to_num",
     "ndarray",
     "ndim",
     "negative",
@@ -216,19 +244,25 @@ __all__ = [
     "not_equal",
     "ones",
     "ones_like",
+    "outer",
+    "pad",
     "pi",
     "power",
     "prod",
     "promote_types",
     "ravel",
     "remainder",
+    "repeat",
     "reshape",
     "result_type",
+    "right_shift",
+    "roll",
     "round",
     "shape",
     "sign",
     "sin",
     "size",
+    "sort",
     "split",
     "sqrt",
     "square",
@@ -241,7 +275,12 @@ __all__ = [
     "take",
     "take_along_axis",
     "tanh",
+    "tensordot",
+    "tile",
+    "trace",
     "transpose",
+    "tril",
+    "triu",
     "uint16",
     "uint32",
     "uint64",

@@ -161,6 +161,16 @@ def cos(x: ArrayLike, /) -> Array:
     return ops.cos(as_float(x))
 
 
+def arctan(x: ArrayLike, /) -> Array:
+    """Return the angle, from -pi/2 to pi/2, whose tangent is `x`."""
+    return arctan2(as_float(x), 1)
+
+
+def arctan2(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """Return the angle, from -pi to pi, of the point `x2` to the right and `x1` up."""
+    return ops.arctan2(*float_pair(x1, x2))
+
+
 def tanh(x: ArrayLike, /) -> Array:
     """Return the hyperbolic tangent."""
     return ops.tanh(as_float(x))

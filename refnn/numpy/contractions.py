@@ -5,6 +5,7 @@ are taken in it. `precision` changes nothing: products are always taken in full.
 """
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ from refnn.core.dtypes import BOOL, DType, as_dtype
 from refnn.core.errors import ShapeError
 from refnn.numpy.conversion import ArrayLike, DTypeLike, convert
 from refnn.numpy.promotion import as_number, pair, promote_types
-from refnn.numpy.shapes import moveaxis
+from refnn.numpy.shapes import as_axes, moveaxis, ravel, refuse_out
 from refnn.ops.elementwise import to_dtype
 from refnn.ops.shapes import to_shape
 
@@ -60,6 +61,46 @@ def dot(
     """
     (x, y), dtype = factors(pair(a, b), preferred_element_type)
     return to_dtype(_dot(x, y) if x.type.shape and y.type.shape else ops.multiply(x, y), dtype)
+
+
+def tensordot(
+    a: ArrayLike,
+    b: ArrayLike,
+    axes: Any = 2,
+    *,
+    precision: Any = None,
+    preferred_element_type: DTypeLike = None,
+) -> Array:
+    """Sum the products along pairs of axes: the last `axes` of `a` with the first `axes` of `b`.
+
+    `axes` may instead name them, as (those of `a`, those of `b`). The result has the other axes of
+    `a`, then the other axes of `b`. Raises TypeError unless the paired sizes agree.
+
+    >>> tensordot([[1, 2], [3, 4]], [1, 10], axes=(0, 0))
+    Array([31, 42], dtype=int32)
+    """
+    (x, y), dtype = factors(pair(a, b), preferred_element_type)
+    if not isinstance(axes, list | tuple):
+        if not 0 <= operator.index(axes) <= min(x.ndim, y.ndim):
+            raise ShapeError(f"{x.type} and {y.type} don't have {axes} axes each to sum along.")
+        axes = range(-axes, 0), range(axes)
+    if len(axes) != 2:
+        raise ShapeError(f"`axes` must be a count, or a pair: those of a, and of b. It is {axes}.")
+    left, right = as_axes(axes[0], x.ndim), as_axes(axes[1], y.ndim)
+    sizes = [x.shape[axis] for axis in left]
+    if sizes != [y.shape[axis] for axis in right]:
+        raise ShapeError(f"The axes {left} of {x.type} don't match the axes {right} of {y.type}.")
+    count, inner = len(sizes), math.prod(sizes)
+    x, y = moveaxis(x, left, range(-count, 0)), moveaxis(y, right, range(count))
+    rows, columns = x.shape[: x.ndim - count], y.shape[count:]
+    product = _dot(to_shape(x, (*rows, inner)), to_shape(y, (inner, math.prod(columns))))
+    return to_dtype(to_shape(product, rows + columns), dtype)
+
+
+def outer(a: ArrayLike, b: ArrayLike, out: None = None) -> Array:
+    """Return the matrix of each element of `a` times each element of `b`. Both are flattened."""
+    refuse_out(out)
+    return ravel(a)[:, None] * ravel(b)
 
 
 def _dot(x: Array, y: Array) -> Array:

@@ -10,6 +10,7 @@ from refnn.numpy.arithmetic import abs
 from refnn.numpy.conversion import ArrayLike, asarray
 from refnn.numpy.creation import arange, full, zeros
 from refnn.numpy.promotion import as_number, float_pair, pair, widened
+from refnn.numpy.scalars import finfo
 from refnn.numpy.shapes import concatenate, ravel
 from refnn.ops.elementwise import to_dtype
 
@@ -80,6 +81,31 @@ def isfinite(x: ArrayLike, /) -> Array:
     """Return whether `x` is neither infinite nor NaN."""
     a = asarray(x)
     return abs(a) < math.inf if is_float(a.dtype) else full(a.shape, True)
+
+
+def nan_to_num(
+    x: ArrayLike,
+    copy: bool = True,
+    nan: ArrayLike = 0.0,
+    posinf: ArrayLike = None,
+    neginf: ArrayLike = None,
+) -> Array:
+    """Replace NaN and the infinities, by default with 0 and the dtype's greatest and least numbers.
+
+    >>> nan_to_num([1, math.nan, math.inf], posinf=9)
+    Array([1., 0., 9.], dtype=float32)
+    """
+    result = a = asarray(x)
+    if not is_float(a.dtype):
+        return a
+    limit = float(finfo(a.dtype).max)
+    for found, given, default in (
+        (isnan(a), nan, 0),
+        (a == math.inf, posinf, limit),
+        (a == -math.inf, neginf, -limit),
+    ):
+        result = where(found, asarray(default if given is None else given, a.dtype), result)
+    return result
 
 
 def isclose(

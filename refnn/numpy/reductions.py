@@ -52,7 +52,7 @@ def _initial(value: ArrayLike, dtype: DType) -> Array:
     return initial
 
 
-def _terms(a: ArrayLike, dtype: DTypeLike, promote_integers: bool) -> Array:
+def as_terms(a: ArrayLike, dtype: DTypeLike, promote_integers: bool) -> Array:
     """Return `a` in the dtype of its sum. Small integers widen, since they would overflow."""
     x = asarray(a, dtype)
     if dtype is not None or is_float(x.dtype):
@@ -81,7 +81,7 @@ def sum(
     (Array([4, 6], dtype=int32), Array(4, dtype=int32))
     """
     refuse_out(out)
-    x = _terms(a, dtype, promote_integers)
+    x = as_terms(a, dtype, promote_integers)
     terms = _masked(as_number(x) if initial is None else widened(as_number(x)), where, 0)
     total = ops.sum(terms, axes=_axes(x, axis), keepdims=bool(keepdims))
     return convert(total if initial is None else total + _initial(initial, total.dtype), x.dtype)
@@ -99,7 +99,7 @@ def prod(
 ) -> Array:
     """Multiply the elements together. The dtype is that of `sum`."""
     refuse_out(out)
-    x = _terms(a, dtype, promote_integers)
+    x = as_terms(a, dtype, promote_integers)
     axes = _axes(x, axis)
     shape = reduced_shape(x.shape, axes, keepdims)
     rows = transpose(_masked(widened(x), where, 1), [*axes, *_others(x, axes)])
@@ -297,17 +297,3 @@ def argmin(
     """Return the index of the first least element, as `argmax` does. NaN counts as least."""
     refuse_out(out)
     return _position(ops.argmin, asarray(a), axis, keepdims)
-
-
-def cumsum(
-    a: ArrayLike, axis: int | None = None, dtype: DTypeLike = None, out: None = None
-) -> Array:
-    """Return the running totals along `axis`, or of the flattened array. Only booleans widen.
-
-    >>> cumsum([1, 2, 3])
-    Array([1, 3, 6], dtype=int32)
-    """
-    refuse_out(out)
-    x = _terms(a, dtype, promote_integers=False)
-    x, axis = (ravel(x), 0) if axis is None else (x, as_axis(axis, x.ndim))
-    return convert(ops.cumsum(as_number(x), axis=axis), x.dtype)

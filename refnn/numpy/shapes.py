@@ -207,6 +207,15 @@ def split(ary: ArrayLike, indices_or_sections: ShapeLike, axis: int = 0) -> list
     return [slice_axis(x, axis, range(*bounds)) for bounds in itertools.pairwise(cuts)]
 
 
+def array_split(ary: ArrayLike, indices_or_sections: ShapeLike, axis: int = 0) -> list[Array]:
+    """Like `split`, but if equal parts are impossible the first few are one element longer."""
+    x = asarray(ary)
+    if np.ndim(indices_or_sections) or (count := operator.index(indices_or_sections)) <= 0:
+        return split(x, indices_or_sections, axis)
+    length, longer = divmod(size(x, axis), count)
+    return split(x, [i * length + min(i, longer) for i in range(1, count)], axis)
+
+
 def refuse_out(out: object) -> None:
     """`np.sum(x)` calls `x.sum(out=None)`, so the argument exists, but it can't be honoured."""
     if out is not None:

@@ -1,8 +1,4 @@
-"""Activations, and the functions that turn scores into probabilities.
-
-Each computes 16-bit floats in float32 and rounds once. `relu`, `gelu` and `softmax` are composites,
-so a backend may fuse them.
-"""
+"""Functions that turn scores into probabilities, and labels into targets for them."""
 
 import math
 import operator
@@ -13,41 +9,14 @@ import numpy as np
 from refnn import numpy as jnp
 from refnn import ops
 from refnn.core.array import Array
-from refnn.core.dtypes import BOOL, as_dtype, is_float
+from refnn.core.dtypes import BOOL, as_dtype
 from refnn.core.errors import ShapeError
 from refnn.core.operation import stop_gradient
-from refnn.numpy import tanh
 from refnn.numpy.promotion import as_float, widened
 from refnn.numpy.shapes import as_axes, as_axis
 from refnn.ops.elementwise import to_dtype
 
-__all__ = ["gelu", "log_softmax", "logsumexp", "one_hot", "relu", "sigmoid", "softmax", "tanh"]
-
 Axis = int | tuple[int, ...] | None
-
-
-def relu(x: Any) -> Array:
-    """max(x, 0). Its derivative at 0 is 0.
-
-    >>> relu(jnp.array([-1.0, 0.0, 2.0]))
-    Array([0., 0., 2.], dtype=float32)
-    """
-    x = jnp.asarray(x)
-    return ops.relu(x) if is_float(x.dtype) else jnp.maximum(x, 0)
-
-
-def sigmoid(x: Any) -> Array:
-    """1 / (1 + exp(-x)), without overflow. Integers raise TypeError."""
-    return ops.sigmoid(jnp.asarray(x))
-
-
-def gelu(x: Any, approximate: bool = True) -> Array:
-    """x times the probability that a standard normal is below x, by default estimated with tanh."""
-    x = as_float(x)
-    if approximate:
-        return ops.gelu(x)
-    wide = widened(x)
-    return to_dtype(wide * _normal_cdf(wide), x.dtype)
 
 
 def softmax(x: Any, axis: Axis = -1, where: Any = None) -> Array:
@@ -137,16 +106,3 @@ def _masked(x: Array, where: Any, fill: float) -> Array:
 def _peak(x: Array, axis: Axis) -> Array:
     """What to subtract so that `exp` can't overflow. It cancels out, so it needs no gradient."""
     return jnp.max(stop_gradient(x), axis, keepdims=True, initial=-math.inf)
-
-
-def _normal_cdf(x: Array) -> Array:
-    # Below -2, 1 + erf cancels. There the probability is the density at t = -x, divided by
-    # Laplace's continued fraction t + 1/(t + 2/(t + ...)). n terms leave a relative error
-    # of a few times exp(-2 t sqrt(n)), and at t = 2 that must be under epsilon.
-    terms = math.ceil((math.log(float(jnp.finfo(x.dtype).eps) / 16) / 4) ** 2)
-    in_tail = x < -2
-    t = fraction = jnp.where(in_tail, -x, 2)
-    for n in range(terms, 0, -1):
-        fraction = t + n / fraction
-    tail = jnp.exp(-0.5 * t * t) / math.sqrt(2 * math.pi) / fraction
-    return jnp.where(in_tail, tail, 0.5 * (1 + ops.erf(x / math.sqrt(2))))

@@ -1,0 +1,106 @@
+"""Blocks of a fixed size at a place that may be traced.
+
+A negative start counts from the end. A block that would stick out is then moved back inside, so it
+always has the size that was asked for.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from refnn import numpy as jnp
+from refnn import ops
+from refnn.core.array import Array
+from refnn.core.dtypes import Shape
+from refnn.core.errors import ShapeError
+from refnn.numpy.conversion import convert
+from refnn.numpy.shapes import as_axis, as_shape
+
+
+def dynamic_slice(
+    operand: Any,
+    start_indices: Any,
+    slice_sizes: Sequence[int],
+    *,
+    allow_negative_indices: bool | Sequence[bool] = True,
+) -> Array:
+    """Return the block of shape `slice_sizes` that starts at `start_indices`, one for each axis.
+
+    Without `allow_negative_indices`, a negative start means 0. A block that is larger than the
+    operand raises TypeError.
+
+    >>> dynamic_slice(jnp.arange(5), [1], [2]), dynamic_slice(jnp.arange(5), [4], [2])
+    (Array([1, 2], dtype=int32), Array([3, 4], dtype=int32))
+    """
+    x = jnp.asarray(operand)
+    axes, indices = _block(x, start_indices, as_shape(slice_sizes), allow_negative_indices)
+    if not axes:
+        return x
+    front = range(len(axes))
+    return jnp.moveaxis(ops.gather(jnp.moveaxis(x, axes, front), *indices), front, axes)
+
+
+def dynamic_slice_in_dim(
+    operand: Any,
+    start_index: Any,
+    slice_size: int,
+    axis: int = 0,
+    *,
+    allow_negative_indices: bool = True,
+) -> Array:
+    """`dynamic_slice` along one axis, with the whole of the others."""
+    x = jnp.asarray(operand)
+    axis = as_axis(axis, x.ndim)
+    starts, sizes = [0] * x.ndim, list(x.shape)
+    starts[axis], sizes[axis] = start_index, slice_size
+    return dynamic_slice(x, starts, sizes, allow_negative_indices=allow_negative_indices)
+
+
+def dynamic_update_slice(
+    operand: Any,
+    update: Any,
+    start_indices: Any,
+    *,
+    allow_negative_indices: bool | Sequence[bool] = True,
+) -> Array:
+    """Return `operand` with `update` in place of the block that `dynamic_slice` would read.
+
+    Raises TypeError unless the two have one dtype and the same number of axes.
+
+    >>> dynamic_update_slice(jnp.zeros(4), jnp.ones(2), [3])
+    Array([0., 0., 1., 1.], dtype=float32)
+    """
+    x, new = jnp.asarray(operand), jnp.asarray(update)
+    if x.dtype != new.dtype:
+        raise TypeError(f"Can't write {new.type} into {x.type}. Convert it with `.astype`.")
+    axes, indices = _block(x, start_indices, new.shape, allow_negative_indices)
+    result, front = new, range(len(axes))
+    if axes:
+        moved = jnp.moveaxis(x, axes, front), jnp.moveaxis(new, axes, front)
+        result = jnp.moveaxis(ops.scatter_set(*moved, *indices), front, axes)
+    return convert(result, x.dtype, x.type.weak and new.type.weak)
+
+
+def _block(
+    x: Array, start_indices: Any, sizes: Shape, wrap: bool | Sequence[bool]
+) -> tuple[list[int], list[Array]]:
+    """Return the axes that the block doesn't fill, and its indices along them, which broadcast."""
+    starts = [jnp.asarray(start) for start in start_indices]
+    wraps = [wrap] * x.ndim if isinstance(wrap, bool) else wrap
+    if not len(starts) == len(wraps) == x.ndim or any(start.ndim for start in starts):
+        given = ", ".join(str(start.type) for start in starts)
+        raise ShapeError(f"A block of {x.type} needs a scalar start for each axis, not ({given}).")
+    if len(sizes) != x.ndim or not all(0 <= size <= full for size, full in zip(sizes, x.shape)):
+        raise ShapeError(f"A block of shape {sizes} doesn't fit in {x.type}.")
+    if wrong := [start for start in starts if start.dtype.kind not in "iu"]:
+        raise TypeError(f"A start must be an integer, not {wrong[0].type}. Use `.astype(int)`.")
+    axes = [axis for axis in range(x.ndim) if sizes[axis] < x.shape[axis]]
+    lines = [_line(starts[axis], sizes[axis], x.shape[axis], wraps[axis]) for axis in axes]
+    return axes, jnp.meshgrid(*lines, indexing="ij", sparse=True)
+
+
+def _line(start: Array, size: int, length: int, wrap: bool) -> Array:
+    if start.itemsize < 4:  # too narrow to hold the length
+        start = start.astype(int)
+    if wrap:
+        start = jnp.where(start < 0, start + length, start)
+    return jnp.clip(start, 0, length - size).astype(int) + jnp.arange(size)

@@ -1,0 +1,48 @@
+"""Activations, probabilities and attention: the parts of a network that have no parameters.
+
+Each computes 16-bit floats in float32 and rounds once. `relu`, `gelu`, `softmax` and attention are
+composites, so a backend may fuse them.
+"""
+
+from refnn.nn.activations import (
+    elu,
+    gelu,
+    glu,
+    hard_tanh,
+    leaky_relu,
+    log_sigmoid,
+    relu,
+    relu6,
+    selu,
+    sigmoid,
+    silu,
+    softplus,
+)
+from refnn.nn.attention import dot_product_attention
+from refnn.nn.probabilities import Axis as Axis
+from refnn.nn.probabilities import log_softmax, logsumexp, one_hot, softmax
+from refnn.numpy import tanh
+
+swish = silu
+
+__all__ = [
+    "dot_product_attention",
+    "elu",
+    "gelu",
+    "glu",
+    "hard_tanh",
+    "leaky_relu",
+    "log_sigmoid",
+    "log_softmax",
+    "logsumexp",
+    "one_hot",
+    "relu",
+    "relu6",
+    "selu",
+    "sigmoid",
+    "silu",
+    "softmax",
+    "softplus",
+    "swish",
+    "tanh",
+]

@@ -1,0 +1,76 @@
+"""Running totals and products along an axis, and the differences that undo a total."""
+
+import operator
+
+from refnn import ops
+from refnn.core.array import Array
+from refnn.core.dtypes import BOOL
+from refnn.numpy.conversion import ArrayLike, DTypeLike, asarray, convert
+from refnn.numpy.promotion import as_number, widened
+from refnn.numpy.reductions import as_terms
+from refnn.numpy.shapes import as_axis, broadcast_to, concatenate, moveaxis, ravel, refuse_out
+from refnn.ops.shapes import slice_axis
+
+
+def _line(a: ArrayLike, axis: int | None, dtype: DTypeLike) -> tuple[Array, int]:
+    x = as_terms(a, dtype, promote_integers=False)
+    return (ravel(x), 0) if axis is None else (x, as_axis(axis, x.ndim))
+
+
+def cumsum(
+    a: ArrayLike, axis: int | None = None, dtype: DTypeLike = None, out: None = None
+) -> Array:
+    """Return the running totals along `axis`, or of the flattened array. Only booleans widen.
+
+    >>> cumsum([1, 2, 3])
+    Array([1, 3, 6], dtype=int32)
+    """
+    refuse_out(out)
+    x, axis = _line(a, axis, dtype)
+    return convert(ops.cumsum(as_number(x), axis=axis), x.dtype)
+
+
+def cumprod(
+    a: ArrayLike, axis: int | None = None, dtype: DTypeLike = None, out: None = None
+) -> Array:
+    """Return the running products, in the way that `cumsum` returns the totals.
+
+    >>> cumprod([1, 2, 3, 4])
+    Array([ 1,  2,  6, 24], dtype=int32)
+    """
+    refuse_out(out)
+    x, axis = _line(a, axis, dtype)
+    # Doubling never divides, so its derivatives are right at zeros too.
+    products = moveaxis(widened(x), axis, 0)
+    reach = 1  # each product covers this many factors, or back to the first
+    while reach < len(products):
+        products = concatenate([products[:reach], products[reach:] * products[:-reach]])
+        reach *= 2
+    return convert(moveaxis(products, 0, axis), x.dtype)
+
+
+def diff(
+    a: ArrayLike, n: int = 1, axis: int = -1, prepend: ArrayLike = None, append: ArrayLike = None
+) -> Array:
+    """Subtract from each element the one before it, `n` times over. Booleans compare instead.
+
+    `prepend` and `append` are joined to the ends of `axis` first. They may be scalars.
+
+    >>> diff([1, 4, 9], prepend=0)
+    Array([1, 3, 5], dtype=int32)
+    """
+    x, n = asarray(a), operator.index(n)
+    if n < 0:
+        raise ValueError(f"The order of a difference can't be negative, but it is {n}.")
+    if n == 0:
+        return x
+    axis = as_axis(axis, x.ndim)
+    layer = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+    parts = [asarray(part) for part in (prepend, x, append) if part is not None]
+    x = concatenate([part if part.ndim else broadcast_to(part, layer) for part in parts], axis)
+    result = widened(x)
+    for _ in range(n):
+        places = range(result.shape[axis])
+        later, earlier = slice_axis(result, axis, places[1:]), slice_axis(result, axis, places[:-1])
+        result = later != earlier if x.dtype == BOOL else later - earlier
+    return convert(result, *x.type[1:])
