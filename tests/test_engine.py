@@ -85,13 +85,12 @@ def test_a_registered_backend_is_found_by_name(monkeypatch):
 @pytest.mark.parametrize("wrap", [lambda f: f, refnn.jit], ids=["eager", "jit"])
 def test_remat_keeps_only_the_blocks_boundaries(wrap):
     def block(x):
-        for _ in range(12):
-            x = jnp.sin(x)
-        return x
+        wide = jnp.stack([x, 2 * x, 3 * x, 4 * x])
+        return jnp.sin(jnp.sin(wide)).sum(0)
 
     def peak(block):
         def loss(x):
-            for _ in range(12):
+            for _ in range(20):
                 x = block(x)
             return x.sum()
 

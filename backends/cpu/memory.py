@@ -16,6 +16,7 @@ from refnn.backends.interface import Buffer
 POOLED_BYTES = 65_536  # smaller results come from malloc's free lists anyway
 POOL_DEPTH = 3  # for each result: the one being written, the last, and one that the caller kept
 ALIGNMENT = 64
+SLACK = 1.25  # any more, and small values that live long would tie up the large blocks
 
 
 def aligned(size: int) -> memoryview:
@@ -35,7 +36,9 @@ class Planner:
 
     def allocate(self, value: int, size: int) -> None:
         # The tightest fit, and of those the block freed last, which is still in cache.
-        fitting = [block for block in reversed(self._free) if size <= self.sizes[block] <= 4 * size]
+        fitting = [
+            block for block in reversed(self._free) if size <= self.sizes[block] <= SLACK * size
+        ]
         if fitting:
             block = min(fitting, key=self.sizes.__getitem__)
             self._free.remove(block)
