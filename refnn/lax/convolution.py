@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 from refnn import numpy as jnp
 from refnn import ops
 from refnn.core.array import Array
-from refnn.core.dtypes import Shape, as_dtype
+from refnn.core.dtypes import Shape, as_dtype, is_float
 from refnn.core.errors import ShapeError
 from refnn.numpy.conversion import ArrayLike, DTypeLike
 from refnn.numpy.promotion import as_number
@@ -67,6 +67,8 @@ def conv_general_dilated(
             raise ValueError("Group either the features or the batch: one count must be 1.")
         x = _batch_groups_as_channels(x, layout.lhs_spec, batch_group_count)
     dtype = x.dtype if preferred_element_type is None else as_dtype(preferred_element_type)
+    if is_float(x.dtype) and not is_float(dtype):
+        raise TypeError(f"Products of {x.dtype} can't be summed in {dtype}. Convert the result.")
     x, w = (as_number(to_dtype(a, jnp.promote_types(a.dtype, dtype))) for a in (x, w))
     groups = feature_group_count * batch_group_count
     y = convolve(x, w, layout, window_strides, padding, lhs_dilation, rhs_dilation, groups)
