@@ -1,12 +1,21 @@
 """A case reaches a framework only through an adapter, so one case can judge any framework."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
 # What a case may ask for, each with the module of refnn that plays the part.
-NAMESPACES = {"hk": "refnn", "jax": "refnn", "jnp": "refnn.numpy", "optax": "refnn.optim"}
+NAMESPACES = {
+    "hk": "refnn",
+    "jax": "refnn",
+    "jnp": "refnn.numpy",
+    "optax": "refnn.optim",
+    "variables": "refnn.variables",
+    "mixed_precision": "refnn.mixed_precision",
+    "distribute": "refnn.distribute",
+    "checkpoint": "refnn.checkpoint",
+}
 
 
 @dataclass(frozen=True)
@@ -14,13 +23,28 @@ class Adapter:
     """A framework, as the cases see it.
 
     `namespaces` maps "hk", "jax", "jnp" and "optax" to objects that have the public names of
-    Haiku, JAX, `jax.numpy` and Optax. A case that asks for a missing one is skipped.
+    Haiku, JAX, `jax.numpy` and Optax; and "variables", "mixed_precision", "distribute" and
+    "checkpoint" to objects like refnn's modules of those names. A case that asks for a missing one
+    is skipped.
     """
 
     name: str
     namespaces: Mapping[str, Any]
 
 
+class _OwnNamespaces(Mapping[str, Any]):
+    """Imports a module when a case first asks for it, so a run loads only what it tests."""
+
+    def __getitem__(self, name: str) -> Any:
+        return import_module(NAMESPACES[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(NAMESPACES)
+
+    def __len__(self) -> int:
+        return len(NAMESPACES)
+
+
 def own_adapter() -> Adapter:
     """The adapter for refnn itself."""
-    return Adapter("refnn", {name: import_module(module) for name, module in NAMESPACES.items()})
+    return Adapter("refnn", _OwnNamespaces())

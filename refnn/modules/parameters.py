@@ -1,7 +1,7 @@
 """Parameters and state are asked for by name, and made the first time.
 
-A read goes: look in the store; if nothing is there, run the creators and store the result; then
-run the getters.
+A read goes: look in the store; if nothing is there, run the creators and store the result; if it
+is a Variable, read it; then run the getters.
 """
 
 import difflib
@@ -11,7 +11,7 @@ from typing import Any
 
 from refnn import numpy as jnp
 from refnn import tree
-from refnn.core.array import Array
+from refnn.core.array import Array, Mutable
 from refnn.core.interceptors import InterceptorStack
 from refnn.modules import hooks
 from refnn.modules.context import LIFTED_PREFIX, Context, Frame, current_frame
@@ -42,7 +42,9 @@ def get_parameter(
         request = _request(frame, name, shape, jnp.float32 if dtype is None else dtype, init)
         if is_new:
             value = _new_parameter(frame.context, path, name, request)
-        value = hooks.PARAMETER_GETTERS.around(_unchanged, request)(value)
+        value = hooks.PARAMETER_GETTERS.around(_unchanged, request)(_read(value))
+    else:
+        value = _read(value)
     _check_shape(value, shape, path, name)
     return value  # type: ignore[no-any-return]
 
@@ -65,8 +67,8 @@ def get_state(
         request = _request(frame, name, shape, dtype, init)
         if value is ABSENT:
             value = _new_state(frame.context, path, name, request)
-        value = hooks.STATE_GETTERS.around(_unchanged, request)(value)
-    return value
+        return hooks.STATE_GETTERS.around(_unchanged, request)(_read(value))
+    return _read(value)
 
 
 def set_state(name: str, value: Any) -> None:
@@ -116,6 +118,13 @@ def _full_name(path: str, name: str) -> str:
     if not isinstance(name, str):
         raise TypeError(f"The name comes first and is a string, but this is {describe(name)}.")
     return f"{path}/{name}"
+
+
+def _read(entry: Any) -> Any:
+    """Return an entry with its Variables read, under the scopes in force."""
+    if type(entry) is Array or not any(isinstance(x, Mutable) for x in tree.leaves(entry)):
+        return entry
+    return tree.map(lambda x: x.value() if isinstance(x, Mutable) else x, entry)
 
 
 def _unchanged(value: Any) -> Any:

@@ -1,0 +1,84 @@
+"""What a write accepts.
+
+Arithmetic promotes, but a write doesn't: a float16 value that slipped into a float32 variable
+would round it for good, and nothing would say so.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from refnn import numpy as jnp
+from refnn import tree
+from refnn.core.array import Array
+from refnn.core.dtypes import BOOL, DType, accumulator, as_dtype, is_float
+from refnn.core.errors import ShapeError
+from refnn.core.operators import Operators
+
+
+class IndexedSlices(NamedTuple):
+    """Some rows of an array: `values[i]` belongs in row `indices[i]`. The scatters take these."""
+
+    values: Any
+    indices: Any
+    dense_shape: Any = None
+
+
+def as_stored(value: Any, dtype: DType, name: str) -> Array:
+    """Return `value` as an array of `dtype`, for the variable `name`.
+
+    An Array must have that dtype already, unless it is weak. Python and NumPy data convert, but
+    not from 16-bit floats (ValueError) nor to a lower kind, such as float to int (TypeError).
+    """
+    if any(isinstance(leaf, Operators) for leaf in tree.leaves(value)):
+        value = jnp.asarray(value)
+        given, converts = value.dtype, value.weak_type
+    else:
+        given = _host_dtype(value, name)
+        converts = accumulator(given) == given
+    if given != dtype and not converts:
+        raise ValueError(
+            f"The variable {name!r} stores {dtype}, but was given {given}. Convert the value with "
+            f'`.astype("{dtype}")`, or compute it outside any autocast scope.'
+        )
+    if _kind(given) > _kind(dtype) and np.size(value):
+        raise TypeError(
+            f"The variable {name!r} stores {dtype}, which can't hold a {given}. Round the value "
+            f'and convert it with `.astype("{dtype}")`, or give the variable another dtype.'
+        )
+    return jnp.asarray(value, dtype)
+
+
+def _host_dtype(value: Any, name: str) -> DType:
+    try:
+        return as_dtype(np.asarray(value).dtype)
+    except TypeError:
+        raise TypeError(
+            f"The variable {name!r} holds an array of numbers, but was given {value!r:.80}."
+        ) from None
+
+
+def _kind(dtype: DType) -> int:
+    """Booleans, integers, floats: each can stand for those before it."""
+    return 2 if is_float(dtype) else int(dtype != BOOL)
+
+
+def as_indices(indices: Any) -> Array:
+    """Return positions as an array of integers."""
+    array = jnp.asarray(indices)
+    if array.dtype.kind in "iu":
+        return array
+    if array.size:
+        raise TypeError(f"The indices must be integers, not {array.type}. Use `.astype(int)`.")
+    return array.astype(int)  # `[]` is made of floats
+
+
+def as_coordinates(indices: Any, rank: int) -> tuple[Array, ...]:
+    """Split indices of shape (..., depth) into one array for each of the first `depth` axes."""
+    array = as_indices(indices)
+    if not array.ndim or not 0 < array.shape[-1] <= rank:
+        raise ShapeError(
+            f"The last axis of the indices lists coordinates, so its size must be from 1 to "
+            f"{rank}, the variable's number of axes. These indices are {array.type}."
+        )
+    return tuple(array[..., axis] for axis in range(array.shape[-1]))

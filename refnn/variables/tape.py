@@ -1,0 +1,202 @@
+"""A GradientTape is the tape of `refnn.grad`, with a `with` block in place of a function.
+
+`grad` is told its sources beforehand. This tape watches each trainable variable that is read, and
+is asked afterwards.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, Self
+
+from refnn import numpy as jnp
+from refnn import tree
+from refnn.core.array import Array, Mutable
+from refnn.core.autodiff import Note, Source, Tape, or_zeros
+from refnn.core.cell import Cell
+from refnn.core.errors import ShapeError
+from refnn.core.interpreter import current, interpreter
+from refnn.core.operation import Cotangents, alias
+from refnn.variables.variable import OWNERS, Variable
+
+
+class _Recorder(Tape):
+    """A tape that can pause, and that finds variables by itself."""
+
+    def __init__(self, watches_accessed: bool) -> None:
+        super().__init__()
+        self.watches_accessed = watches_accessed
+        self.paused = False
+
+    def clear(self) -> None:
+        self.notes, self.live, self.reads, self._watched = [], set(), {}, []
+
+    def record(self, note: Note) -> None:
+        if not self.paused:
+            super().record(note)
+
+    def read(self, cell: Cell) -> Any:
+        if self.paused:  # the alias parts the value from any write that was recorded
+            value = self.below.read(cell)
+            return alias(value) if cell in self.reads else value
+        if self.watches_accessed and cell not in self.reads:
+            variable = OWNERS.get(cell)
+            if variable is not None and variable.trainable:
+                self.watch(variable)
+        return super().read(cell)
+
+    def differentiates(self, array: Array) -> bool:
+        return self.below.differentiates(array) if self.paused else super().differentiates(array)
+
+
+class GradientTape:
+    """Records what is computed within a `with` block, to differentiate it afterwards.
+
+    Trainable variables are watched as they are read, unless `watch_accessed_variables` is false.
+    Only a `persistent` tape gives more than one gradient. Tapes nest, for higher derivatives.
+
+    >>> x = Variable(3.0)
+    >>> with GradientTape() as tape:
+    ...     y = x * x
+    >>> tape.gradient(y, x)
+    Array(6., dtype=float32)
+    """
+
+    def __init__(self, persistent: bool = False, watch_accessed_variables: bool = True) -> None:
+        self._persistent = persistent
+        self._tape = _Recorder(watch_accessed_variables)
+        self._block: ExitStack | None = None  # while the `with` block runs
+        self._spent = True  # nothing to differentiate: not yet entered, or used up
+        self._variables: tuple[Variable, ...] = ()  # those that it watched before it was used up
+
+    def __enter__(self) -> Self:
+        if self._block is not None:
+            raise ValueError("This tape is already recording. To nest tapes, make a second one.")
+        self._tape.below = current()
+        self._tape.paused = self._spent = False
+        self._block = ExitStack()
+        self._block.enter_context(interpreter.set(self._tape))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._block is not None:
+            self._block.close()
+        self._block = None
+
+    def watch(self, tensor: Any) -> None:
+        """Watch a tree of arrays and variables from now on. Any other leaf raises ValueError."""
+        for source in _sources(tree.leaves(tensor), ValueError):
+            self._tape.watch(source)
+
+    def watched_variables(self) -> tuple[Variable, ...]:
+        """Return the variables that are watched, oldest first, without their views."""
+        if self._spent:
+            return self._variables
+        owners = {OWNERS.get(cell) for cell in self._tape.reads}
+        return tuple(sorted((v for v in owners if v is not None), key=lambda v: v.serial))
+
+    @contextmanager
+    def stop_recording(self) -> Iterator[None]:
+        """Record nothing within a `with` block. RuntimeError if the tape isn't recording."""
+        if self._block is None or self._tape.paused:
+            raise RuntimeError("stop_recording belongs inside the block of a recording tape.")
+        self._tape.paused = True
+        try:
+            yield
+        finally:
+            self._tape.paused = self._spent
+
+    def reset(self) -> None:
+        """Forget all that was recorded and watched. ValueError if the tape isn't recording."""
+        if self._block is None or self._tape.paused:
+            raise ValueError("reset belongs inside the block of a recording tape.")
+        self._tape.clear()
+
+    def gradient(
+        self,
+        target: Any,
+        sources: Any,
+        output_gradients: Any = None,
+        unconnected_gradients: str = "none",
+    ) -> Any:
+        """Return the gradient of the sum of `target`, a tree, for each leaf of `sources`.
+
+        A source is a variable, a watched array, or an array computed from those. One that the
+        target doesn't depend on gets None, or zeros if `unconnected_gradients` is "zero".
+        `output_gradients` weighs the targets' elements, with None for ones. A second call raises
+        RuntimeError unless the tape is persistent.
+        """
+        if self._spent:
+            raise RuntimeError(
+                "This tape holds no recording. Compute inside `with tape:`, and call `gradient` "
+                "only once, unless the tape is a `GradientTape(persistent=True)`."
+            )
+        if unconnected_gradients not in ("none", "zero"):
+            raise ValueError(
+                f'unconnected_gradients must be "none" or "zero", not {unconnected_gradients!r}.'
+            )
+        leaves, structure = tree.flatten(sources)
+        flat = _sources(leaves, TypeError)
+        targets = self._targets(target)
+        seeds = _seeds(targets, output_gradients)
+        with ExitStack() as afterwards:
+            if not self._persistent:
+                self._variables = self.watched_variables()
+                self._tape.paused = self._spent = True
+                afterwards.callback(self._tape.clear)
+            found = self._differentiate(targets, seeds, flat)
+        zeros = unconnected_gradients == "zero"
+        return structure.unflatten(or_zeros(found, flat) if zeros else found)
+
+    def _differentiate(
+        self, targets: Sequence[Array], seeds: Sequence[Array], sources: Sequence[Source]
+    ) -> Cotangents:
+        """What `gradient` does with its checked, flat arguments. A subclass may do more."""
+        if self._persistent:
+            return self._backward(targets, seeds, sources)
+        return self._tape.backward(self._tape.notes, targets, seeds, sources)  # frees as it goes
+
+    def _backward(
+        self, targets: Sequence[Array], seeds: Sequence[Array], sources: Sequence[Source]
+    ) -> Cotangents:
+        """Run one backward pass and keep the recording. It may be called in a traced body."""
+        return self._tape.backward(list(self._tape.notes), targets, seeds, sources)
+
+    def _targets(self, target: Any) -> list[Array]:
+        if target is None:
+            raise TypeError("The target of `gradient` is None. Did a function forget to return?")
+        leaves = _sources(tree.leaves(target), TypeError)
+        with ExitStack() as stack:
+            if self._block is None:  # a variable's read must be on the tape, to be a target
+                self._tape.below = current()
+                stack.enter_context(interpreter.set(self._tape))
+            return [jnp.asarray(leaf) for leaf in leaves]
+
+
+def _sources(leaves: list[Any], error: type[Exception]) -> list[Source]:
+    for leaf in leaves:
+        if not isinstance(leaf, Array | Mutable):
+            raise error(
+                f"A tape follows Arrays and Variables, but got {type(leaf).__name__}. Convert it "
+                "with `refnn.numpy.asarray` before it is watched and used."
+            )
+    return leaves
+
+
+def _seeds(targets: Sequence[Array], output_gradients: Any) -> list[Array]:
+    given = tree.leaves(output_gradients, is_leaf=lambda g: g is None)
+    if output_gradients is None:
+        given *= len(targets)
+    if len(given) != len(targets):
+        raise ValueError(
+            f"There are {len(targets)} targets but {len(given)} output_gradients. Give an array "
+            "for each target, or None for ones."
+        )
+    seeds = []
+    for y, g in zip(targets, given, strict=True):
+        seed = jnp.ones(y.shape, y.dtype) if g is None else jnp.asarray(g, y.dtype)
+        if seed.shape != y.shape:
+            raise ShapeError(f"The output gradient {seed.type} doesn't fit its target, {y.type}.")
+        seeds.append(seed)
+    return seeds

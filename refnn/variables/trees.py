@@ -1,0 +1,40 @@
+"""Params and state are trees of arrays, and any leaf may be a Variable instead.
+
+A module reads it where it would have used the array, so tapes, object optimizers and views work
+on a model that was written as a pure function.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from refnn.tree import DictKey, Path, SequenceKey, map_with_path
+from refnn.tree import map as map_leaves
+from refnn.variables.variable import Variable
+
+
+def from_tree(tree: Any, wrap: Callable[[Variable], Variable] | None = None) -> Any:
+    """Return `tree` with each leaf as a Variable named by its path, passed through `wrap`.
+
+    A leaf that is a Variable already isn't copied.
+
+    >>> from_tree({"linear": {"b": 0.5}})
+    {'linear': {'b': <Variable 'linear/b:0' shape=() dtype=float32, numpy=0.5>}}
+    """
+
+    def convert(path: Path, leaf: Any) -> Variable:
+        variable = leaf if isinstance(leaf, Variable) else Variable(leaf, name=_name(path))
+        return variable if wrap is None else wrap(variable)
+
+    return map_with_path(convert, tree)
+
+
+def to_tree(tree: Any) -> Any:
+    """Return `tree` with each Variable replaced by its latent value, whatever scope is in force."""
+    return map_leaves(lambda leaf: leaf.stored() if isinstance(leaf, Variable) else leaf, tree)
+
+
+def _name(path: Path) -> str:
+    return "/".join(
+        str(k.key if isinstance(k, DictKey) else k.idx if isinstance(k, SequenceKey) else k.name)
+        for k in path
+    )
