@@ -1,6 +1,6 @@
 """What a backend is: a place to keep buffers, and kernels that compute on them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,21 +35,22 @@ class Listing(NamedTuple):
     shapes: Sequence[tuple[int, ...]]  # of each value, by number
     dtypes: Sequence[np.dtype[Any]]
 
-    def last_uses(self) -> list[list[int]]:
-        """List, for each step, the values that nothing needs after it."""
-        needed = set(self.outputs)
-        dying = []
-        for step in reversed(self.steps):
-            dying.append(sorted({*step.inputs, *step.outputs} - needed))
-            needed.update(step.inputs)
-        return dying[::-1]
+
+def last_uses(steps: Sequence[Any], outputs: Iterable[int]) -> list[set[int]]:
+    """List, for each step, those of its `inputs` and `outputs` that nothing needs after it."""
+    needed, dying = set(outputs), []
+    for step in reversed(steps):
+        dying.append({*step.inputs, *step.outputs} - needed)
+        needed.update(step.inputs)
+    return dying[::-1]
 
 
 class Backend:
     """Subclass this, set `name`, and override what differs from NumPy arrays with no kernels.
 
     A kernel takes buffers by position and static parameters by keyword. It returns a buffer, or a
-    tuple of them if the operation has several results, and never changes its arguments.
+    tuple of them if the operation has several results, and never changes its arguments
+    or its earlier results.
     """
 
     name: str
@@ -71,7 +72,7 @@ class Backend:
 
     def compile(self, listing: Listing) -> Executable:
         """Return a function from the listing's input buffers to its output buffers."""
-        schedule = list(zip(listing.steps, listing.last_uses(), strict=True))
+        schedule = list(zip(listing.steps, last_uses(listing.steps, listing.outputs)))
 
         def run(*inputs: Buffer) -> list[Buffer]:
             values = {**listing.constants, **dict(zip(listing.inputs, inputs, strict=True))}

@@ -261,6 +261,8 @@ def map(f: Callable[..., Any], tree: Tree, *rest: Tree, is_leaf: IsLeaf = None) 
     >>> map(lambda x, y: x + y, {"a": [1, 2]}, {"a": [10, 20]})
     {'a': [11, 22]}
     """
+    if not callable(f):
+        raise TypeError("map takes the function first: map(f, tree).")
     found, treedef = flatten(tree, is_leaf)
     others = [treedef.flatten_up_to(other) for other in rest]
     return treedef.unflatten([f(*row) for row in zip(found, *others)])

@@ -27,6 +27,7 @@ STEPS = [
     lambda a, b: refnn.grad(lambda x: (refnn.nn.relu(x)[1:] * b[1:]).sum())(a),
     lambda a, b: refnn.remat(jnp.negative)(a),
     lambda a, b: jnp.ones_like(a) * 2,
+    lambda a, b: jnp.broadcast_to(a[b[0].argmax()], a.shape),
 ]
 picks = st.integers(0, 99)
 
@@ -89,3 +90,16 @@ def test_a_steady_step_allocates_no_large_array(dtype):
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     assert peak < w.nbytes / 4
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, refnn.jit], ids=["eager", "jit"])
+def test_a_small_part_does_not_keep_the_whole_alive(wrap):
+    with refnn.use_backend("cpu"):
+        x, corners = jnp.eye(300), wrap(lambda x: ((x + 1)[0, :2], (x + 2)[x[0].argmax()]))
+        corners(x)
+        tracemalloc.start()
+        kept = [corners(x) for _ in range(20)]
+        held = tracemalloc.get_traced_memory()[0]
+        tracemalloc.stop()
+    assert kept[0][0].tolist() == [2, 1]
+    assert held < x.nbytes

@@ -158,6 +158,8 @@ ones = np.ones(2)
         (lambda: jnp.asarray([1j]), "can't hold complex"),
         (lambda: jnp.asarray([2**40]), "enable_x64"),
         (lambda: tree.map(max, {"a": [1, 2]}, {"a": [1]}), r"at \['a'\]"),
+        (lambda: tree.map({"a": 1}, abs), "function first"),
+        (lambda: refnn.remat(jnp.add, static_argnums=5)(1, 2), "static_argnums"),
         (lambda: tree.unflatten([1], tree.structure(1)), "structure first"),
         (lambda: refnn.use_backend("missing.module:B"), "PYTHONPATH"),
     ],

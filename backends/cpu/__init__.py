@@ -37,6 +37,8 @@ class CpuBackend(Backend):
             for op, kernel in family.KERNELS.items()
         }
         self._bare = {**table(Kernels(np, "scipy.special")), **self._writing}
+        for op in ("slice", "gather"):
+            self._bare[op] = primitives.detached(self._bare[op])
         self._kernels = {op: _quietly(function) for op, function in self._bare.items()}
 
     def kernel(self, op: str) -> Kernel | None:

@@ -21,9 +21,10 @@ import numpy as np
 
 from refnn.backends.cpu.blocks import is_plain
 from refnn.backends.cpu.memory import POOLED_BYTES, Planner, Pool, aligned
-from refnn.backends.interface import Buffer, Executable, Kernel, Listing, Step
+from refnn.backends.interface import Buffer, Executable, Kernel, Listing, Step, last_uses
 
-VIEWS = {"bitcast", "broadcast", "reshape", "slice", "transpose"}
+# These take no `out`, but always allocate. Any other such kernel may return a view of an argument.
+ALLOCATING = {"argmax", "argmin", "cast", "max", "min", "rsqrt", "scatter_add", "sigmoid", "where"}
 
 
 def compile_listing(
@@ -32,7 +33,7 @@ def compile_listing(
     """`own` maps this backend's kernels to their bare functions; those in `writing` take `out`."""
     functions = [_function(listing, step, own) for step in listing.steps]
     writes = [step.kernel in own and step.op in writing for step in listing.steps]
-    views = [step.kernel not in own or step.op in VIEWS for step in listing.steps]
+    views = [step.kernel not in own or step.op not in ALLOCATING for step in listing.steps]
     planner, escaping = _plan(listing, functions, writes, views)
     code = compile(_source(listing, writes, escaping), "<refnn.jit>", "exec")
     shared: dict[str, Any] = {f"v{i}": buffer for i, buffer in listing.constants.items()}
@@ -115,7 +116,9 @@ def _source(listing: Listing, writes: list[bool], escaping: set[int]) -> str:
         return "".join(f"v{i}, " for i in values)
 
     lines = [f"def run({names(listing.inputs)}):"]
-    for n, (step, dying) in enumerate(zip(listing.steps, listing.last_uses(), strict=True)):
+    for n, (step, dying) in enumerate(
+        zip(listing.steps, last_uses(listing.steps, listing.outputs))
+    ):
         arguments = names(step.inputs) + "".join(f"{k}={k}_{n}, " for k in step.params)
         outs = ", ".join(f"new{i}()" if i in escaping else f"out{i}" for i in step.outputs)
         target = f"v{step.outputs[0]}" if len(step.outputs) == 1 else names(step.outputs)

@@ -1,6 +1,7 @@
 """Primitives that are faster than the reference's, or that can write into a planned buffer."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -49,6 +50,16 @@ def unslice(x: Buffer, *, shape: Shape, ranges: tuple[range, ...], out: Buffer =
 
 def concatenate(*parts: Buffer, axis: int, out: Buffer = None) -> Buffer:
     return np.concatenate(parts, axis, out)
+
+
+def detached(select: Kernel) -> Kernel:
+    """Copy a small view, so that keeping `x[0, 0]` for a log doesn't keep all of `x` alive."""
+
+    def kernel(x: Buffer, *indices: Buffer, **params: Any) -> Buffer:
+        part = select(x, *indices, **params)
+        return part.copy() if 16 * part.size < x.size and not part.flags.owndata else part
+
+    return kernel
 
 
 # These ufuncs compute 16-bit floats in float32 by themselves, and so need no wrapper.

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import pickle
 import sys
 
 import numpy as np
@@ -111,10 +112,12 @@ def test_a_chain_deeper_than_the_recursion_limit(jax):
 
 
 @clause("GRAD-8")
-@pytest.mark.parametrize("convert", [np.tanh, np.asarray, math.sin], ids=lambda f: f.__name__)
+@pytest.mark.parametrize(
+    "convert", [np.tanh, np.asarray, math.sin, pickle.dumps], ids=lambda f: f.__name__
+)
 def test_leaving_for_numpy_raises(jax, convert):
     with pytest.raises(TypeError):
-        jax.grad(lambda x: convert(2 * x))(1.0)
+        jax.grad(lambda x: [convert(2 * x), x][1])(1.0)
 
 
 @clause("GRAD-8")
@@ -233,3 +236,33 @@ def test_nan_from_the_branch_not_taken(jax, jnp):
     assert np.isnan(jax.grad(lambda x: jnp.where(x >= 0, x, jnp.sqrt(-x)))(1.0))
     guarded = jax.grad(lambda x: jnp.where(x >= 0, x, jnp.sqrt(jnp.where(x >= 0, 1, -x))))
     assert guarded(1.0) == 1
+
+
+@clause("GRAD-1")
+def test_the_gradient_of_a_python_scalar_is_weak(jax, jnp):
+    half = jnp.ones((), jnp.float16)
+    assert (jax.grad(lambda x: x * x)(2.0) * half).dtype == "float16"
+    assert (jax.grad(lambda x: x * x)(np.float32(2)) * half).dtype == "float32"
+
+
+@clause("GRAD-10")
+def test_jvp_refuses_a_custom_rule(jax):
+    with pytest.raises(TypeError):
+        jax.jvp(doubled_slope(jax), (3.0,), (1.0,))
+
+
+@clause("GRAD-17")
+def test_a_traced_custom_rule_cannot_read_state(hk, jax):
+    scaled = jax.custom_vjp(lambda x: x * hk.get_state("k"))
+    scaled.defvjp(lambda x: (scaled(x), hk.get_state("k")), lambda k, g: (g * k,))
+
+    def f(x, wrap):
+        hk.set_state("k", 2.0)
+        y = wrap(scaled)(x)
+        hk.set_state("k", 7.0)
+        return y
+
+    with hk.new_context():
+        assert jax.grad(f)(1.0, lambda f: f) == 2
+        with pytest.raises(TypeError):
+            jax.grad(f)(1.0, hk.remat)

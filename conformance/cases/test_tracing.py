@@ -1,5 +1,6 @@
 import contextvars
 import itertools
+import math
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -185,3 +186,28 @@ def test_a_program_prints_its_operations(jax, jnp):
         "  v3: float32[4,2] = tanh(v2)",
         "  return v3",
     ]
+
+
+@clause("JIT-1", "JIT-8")
+def test_a_row_at_a_computed_index_is_a_value_of_its_own(jax, jnp):
+    x, scores = jnp.ones((2, 3)), jnp.arange(2.0)
+    f = jax.jit(lambda x, s: (x * 2)[s.argmax()] + (x + 100).sum(0))
+    assert f(x, scores).tolist() == [204] * 3
+    row = jax.jit(lambda x, s: (x * 2)[s.argmax()])
+    assert [y.tolist() for y in (row(x, scores), row(0 * x, scores))] == [[2] * 3, [0] * 3]
+
+
+@clause("JIT-1")
+def test_a_weak_float64_stays_wide_after_its_scope_has_closed(jax, jnp):
+    def f():
+        with jax.enable_x64(True):
+            return jax.nn.gelu(jnp.asarray(0.1))
+
+    exact = 0.05 * (1 + math.tanh(math.sqrt(2 / math.pi) * (0.1 + 0.044715e-3)))
+    assert jax.jit(f)().item() == pytest.approx(exact, rel=1e-14)
+
+
+@clause("JIT-1")
+def test_in_a_context_the_arguments_become_arrays_all_the_same(hk, jax):
+    with hk.new_context():
+        assert jax.jit(lambda a, b: a.at[0].set(1 / b))(np.zeros(2), 0.0).tolist() == [np.inf, 0]

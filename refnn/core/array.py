@@ -165,7 +165,7 @@ class Array(Operators):
         return self._backend().to_dlpack(self.buffer).__dlpack_device__()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return from_host, (self.numpy(), self.dtype, self.type.weak)
+        return from_host, (self._undifferentiated("a pickle"), self.dtype, self.type.weak)
 
     def __deepcopy__(self, memo: Any = None) -> Array:
         return self  # immutable, and a real copy would be cut off from its gradient

@@ -21,8 +21,12 @@ from refnn.core.dtypes import is_float
 from refnn.core.errors import ShapeError
 from refnn.core.interpreter import Observer, Params, interpreter
 from refnn.core.operation import Cotangents, Operation, alias
+from refnn.core.scope import Scope
 
 Function = Callable[..., Any]
+
+# Whether `jvp` is counting on the backward pass to be linear.
+TRANSPOSING = Scope("transposing", False)
 
 
 class Note(NamedTuple):
@@ -171,8 +175,11 @@ class _Forward:
             self.output = tree.map(lambda y: y.value() if isinstance(y, Mutable) else y, output)
 
     def backward(self, notes: list[Note], outputs: Sequence[Array], seeds: Cotangents) -> Any:
-        found = self.tape.backward(notes, outputs, seeds, self.sources)
-        return self.structure.unflatten(or_zeros(found, self.sources))
+        found = or_zeros(self.tape.backward(notes, outputs, seeds, self.sources), self.sources)
+        weak = [isinstance(x, Array) and x.weak_type for x in self.sources]
+        return self.structure.unflatten(
+            g if g.weak_type == w else alias(g, weak=w) for g, w in zip(found, weak)
+        )
 
 
 def _as_pair(output: Any) -> Sequence[Any]:
@@ -215,7 +222,8 @@ def jvp(fun: Function, primals: Any, tangents: Any, has_aux: bool = False) -> tu
     seeds = match_types("The tangents", tuple(tangents), structure, arrays)
     output, backward, *aux = vjp(fun, *structure.unflatten(arrays), has_aux=has_aux)
     # `backward` is the linear map u -> uJ, so its own vjp, taken anywhere, is v -> Jv.
-    _, forward = vjp(backward, tree.map(_zeros, output))
+    with TRANSPOSING.set(True):
+        _, forward = vjp(backward, tree.map(_zeros, output))
     return output, *forward(structure.unflatten(seeds)), *aux
 
 

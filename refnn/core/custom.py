@@ -10,11 +10,11 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from refnn import tree
 from refnn.core.array import Array, flatten_arrays
-from refnn.core.autodiff import Note, Tape, match_types, or_zeros
+from refnn.core.autodiff import TRANSPOSING, Note, Tape, match_types, or_zeros
 from refnn.core.interpreter import EVALUATE, Observer, current
 from refnn.core.operation import Cotangents, Operation, alias
 from refnn.core.program import Program
@@ -44,7 +44,10 @@ class CustomRule:
         closure = trace(function, Signature.split(tuple(args))[1])
         inputs = [*args, *closure.hidden_inputs()]
         self._refuse_closures(tapes, inputs)
-        outputs = current().apply(custom_call, inputs, {"rule": self, "body": closure.program})
+        # By the time `forward` runs, a cell that the function uses may hold something else.
+        stateful = closure.reads or closure.writes
+        rule = dataclasses.replace(self, forward=self._refuse_state) if stateful else self
+        outputs = current().apply(custom_call, inputs, {"rule": rule, "body": closure.program})
         return closure.finish(outputs)
 
     def _record(self, tape: Tape, unaware: Sequence[Tape], args: Sequence[Array]) -> Any:
@@ -54,7 +57,16 @@ class CustomRule:
         result, backward = self.forward(*hidden_copies(args))
         outputs, structure = flatten_arrays(self._refuse_closures(unaware, result))
         outputs = hidden_copies(outputs)
-        tape.record(Note(lambda cotangents, *_: backward(cotangents), outputs, args, {}))
+
+        def vjp(cotangents: Cotangents, *_: object) -> Cotangents:
+            if TRANSPOSING.get():
+                raise TypeError(
+                    f"jvp can't pass through {self.name}: its custom_vjp needn't be linear, and so "
+                    "defines no forward derivative. Use grad or vjp."
+                )
+            return backward(cotangents)
+
+        tape.record(Note(vjp, outputs, args, {}))
         return structure.unflatten(outputs)
 
     def _refuse_closures(self, tapes: Sequence[Tape], values: Any) -> Any:
@@ -65,6 +77,12 @@ class CustomRule:
                 "ordinary argument."
             )
         return values
+
+    def _refuse_state(self, *args: Array) -> NoReturn:
+        raise TypeError(
+            f"{self.name} has a custom_vjp and uses state, a variable or a key sequence, so it "
+            "can't be differentiated once traced. Pass the value in as an argument."
+        )
 
     def __str__(self) -> str:
         return self.name
@@ -88,11 +106,6 @@ class _CustomCall(Operation):
         own, hidden = args[: rule.arity], args[rule.arity :]
         outputs = tree.leaves(rule.call(lambda *xs: body(*xs, *hidden), own))
         rule._refuse_closures(list(_tapes()), hidden)
-        if len(outputs) != len(body.outputs):
-            raise TypeError(
-                f"{rule} has a custom_vjp and writes state or draws a key, so it can't be "
-                "differentiated once traced. Do that outside it, and pass the value in."
-            )
         return outputs
 
 

@@ -114,7 +114,7 @@ def _promote(types: tuple[tuple[DType, bool], ...], wide: bool) -> tuple[DType, 
     weak = lowest in ("int", "float")
     dtype = as_dtype(f"{lowest}64" if weak else lowest)
     # int32 with uint32 gives int64 only for those who already work in 64 bits.
-    asked_for_64 = wide or any(d.itemsize == 8 and not is_weak for d, is_weak in types)
+    asked_for_64 = wide or any(part.itemsize == 8 for part, _ in types)
     return (dtype if asked_for_64 else narrow(dtype)), weak
 
 

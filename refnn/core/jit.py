@@ -92,9 +92,6 @@ def jit(
 
     @functools.wraps(fun, updated=())
     def jitted(*args: Any, **kwargs: Any) -> Any:
-        for inlining in scope.INLINING:
-            if inlining() is not None:
-                return fun(*args, **kwargs)
         function, static = fun, None
         if positions or names:
             function, args, by_position = bind_static(fun, args, positions)
@@ -104,6 +101,10 @@ def jit(
                 _key({**by_position, **by_name}),
             )
         arrays, signature = _split_arguments(args, kwargs)
+        for inlining in scope.INLINING:
+            if inlining() is not None:
+                args, kwargs = signature.structure.unflatten(arrays)
+                return function(*args, **kwargs)
         try:
             cached = cache(signature, static, *[value() for value in scope.KEYED])
         except TypeError:  # an interceptor or a node's static data is unhashable

@@ -7,6 +7,7 @@ import functools
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from refnn.backends.interface import last_uses
 from refnn.core.array import Array
 from refnn.core.dtypes import ArrayType
 from refnn.core.interpreter import Params
@@ -40,11 +41,7 @@ class Program:
     @functools.cached_property
     def last_uses(self) -> list[set[int]]:
         """For each equation, the values that nothing needs after it."""
-        needed, dying = set(self.outputs), []
-        for equation in reversed(self.equations):
-            dying.append({*equation.inputs, *equation.outputs} - needed)
-            needed.update(equation.inputs)
-        return dying[::-1]
+        return last_uses(self.equations, self.outputs)
 
     def __call__(self, *args: Array) -> list[Array]:
         """Replay the operations, under whichever interpreter is in force now."""

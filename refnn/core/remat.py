@@ -50,6 +50,10 @@ def remat(
 
     @functools.wraps(fun, updated=())
     def rematerialized(*args: Any, **kwargs: Any) -> Any:
+        if not all(-len(args) <= i < len(args) for i in positions):
+            raise ValueError(
+                f"remat has static_argnums={positions}, but got {len(args)} arguments."
+            )
         of_dynamic, dynamic, _ = bind_static(fun, args, positions)
         arrays, signature = Signature.split((dynamic, kwargs))
         closure = trace(lambda args, kwargs: of_dynamic(*args, **kwargs), signature)
