@@ -1,5 +1,6 @@
 """The operation cases cover the catalog, and catch the faults that they are there to catch."""
 
+import functools
 import re
 
 import numpy as np
@@ -7,14 +8,16 @@ import pytest
 
 import refnn
 from refnn import backends, conformance, ops
+from refnn.backends.reference.windows import offsets
 from refnn.conformance.clauses import read_clauses
 from refnn.conformance.operations import recorded
+from refnn.conformance.operations.batching import check_batching
 from refnn.conformance.operations.bounds import truth
 from refnn.conformance.operations.checks import check, check_inside_a_program, download, upload
 from refnn.conformance.operations.derivatives import check_derivatives
 from refnn.conformance.operations.oracles import consult
 from refnn.conformance.operations.oracles.structural import threefry_block
-from refnn.conformance.operations.recipes import RECIPES
+from refnn.conformance.operations.recipes import RECIPES, source
 from refnn.conformance.operations.samples import draw, dtypes
 from refnn.core.operation import Primitive, each
 
@@ -58,7 +61,7 @@ def run_checks(name, kernel, dtype="float32", group="ordinary", check=check):
 
 
 def test_every_operation_has_a_recipe():
-    assert {name.removesuffix("_grad") for name in OPS} == set(RECIPES)
+    assert set(map(source, OPS)) == set(RECIPES)
     assert [name for name, recipe in RECIPES.items() if not all(recipe)] == []
 
 
@@ -124,7 +127,48 @@ def exp_of_the_first_block(x):
     return np.where(np.arange(x.size).reshape(x.shape) < 2**16, np.exp(x), x)
 
 
+def conv_with_a_flipped_kernel(x, w, **params):
+    return right("conv", x, np.flip(w, range(w.ndim - 2)), **params)[0]
+
+
+def sum_pool_in_its_own_dtype(x, window, strides):
+    places = ops.windows.positions(x.shape, window, strides)
+    return functools.reduce(np.add, [x[at] for _, at in offsets(window, places, strides)])
+
+
+def max_pool_grad_to_all_ties(g, x, y, window, strides):
+    result = np.zeros_like(x)
+    for _, at in offsets(window, y.shape, strides):
+        result[at] += np.where(x[at] == y, g, 0)
+    return result
+
+
+def max_pool_grad_by_multiplying(g, x, y, window, strides):
+    result, free = np.zeros_like(x), np.ones(y.shape, bool)
+    for _, at in offsets(window, y.shape, strides):
+        result[at] += g * (free & (x[at] == y))
+        free &= x[at] != y
+    return result
+
+
+def attention_grad_that_forgets_the_mask(g, q, k, v, mask, y, weights, scale):
+    slopes = g @ v.swapaxes(2, 3)
+    logits = weights * (slopes - (weights * slopes).sum(-1, keepdims=True)) * scale
+    return logits @ k, logits.swapaxes(2, 3) @ q, weights.swapaxes(2, 3) @ g
+
+
+def dropout_that_rounds_its_threshold_down(x, key, rate):
+    y, _ = right("dropout", x, key, rate=rate)
+    return y, right("dropout", x, key, rate=1 - (1 - rate) // 2**-23 * 2**-23)[1]
+
+
 FAULTS = {
+    "a flipped kernel": ("conv", conv_with_a_flipped_kernel, "int8", "ordinary"),
+    "a 16-bit window sum": ("sum_pool", sum_pool_in_its_own_dtype, "float16", "large"),
+    "a gradient for each tie": ("max_pool_grad", max_pool_grad_to_all_ties, "float32", "edges"),
+    "zero times infinity": ("max_pool_grad", max_pool_grad_by_multiplying, "float32", "edges"),
+    "a blind query": ("attention_grad", attention_grad_that_forgets_the_mask, "float32", "edges"),
+    "a draw on the line": ("dropout", dropout_that_rounds_its_threshold_down, "float32", "edges"),
     "a 16-bit accumulator": ("sum", sum_in_its_own_dtype, "bfloat16", "large"),
     "a variance that cancels": ("batch_norm", batch_norm_by_squares, "float32", "edges"),
     "an exponential that overflows": ("softmax", softmax_without_a_shift, "float32", "edges"),
@@ -201,6 +245,24 @@ def test_a_wrong_derivative_rule_is_caught_at_its_order(rule, wrong_from_order):
         check_derivatives(exp.results, args, wrong_from_order - 1, rng, "exp")
     with pytest.raises(AssertionError, match="exp, by argument 0"):
         check_derivatives(exp.results, args, wrong_from_order, rng, "exp")
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        lambda mapped, x, y: ops.subtract(x, y)[::-1],
+        lambda mapped, x, y: x - y if mapped[0] else y - x,
+        lambda mapped, x, y: (x - y).squeeze(),
+        lambda mapped, x, y: x - y if x.size else x.reshape(0),
+    ],
+    ids=["rows reversed", "only for a shared x", "only for one row", "only for no rows"],
+)
+def test_a_wrong_batching_rule_is_caught(rule, monkeypatch):
+    rng = np.random.default_rng(0)
+    rows = [draw("subtract", "float32", "ordinary", rng)[0] for _ in range(3)]
+    monkeypatch.setattr(ops.subtract, "batch", rule)
+    with pytest.raises(AssertionError, match="subtract.*rows"), refnn.use_backend(REFERENCE):
+        check_batching(rows, [0, 1, 3], REFERENCE)
 
 
 def test_a_sample_without_a_recording_says_how_to_record_it():

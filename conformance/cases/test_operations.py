@@ -9,6 +9,7 @@ from refnn.conformance import vectors
 from refnn.conformance.clauses import clause, operation, read_clauses
 from refnn.conformance.compare import assert_identical
 from refnn.conformance.operations import recorded
+from refnn.conformance.operations.batching import check_batching
 from refnn.conformance.operations.bounds import truth
 from refnn.conformance.operations.checks import (
     assert_right,
@@ -20,12 +21,13 @@ from refnn.conformance.operations.checks import (
 from refnn.conformance.operations.derivatives import check_derivatives, gradient_sample
 from refnn.conformance.operations.makers import ordinary
 from refnn.conformance.operations.oracles import consult
-from refnn.conformance.operations.recipes import ANY, FLOAT
-from refnn.conformance.operations.samples import Sample, draw, dtypes, groups
+from refnn.conformance.operations.recipes import RECIPES, source
+from refnn.conformance.operations.recipes.calls import ANY, FLOAT
+from refnn.conformance.operations.samples import Sample, draw, dtypes, groups, other_integers
 from refnn.ops import catalog
 
 OPS = catalog()
-FORWARD = [name for name in OPS if not name.endswith("_grad")]
+FORWARD = [name for name in OPS if name in RECIPES]
 PRIMITIVES = [name for name in OPS if not OPS[name].definition]
 
 # An operation's own clause is the first that shows how its kernel is called.
@@ -39,8 +41,8 @@ CLAUSES = {
 
 def case(name, *more, clauses=()):
     """Parameters for one case of an operation, marked with it and with its clause."""
-    own = [CLAUSES[name.removesuffix("_grad")]]
-    own += ["OP-20"] * bool(OPS[name].definition) + ["OP-25"] * name.endswith("_grad")
+    own = [CLAUSES[name]] if name in PRIMITIVES else [CLAUSES[source(name)], "OP-20"]
+    own += ["OP-25"] * (name not in CLAUSES)
     marks = [operation(name), clause(*own, *clauses)]
     return pytest.param(name, *more, id="-".join([name, *more]), marks=marks)
 
@@ -57,6 +59,20 @@ def assert_agrees(sample, backend, expected, source):
     assert_right(sample.op.name, run(sample, backend), truths, f"{sample} against {source}")
 
 
+@pytest.fixture(scope="module", autouse=True)
+def reused_memory():
+    # Once glibc has freed a block this large it keeps smaller ones for reuse. Otherwise a third
+    # of the large samples' time goes to page faults.
+    np.empty(30 * 2**20, np.uint8)
+
+
+def families(name):
+    """An operation's dtypes by case. A case costs more than its small samples, so some share."""
+    others = other_integers(name)
+    alone = {dtype: [dtype] for dtype in dtypes(name) if dtype not in others}
+    return alone | ({"integers": others} if others else {})
+
+
 GROUP_CLAUSES = {
     "ordinary": ["OP-1", "OP-3"],
     "edges": ["OP-4"],
@@ -67,17 +83,18 @@ GROUP_CLAUSES = {
 
 
 @pytest.mark.parametrize(
-    ("name", "dtype", "group"),
+    ("name", "family", "group"),
     [
-        case(name, dtype, group, clauses=GROUP_CLAUSES[group])
+        case(name, family, group, clauses=GROUP_CLAUSES[group])
         for name in OPS
-        for dtype in dtypes(name)
+        for family, (dtype, *_) in families(name).items()
         for group in groups(name, dtype)
     ],
 )
-def test_values(name, dtype, group, backend, rng):
-    for sample in draw(name, dtype, group, rng):
-        check(sample, backend)
+def test_values(name, family, group, backend, rng):
+    for dtype in families(name)[family]:
+        for sample in draw(name, dtype, group, rng):
+            check(sample, backend)
 
 
 @clause("OP-5")
@@ -90,11 +107,11 @@ def test_inside_a_program(name, backend, rng):
 
 
 @clause("OP-6")
-@pytest.mark.parametrize("name", [*map(case, FORWARD)])
+@pytest.mark.parametrize("name", [case(name) for name in OPS if name in FORWARD + PRIMITIVES])
 def test_against_an_oracle(name, backend, rng):
-    wanted = [(dtype, "ordinary") for dtype in dtypes(name)]
+    wanted = [(dtype, "ordinary") for dtype in dtypes(name)] + [(dtypes(name)[0], "shapes")]
     if name in PRIMITIVES:
-        wanted += [(dtype, "edges") for dtype in dtypes(name)] + [(dtypes(name)[0], "shapes")]
+        wanted += [(dtype, "edges") for dtype in dtypes(name)]
     for dtype, group in wanted:
         for sample in draw(name, dtype, group, rng):
             assert_agrees(sample, backend, consult(sample), "its oracle")
@@ -118,7 +135,9 @@ def test_against_jax(name, backend, jax_vectors):
 )
 def test_other_dtypes_never_reach_the_kernel(name, backend, rng):
     for dtype in set(ANY) - set(dtypes(name)):
-        sample, *_ = draw(name, dtype, "ordinary", rng)
+        sample, *_ = draw(name, dtype if name in RECIPES else "float32", "ordinary", rng)
+        if name not in RECIPES:  # its arguments include results, which this dtype may not have
+            sample = sample._replace(args=[x.astype(dtype) for x in sample.args])
         with pytest.raises((TypeError, ValueError), match=name):
             run(sample, backend)
 
@@ -180,6 +199,15 @@ def test_gradients_have_their_arguments_types(name, backend, rng):
                 assert [(g.shape, g.dtype) for g in run(gradient, backend)] == wanted, sample
 
 
+@clause("OP-26", "OP-29")
+@operation("max_pool_grad")
+def test_the_second_derivative_of_max_pool_breaks_ties_alike(backend, rng):
+    for op, (g, *pooling), params in draw("max_pool_grad", "float64", "edges", rng):
+        pooling = upload(pooling, backend)
+        of_g = lambda g, op=op, rest=pooling, params=params: op.results(g, *rest, **params)
+        check_derivatives(of_g, [rng.uniform(-1, 1, g.shape)], 1, rng, op.name)
+
+
 @clause("OP-27")
 @pytest.mark.parametrize("name", [case("nextafter"), case("bitcast")])
 def test_operations_on_the_format_have_no_gradient(name, jax, jnp):
@@ -193,3 +221,12 @@ def test_operations_on_the_format_have_no_gradient(name, jax, jnp):
 def test_orthonormalize_has_no_derivative(jax, jnp):
     with pytest.raises(NotImplementedError):
         jax.grad(lambda x: OPS["orthonormalize"](x).sum())(jnp.eye(2))
+
+
+@clause("OP-33")
+@pytest.mark.parametrize("name", [case(name) for name in OPS if name != "iota"])
+def test_vmap_gives_each_row_its_own_result(name, backend, rng):
+    for group, counts in [("ordinary", [0, 1, 3]), ("shapes", [2])]:
+        fillings = [draw(name, dtypes(name)[0], group, rng) for _ in range(max(counts))]
+        for rows in zip(*fillings):
+            check_batching(rows, counts, backend)

@@ -8,4 +8,5 @@ oracles      each operation again, in plain Python, so that the reference isn't 
 recorded     the samples that have answers recorded from JAX
 checks       runs a sample on a backend, eagerly and compiled, and compares
 derivatives  finite differences, of any order
+batching     `vmap`, against the truth of each row
 """

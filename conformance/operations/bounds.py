@@ -19,14 +19,16 @@ from refnn.conformance.operations.makers import Data, float_info
 from refnn.core.dtypes import ArrayType, DType, accumulator, is_float
 from refnn.core.interpreter import Params
 from refnn.core.operation import Operation
+from refnn.core.program import Program
 from refnn.core.trace import Trace
 
 # Each element of the result is an element of an argument, or zero.
 MOVES = {"broadcast", "concatenate", "gather", "reshape", "scatter_set", "slice", "transpose"}
 MOVES |= {"unslice", "where"}
-CHOICES = {"max", "maximum", "min", "minimum", "scatter_max", "scatter_min"}
+CHOICES = {"max", "max_pool", "maximum", "min", "minimum", "scatter_max", "scatter_min"}
 # The result is a sum of elements, or a sum of products of one element from each argument.
-SUMS, CONTRACTIONS = {"cumsum", "scatter_add", "sum"}, {"matmul"}
+SUMS = {"cumsum", "max_pool_grad", "scatter_add", "sum", "sum_pool", "sum_pool_grad"}
+CONTRACTIONS = {"conv", "conv_input_grad", "conv_weight_grad", "matmul"}
 
 # The elementwise functions that round, with the ulps that they may be off before they do.
 ULPS = {
@@ -98,13 +100,19 @@ def _estimate(op: Operation, args: Sequence[_Estimate], params: Params) -> list[
     types = [x.type for x in args]
     if not op.definition:
         return [_primitive(op.name, op.infer(*types, **params), [*map(_stored, args)], params)]
-    closure = Trace().run(lambda *xs: op.expand(xs, params), types)
-    program, constants = closure.program, [_given(x.numpy()) for x in closure.captured]
+    program, constants = _definition(op, *types, **params)
     known = dict(zip(program.inputs, [*args, *constants], strict=True))
+    stored = functools.cache(lambda i: _stored(known[i]))  # once, however often it is read
     for inner, inner_params, inputs, outputs in program.equations:
-        results = _estimate(inner, [known[i] for i in inputs], inner_params)
-        known.update(zip(outputs, results, strict=True))
+        operands = [known[i] if inner.definition else stored(i) for i in inputs]
+        known.update(zip(outputs, _estimate(inner, operands, inner_params), strict=True))
     return [known[i] for i in program.outputs]
+
+
+@functools.lru_cache(maxsize=32)
+def _definition(op: Operation, *types: ArrayType, **params: Any) -> tuple[Program, list[_Estimate]]:
+    closure = Trace().run(lambda *xs: op.expand(xs, params), types)
+    return closure.program, [_given(x.numpy()) for x in closure.captured]
 
 
 def _stored(x: _Estimate) -> _Estimate:
@@ -124,7 +132,8 @@ def _stored(x: _Estimate) -> _Estimate:
 def _flushed(value: Data, dtype: DType) -> Data:
     """A GPU may turn a subnormal result into zero."""
     size: Data = np.abs(value)
-    return np.where(size < np.finfo(accumulator(dtype)).tiny, size, 0)
+    subnormal = size < np.finfo(accumulator(dtype)).tiny
+    return np.where(subnormal, size, 0) if subnormal.any() else _NO_ERROR
 
 
 def _primitive(name: str, type: ArrayType, args: list[_Estimate], params: Params) -> _Estimate:
@@ -138,10 +147,14 @@ def _primitive(name: str, type: ArrayType, args: list[_Estimate], params: Params
     if not is_float(type.dtype) or not any(is_float(x.dtype) for x in values):
         return _Estimate(type, np.asarray(kernel(*map(_wide, values), **params)))
 
-    def function(*arrays: Data) -> Data:
-        return np.asarray(kernel(*arrays, **({"dtype": _FLOAT64} if name == "cast" else params)))
+    values, choosers = [*map(_wide, values)], []
+    if name == "max_pool_grad":  # a sum of elements of g, which x and y only choose
+        args, values, choosers = args[:1], values[:1], values[1:]
+    params = {"dtype": _FLOAT64} if name == "cast" else params
 
-    values = [*map(_wide, values)]
+    def function(*arrays: Data) -> Data:
+        return np.asarray(kernel(*arrays, *choosers, **params))
+
     value, wide = function(*values), accumulator(type.dtype)
     error = _added(name, function, values, value, wide)
     if any(x.error.any() for x in args):

@@ -15,6 +15,7 @@ from refnn.core.dtypes import DType, Shape, accumulator, as_dtype, is_float
 
 Data: TypeAlias = NDArray[Any]
 Maker: TypeAlias = Callable[[np.random.Generator, DType], Data]
+Values: TypeAlias = Callable[[Shape], Maker]  # a kind of values, for any shape
 
 
 def float_info(dtype: DType) -> Any:
@@ -67,6 +68,19 @@ def scattered(shape: Shape) -> Maker:
 def tied(shape: Shape) -> Maker:
     """So few different values that most occur several times."""
     return lambda rng, dtype: rng.integers(-1, 3, shape).astype(dtype)
+
+
+def sprinkled(shape: Shape) -> Maker:
+    """Ordinary values, of which a few floats are infinite or NaN. Any order sums them alike."""
+
+    def make(rng: np.random.Generator, dtype: DType) -> Data:
+        data = ordinary(shape)(rng, dtype)
+        if is_float(dtype):
+            spots = rng.permutation(data.size)[: 1 + data.size // 8]
+            data.flat[spots] = np.resize([np.inf, np.nan, -np.inf], len(spots))
+        return data
+
+    return make
 
 
 def far_from_zero(shape: Shape) -> Maker:

@@ -25,7 +25,9 @@ def chosen(name: str) -> Iterator[tuple[str, Sample]]:
     for dtype in [dtype for dtype in dtypes(name) if dtype in ("float32", "int32")] or ["uint32"]:
         for group in ("ordinary", "edges"):
             for i, sample in enumerate(draw(name, dtype, group, rng)):
-                yield f"{name}/{dtype}/{group}/{i}", sample
+                # JAX lets a NaN leak from one group of channels to another, a stated difference.
+                if group != "edges" or sample.params.get("groups", 1) == 1:
+                    yield f"{name}/{dtype}/{group}/{i}", sample
 
 
 def read(name: str, vectors: Mapping[str, Data]) -> Iterator[tuple[Sample, list[Data]]]:
@@ -41,7 +43,8 @@ def read(name: str, vectors: Mapping[str, Data]) -> Iterator[tuple[Sample, list[
         sample, results = drawn._replace(args=arrays(f"{key}/x")), arrays(f"{key}/y")
         if not results or str(sample) != str(drawn):
             raise LookupError(
-                f"{drawn} has no recording. Run `python -m refnn.conformance.recording.operations`."
+                f"{drawn} has no recording. "
+                f"Run `python -m refnn.conformance.recording.operations {name}`."
             )
         yield sample, results
         for cotangent in arrays(f"{key}/dy"):

@@ -6,11 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from refnn.conformance.operations.bounds import truth
-from refnn.conformance.operations.makers import Data, ordinary
-from refnn.conformance.operations.recipes import FLOAT, INTEGER, RECIPES, Call
+from refnn.conformance.operations.makers import Data, Values, ordinary, sprinkled
+from refnn.conformance.operations.recipes import RECIPES, source
+from refnn.conformance.operations.recipes.calls import FLOAT, INTEGER, Call
 from refnn.core.dtypes import DType, as_dtype
 from refnn.core.operation import Operation
 from refnn.ops import catalog
+
+_OPS = catalog()
 
 
 class Sample(NamedTuple):
@@ -26,14 +29,18 @@ class Sample(NamedTuple):
 
 def dtypes(name: str) -> list[str]:
     """Name the dtypes in which an operation is tried, the most usual first."""
-    forward = name.removesuffix("_grad")
-    return [dtype for dtype in RECIPES[forward].dtypes if name == forward or dtype in FLOAT]
+    return [dtype for dtype in RECIPES[source(name)].dtypes if name in RECIPES or dtype in FLOAT]
+
+
+def other_integers(name: str) -> list[str]:
+    """Name an operation's integer dtypes after the most usual."""
+    return [dtype for dtype in dtypes(name) if dtype in INTEGER][1:]
 
 
 def groups(name: str, dtype: str) -> list[str]:
     """Name the groups of an operation's samples that are tried in a dtype."""
     # Layout and size have little to do with an integer's width, so the first stands for all.
-    others = [each for each in dtypes(name) if each in INTEGER][1:]
+    others = other_integers(name)
     return ["ordinary", "edges", "shapes", *([] if dtype in others else ["strided", "large"])]
 
 
@@ -45,11 +52,12 @@ def draw(name: str, dtype: str, group: str, rng: np.random.Generator) -> list[Sa
     """
     if group == "strided":
         return [laid for each in draw(name, dtype, "ordinary", rng) for laid in _layouts(each)]
-    if name.endswith("_grad"):
-        forward = draw(name.removesuffix("_grad"), dtype, group, rng)
-        return [_backward(catalog()[name], sample, rng) for sample in forward]
-    op, calls = catalog()[name], getattr(RECIPES[name], group)
-    return [_filled(op, call, as_dtype(dtype), rng) for call in calls]
+    op = _OPS[name]
+    if name in RECIPES:
+        return [_filled(op, call, as_dtype(dtype), rng) for call in getattr(RECIPES[name], group)]
+    # Where an infinite cotangent goes is defined for a primitive, but not for every fused formula.
+    values = sprinkled if group == "edges" and not op.definition else ordinary
+    return [_backward(op, each, values, rng) for each in draw(source(name), dtype, group, rng)]
 
 
 def _filled(op: Operation, call: Call, dtype: DType, rng: np.random.Generator) -> Sample:
@@ -57,9 +65,11 @@ def _filled(op: Operation, call: Call, dtype: DType, rng: np.random.Generator) -
     return Sample(op, [np.asarray(make(rng, dtype)) for make in call.args], params)
 
 
-def _backward(gradient: Operation, forward: Sample, rng: np.random.Generator) -> Sample:
+def _backward(
+    gradient: Operation, forward: Sample, values: Values, rng: np.random.Generator
+) -> Sample:
     results = [result.value for result in truth(*forward)]
-    g = ordinary(results[0].shape)(rng, results[0].dtype)
+    g = values(results[0].shape)(rng, results[0].dtype)
     return Sample(gradient, [g, *forward.args, *results], forward.params)
 
 

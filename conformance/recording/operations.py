@@ -1,9 +1,12 @@
 """Records what JAX and Optax give for the operations' samples, and for their gradients.
 
 JAX computes in float64 on the samples' float32 values, so that only the last rounding counts.
+That takes minutes for all of them: name operations on the command line to record only those anew.
 """
 
-from collections.abc import Callable
+import math
+import sys
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from typing import Any
 
@@ -19,6 +22,7 @@ from refnn.conformance.operations import recorded
 from refnn.conformance.operations.makers import Data, ordinary
 from refnn.conformance.operations.recipes import RECIPES
 from refnn.conformance.operations.samples import Sample
+from refnn.core.dtypes import Shape
 
 
 def _floor_divide(x: Any, y: Any) -> Any:
@@ -54,6 +58,47 @@ def _batch_norm(x: Any, scale: Any, offset: Any, eps: float) -> Any:
     return jax.nn.standardize(x, 0, mean, variance, eps) * scale + offset, mean, variance
 
 
+def _layer_norm(x: Any, scale: Any, offset: Any, eps: float) -> Any:
+    standard, mean, variance = _batch_norm(x.T, 1, 0, eps)
+    return standard.T * scale + offset, mean, variance
+
+
+def _attention(q: Any, k: Any, v: Any, mask: Any, scale: float) -> Any:
+    # `jax.nn.dot_product_attention` would take the softmax in float32, and keep the weights.
+    weights = jax.nn.softmax(jnp.where(mask, q @ k.mT * scale, -1e30))
+    return weights @ v, weights
+
+
+def _dropout(x: Any, key: Any, rate: float) -> Any:
+    keep_rate = np.float32(1 - rate)  # as JAX rounds it when it computes in float32
+    kept = jax.random.bernoulli(key, keep_rate, x.shape)
+    return jnp.where(kept, x / keep_rate, 0), kept
+
+
+def _conv(x: Any, w: Any, strides: Shape, dilation: Shape, groups: int) -> Any:
+    axes = "DHW"[: len(strides)]
+    layout = (f"N{axes}C", f"{axes}IO", f"N{axes}C")
+    return lax.conv_general_dilated(x, w, strides, "VALID", None, dilation, layout, groups)
+
+
+def _sum_pool(x: Any, window: Shape, strides: Shape) -> Any:
+    return lax.reduce_window(x, x.dtype.type(0), lax.add, window, strides, "VALID")
+
+
+def _max_pool(x: Any, window: Shape, strides: Shape) -> Any:
+    least = x.dtype.type(-np.inf if _is_float(x) else np.iinfo(x.dtype).min)
+    y = lax.reduce_window(x, least, lax.max, window, strides, "VALID")
+    return jnp.where(jnp.isnan(y), lax.stop_gradient(y), y)  # a stated difference
+
+
+def _transposed(linear: Callable[[Any], Any], shape: Shape, g: Any) -> Any:
+    if _is_float(g):
+        return jax.linear_transpose(linear, jnp.zeros(shape, g.dtype))(g)[0]
+    # JAX gives integers no cotangents, so spell the function out as a matrix.
+    units = np.eye(math.prod(shape), dtype=g.dtype).reshape(-1, *shape)
+    return jnp.tensordot(jax.vmap(linear)(units), g, g.ndim).reshape(shape)
+
+
 def _adam(g: Any, mu: Any, nu: Any, *corrections: Any, **params: float) -> Any:
     mu = optax.tree.update_moment(g, mu, params["b1"], 1)
     nu = optax.tree.update_moment(g, nu, params["b2"], 2)
@@ -67,18 +112,25 @@ IN_JAX: dict[str, Callable[..., Any]] = {
     "argmax": lambda x, axis, dtype: jnp.argmax(x, axis),
     "argmin": lambda x, axis, dtype: jnp.argmin(x, axis),
     "argsort": lambda x, dtype: jnp.argsort(x, stable=True),
+    "attention": _attention,
     "batch_norm": _batch_norm,
     "bitcast": lambda x, dtype: lax.bitcast_convert_type(x, dtype),
     "broadcast": jnp.broadcast_to,
     "cast": lambda x, dtype: x.astype(dtype),
     "concatenate": lambda *parts, axis: jnp.concatenate(parts, axis),
+    "conv": _conv,
+    "conv_input_grad": lambda g, w, shape, **p: _transposed(lambda x: _conv(x, w, **p), shape, g),
+    "conv_weight_grad": lambda x, g, shape, **p: _transposed(lambda w: _conv(x, w, **p), shape, g),
+    "dropout": _dropout,
     "erf": lax.erf,
     "erfinv": lax.erf_inv,
     "floor_divide": _floor_divide,
     "gather": lambda x, *indices: x[tuple(i.astype(int) for i in indices)],
     "gelu": jax.nn.gelu,
     "iota": lambda size, dtype: lax.iota(dtype, size),
+    "layer_norm": _layer_norm,
     "max": lambda x, axes, keepdims: jnp.max(x, axes, keepdims=keepdims),
+    "max_pool": _max_pool,
     "min": lambda x, axes, keepdims: jnp.min(x, axes, keepdims=keepdims),
     "orthonormalize": _orthonormalize,
     "relu": lambda x: jnp.where(jnp.isnan(x), x, jax.nn.relu(x)),  # a stated difference
@@ -92,6 +144,8 @@ IN_JAX: dict[str, Callable[..., Any]] = {
     "softmax": jax.nn.softmax,
     "softmax_cross_entropy": _cross_entropy,
     "sum": lambda x, axes, keepdims: jnp.sum(x, axes, keepdims=keepdims),
+    "sum_pool": _sum_pool,
+    "sum_pool_grad": lambda g, shape, **p: _transposed(lambda x: _sum_pool(x, **p), shape, g),
     "threefry": _threefry,
     "unslice": lambda x, shape, ranges: jnp.zeros(shape, x.dtype).at[np.ix_(*ranges)].set(x),
 }
@@ -130,13 +184,14 @@ def _record(sample: Sample, with_gradient: bool) -> dict[str, list[Data]]:
 # Their edge samples show a convention for ties or kinks, or that large values do no harm.
 GRADIENT_AT_EDGES = {"abs", "batch_norm", "gelu", "max", "maximum", "min", "minimum", "relu"}
 GRADIENT_AT_EDGES |= {"scatter_max", "scatter_min", "scatter_set", "softmax", "where"}
-GRADIENT_AT_EDGES |= {"softmax_cross_entropy"}
+GRADIENT_AT_EDGES |= {"attention", "dropout", "layer_norm", "max_pool", "softmax_cross_entropy"}
 
 
-def main() -> None:
-    arrays: dict[str, Data] = {}
+def main(names: Sequence[str] = ()) -> None:
+    old = vectors.load("operations") if names else {}
+    arrays = {key: x for key, x in old.items() if key.partition("/")[0] not in names}
     with jax.enable_x64():
-        for name in RECIPES:
+        for name in names or RECIPES:
             for key, sample in recorded.chosen(name):
                 wanted = "ordinary" in key or name in GRADIENT_AT_EDGES
                 found = _record(sample, wanted and recorded.differentiable(name))
@@ -145,4 +200,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

@@ -11,7 +11,7 @@ from typing import Any
 from refnn.core.array import Array
 from refnn.core.dtypes import ArrayType, Shape
 from refnn.core.errors import ShapeError
-from refnn.core.operation import Primitive, each
+from refnn.core.operation import Primitive, Rule, each
 from refnn.ops.elementwise import scalar, where
 from refnn.ops.indexing import filled
 from refnn.ops.rules import FLOAT, NUMBER, common_type
@@ -66,11 +66,13 @@ def _check_cotangent(g: ArrayType, y: ArrayType) -> None:
 
 
 def _conv_input_type(g: ArrayType, w: ArrayType, shape: Shape, **sliding: Any) -> ArrayType:
+    common_type("conv_input_grad", NUMBER, g, w)
     _check_cotangent(g, _conv_type(g.with_shape(shape), w, **sliding))
     return g.with_shape(shape)
 
 
 def _conv_weight_type(x: ArrayType, g: ArrayType, shape: Shape, **sliding: Any) -> ArrayType:
+    common_type("conv_weight_grad", NUMBER, x, g)
     _check_cotangent(g, _conv_type(x, g.with_shape(shape), **sliding))
     return g.with_shape(shape)
 
@@ -135,7 +137,11 @@ conv_weight_grad: Primitive = Primitive(
 # Pooling has a window size and a stride for every axis.
 
 
-def _pool(name: str, infer: Callable[..., ArrayType], *vjps: Any) -> Primitive:
+def _pool(name: str, kinds: str, result_type: Callable[..., ArrayType], vjp: Rule) -> Primitive:
+    def infer(*types: ArrayType, **params: Shape) -> ArrayType:
+        common_type(name, kinds, *types)
+        return result_type(*types, **params)
+
     def batch(
         mapped: Sequence[bool], *args: Array, window: Shape, strides: Shape, **shape: Shape
     ) -> Array:
@@ -143,12 +149,12 @@ def _pool(name: str, infer: Callable[..., ArrayType], *vjps: Any) -> Primitive:
         shape = {key: (len(rows[0]), *sizes) for key, sizes in shape.items()}
         return primitive(*rows, window=(1, *window), strides=(1, *strides), **shape)
 
-    primitive = Primitive(name, infer, each(*vjps), batch)
+    primitive = Primitive(name, infer, each(vjp), batch)
     return primitive
 
 
 def _pool_type(x: ArrayType, window: Shape, strides: Shape) -> ArrayType:
-    return common_type("Pooling", NUMBER, x).with_shape(positions(x.shape, window, strides))
+    return x.with_shape(positions(x.shape, window, strides))
 
 
 def _sum_pool_grad_type(g: ArrayType, shape: Shape, **sliding: Shape) -> ArrayType:
@@ -159,7 +165,7 @@ def _sum_pool_grad_type(g: ArrayType, shape: Shape, **sliding: Shape) -> ArrayTy
 def _max_pool_grad_type(g: ArrayType, x: ArrayType, y: ArrayType, **sliding: Shape) -> ArrayType:
     for pooled in (g, y):
         _check_cotangent(pooled, _pool_type(x, **sliding))
-    return common_type("max_pool_grad", FLOAT, x)
+    return x
 
 
 def _at_the_winners(
@@ -174,16 +180,22 @@ def _at_the_winners(
 
 
 sum_pool: Primitive = _pool(
-    "sum_pool", _pool_type, lambda g, y, x, **sliding: sum_pool_grad(g, shape=x.shape, **sliding)
+    "sum_pool",
+    NUMBER,
+    _pool_type,
+    lambda g, y, x, **sliding: sum_pool_grad(g, shape=x.shape, **sliding),
 )
 sum_pool_grad: Primitive = _pool(
-    "sum_pool_grad", _sum_pool_grad_type, lambda x, _, g, shape, **sliding: sum_pool(x, **sliding)
+    "sum_pool_grad",
+    NUMBER,
+    _sum_pool_grad_type,
+    lambda x, _, g, shape, **sliding: sum_pool(x, **sliding),
 )
 max_pool: Primitive = _pool(
-    "max_pool", _pool_type, lambda g, y, x, **sliding: max_pool_grad(g, x, y, **sliding)
+    "max_pool", NUMBER, _pool_type, lambda g, y, x, **sliding: max_pool_grad(g, x, y, **sliding)
 )
 # Each element of g goes to the first element of its window of x that equals y.
-max_pool_grad: Primitive = _pool("max_pool_grad", _max_pool_grad_type, _at_the_winners)
+max_pool_grad: Primitive = _pool("max_pool_grad", FLOAT, _max_pool_grad_type, _at_the_winners)
 
 
 def pad(

@@ -12,6 +12,7 @@ from refnn.conformance.operations.makers import Data
 from refnn.conformance.operations.oracles.composites import COMPOSITES
 from refnn.conformance.operations.oracles.elementwise import ABOUT_THE_FORMAT, ELEMENTWISE
 from refnn.conformance.operations.oracles.structural import STRUCTURAL
+from refnn.conformance.operations.oracles.windows import WINDOWS
 from refnn.conformance.operations.samples import Sample
 from refnn.core.array import from_host
 from refnn.core.dtypes import DType, is_float
@@ -29,7 +30,7 @@ def consult(sample: Sample) -> list[Data]:
             scalar = functools.partial(scalar, source=args[0].dtype, **params)
         results = [np.frompyfunc(scalar, len(args), 1)(*map(_python, args))]
     else:
-        results = [STRUCTURAL[op.name](*map(_python, args), **params)]
+        results = [(STRUCTURAL | WINDOWS)[op.name](*map(_python, args), **params)]
     types = op.result_types([from_host(x, x.dtype) for x in args], params)
     pairs = zip(results, types, strict=True)
     return [_stored(np.asarray(result, object), type.dtype) for result, type in pairs]

@@ -1,14 +1,9 @@
-"""A recipe lists the calls that an operation is tried on. This file is the table of them.
-
-An argument is a maker, or just a shape, which stands for ordinary values. A parameter may be a
-function of the dtype. `<name>_grad` needs no entry: it is tried wherever `<name>` is.
-"""
+"""The recipes of the elementwise primitives, and of those on axes."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy import inf, nan
 
 from refnn.conformance.operations.makers import (
     Maker,
@@ -16,7 +11,6 @@ from refnn.conformance.operations.makers import (
     edge_pairs,
     edges,
     exactly,
-    far_from_zero,
     fixed,
     ordinary,
     pair_column,
@@ -24,47 +18,24 @@ from refnn.conformance.operations.makers import (
     positions,
     scattered,
     tied,
-    widened,
+)
+from refnn.conformance.operations.recipes.calls import (
+    ANY,
+    BITS,
+    FLOAT,
+    INTEGER,
+    LARGE,
+    LONG,
+    NUMBER,
+    Call,
+    Recipe,
+    call,
+    mask,
+    unary,
 )
 from refnn.core.dtypes import DType, Shape, as_dtype
 
-FLOAT = ("float32", "float64", "float16", "bfloat16")
-INTEGER = ("int32", "uint32", "int8", "uint8", "int16", "uint16", "int64", "uint64")
-NUMBER, BITS, ANY = (*FLOAT, *INTEGER), (*INTEGER, "bool"), (*FLOAT, *INTEGER, "bool")
-
-
-class Call(NamedTuple):
-    args: Sequence[Maker]
-    params: dict[str, Any]
-
-
-class Recipe(NamedTuple):
-    """The dtypes that an operation takes, and its calls in four groups."""
-
-    dtypes: Sequence[str]
-    ordinary: Sequence[Call]  # small, and smooth enough for finite differences
-    edges: Sequence[Call]  # hard values
-    shapes: Sequence[Call]  # 0-d, empty, broadcast and the like
-    large: Sequence[Call]  # many blocks, or more terms than 16 bits can add up
-
-
-def call(*args: Maker | Shape, **params: Any) -> Call:
-    return Call([ordinary(x) if isinstance(x, tuple) else x for x in args], params)
-
-
-LARGE = (271, 263)  # primes, so that no block size divides them
-LONG = 33_001
 INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
-
-
-def _unary(dtypes: Sequence[str], low: float = -4, high: float = 4) -> Recipe:
-    return Recipe(
-        dtypes,
-        ordinary=[call(ordinary((5, 7), low, high))],
-        edges=[call(edges(-1)), call(scattered((101,)))],
-        shapes=[call(ordinary(shape, low, high)) for shape in [(), (0, 3), (2, 1, 3)]],
-        large=[call(ordinary(LARGE, low, high))],
-    )
 
 
 def _binary(dtypes: Sequence[str], low: float = -4) -> Recipe:
@@ -101,10 +72,6 @@ def _of_same_width(kind: str) -> Callable[[DType], DType]:
 
 def _same(dtype: DType) -> DType:
     return dtype
-
-
-def _mask(*shape: int) -> Maker:
-    return fixed(ordinary(shape), "bool")
 
 
 def _reduction(dtypes: Sequence[str], *more_shapes: Call) -> Recipe:
@@ -160,31 +127,13 @@ def _scatter(dtypes: Sequence[str]) -> Recipe:
 
 _STEPS = (range(1, 5, 2), range(6, -1, -3))  # of a 5 x 7 array, 2 x 3
 _INSIDE = (range(1, 272), range(263))
-_LOGITS = exactly(
-    [[1e4, 9992, -1e4], [-1e4, -1e4, -1e4], [0, -inf, 1], [90, 0, -30], [0, nan, 1], [inf, 0, 1]]
-)
 
-
-def _cross_entropy(rows: int, classes: int, dtype: str = "int32") -> Call:
-    return call((rows, classes), positions((rows,), classes, dtype))
-
-
-def _batch_norm(x: Maker | Shape, columns: int, eps: float = 1e-5) -> Call:
-    return call(x, (columns,), (columns,), eps=eps)
-
-
-def _adam(shape: Shape, *moments: Maker, step: int = 3, eps_root: float = 0.0) -> Call:
-    moments = moments or (ordinary(shape), ordinary(shape), ordinary(shape, 0.1))
-    corrections = [widened(exactly(1 - decay**step)) for decay in (0.9, 0.999)]
-    return call(*moments, *corrections, b1=0.9, b2=0.999, eps=1e-8, eps_root=eps_root)
-
-
-_TABLE = {
-    "abs negative sign relu": _unary(NUMBER),
-    "invert": _unary(BITS),
-    "cos erf exp expm1 floor round sigmoid sin tanh": _unary(FLOAT),
-    "log rsqrt sqrt": _unary(FLOAT, low=0.1),
-    "erfinv log1p": _unary(FLOAT, -0.95, 0.95),
+TABLE = {
+    "abs negative sign": unary(NUMBER),
+    "invert": unary(BITS),
+    "cos erf exp expm1 floor round sigmoid sin tanh": unary(FLOAT),
+    "log rsqrt sqrt": unary(FLOAT, low=0.1),
+    "erfinv log1p": unary(FLOAT, -0.95, 0.95),
     "add floor_divide multiply remainder subtract": _binary(NUMBER),
     "arctan2 divide nextafter": _binary(FLOAT),
     "power": _binary(FLOAT, low=0.1),
@@ -195,10 +144,10 @@ _TABLE = {
     "bitcast": _conversion(NUMBER, [*map(_of_same_width, "ufi")]),
     "where": Recipe(
         ANY,
-        ordinary=[call(_mask(5, 7), (5, 7), (5, 7))],
+        ordinary=[call(mask(5, 7), (5, 7), (5, 7))],
         edges=[call(fixed(edges(2, 1, 1), "bool"), edges(-1, 1), edges(-1))],
-        shapes=[call(_mask(), (), ()), call(_mask(0, 1), (3,), ()), call(_mask(3), (), (2, 1))],
-        large=[call(_mask(*LARGE), LARGE, ())],
+        shapes=[call(mask(), (), ()), call(mask(0, 1), (3,), ()), call(mask(3), (), (2, 1))],
+        large=[call(mask(*LARGE), LARGE, ())],
     ),
     "iota": Recipe(
         NUMBER,
@@ -302,45 +251,4 @@ _TABLE = {
         shapes=[call((2,), ()), call((2,), (0,)), call((1, 1, 2), (3,)), call((3, 1, 2), (4,))],
         large=[call((2,), LARGE), call((LONG, 2), ())],
     ),
-    "gelu": _unary(FLOAT)._replace(
-        edges=[call(exactly([0, -0.0, 1e-30, -6, 6, -12, 12, -100, 100, -1e4, 1e4, nan]))]
-    ),
-    "softmax": Recipe(
-        FLOAT,
-        ordinary=[call((5, 7))],
-        edges=[call(_LOGITS)],
-        shapes=[call((1,)), call((0, 3)), call((2, 1, 3))],
-        large=[call(LARGE), call((2, LONG))],
-    ),
-    "softmax_cross_entropy": Recipe(
-        FLOAT,
-        ordinary=[_cross_entropy(5, 7)],
-        edges=[call(_LOGITS, fixed(exactly([label] * 6), "int32")) for label in (0, 1, -1)],
-        shapes=[_cross_entropy(0, 3), _cross_entropy(1, 1, "uint8"), _cross_entropy(3, 2, "int64")],
-        large=[_cross_entropy(*LARGE), _cross_entropy(2, LONG)],
-    ),
-    "batch_norm": Recipe(
-        FLOAT,
-        ordinary=[
-            _batch_norm((7, 3), 3),
-            call((5, 2), widened(ordinary((2,))), widened(ordinary((2,))), eps=0.5),
-        ],
-        edges=[
-            _batch_norm(far_from_zero((8, 5)), 5),
-            _batch_norm(exactly([[3, 0, 1, 1], [3, 0, nan, 2], [3, -0.0, 2, inf]]), 4),
-        ],
-        shapes=[_batch_norm((1, 3), 3), _batch_norm((4, 1), 1), _batch_norm((3, 0), 0)],
-        large=[_batch_norm(LARGE, LARGE[1]), _batch_norm(ordinary((LONG, 2), 0), 2)],
-    ),
-    "adam_update": Recipe(
-        FLOAT,
-        ordinary=[_adam((5, 7)), _adam((3,), step=1000, eps_root=0.25)],
-        edges=[
-            _adam((7,), exactly([0, 1e-30, 1e-8, -1e-4, 200, inf, nan]), *[exactly([0] * 7)] * 2)
-        ],
-        shapes=[_adam(()), _adam((0, 3)), _adam((2, 1, 3), step=1)],
-        large=[_adam(LARGE)],
-    ),
 }
-
-RECIPES = {name: recipe for names, recipe in _TABLE.items() for name in names.split()}
