@@ -115,8 +115,8 @@ def trace_loop(name: str, step: Function, init: Any, row: Signature) -> Loop:
         for cell, value in zip(cells, firmed[1:], strict=True):
             cell.set(value)
 
-    for cell, value, signature in zip([None, *cells], before, after, strict=True):
-        check_same(_changed_carry(name), cell, Signature.split(value)[1], signature)
+    for owner, value, signature in zip([None, *cells], before, after, strict=True):
+        check_same(_changed_carry(name), owner, Signature.split(value)[1], signature)
 
     def explicit(carry: Any, values: list[Any], row: Any) -> Any:
         for cell, value in zip(cells, values, strict=True):

@@ -17,6 +17,7 @@ from refnn.control.bodies import Control, Flags, Function, check_carry, compiled
 from refnn.control.scanning import BackwardStep, cut, row_by_row, scan, settle_mapped
 from refnn.core.array import Array, as_array
 from refnn.core.autodiff import pull_back
+from refnn.core.errors import ShapeError
 from refnn.core.operation import Cotangents
 from refnn.core.program import Program
 from refnn.core.trace import Signature
@@ -27,9 +28,13 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
 
     def ask(value: Any) -> Array:
         answer = cond_fun(value)
-        if tree.structure(answer) != tree.structure(0) or as_array(answer).type[:2] != ((), bool):
-            raise TypeError(f"The condition of while_loop must return one boolean, not {answer!r}.")
-        return as_array(answer)
+        arrays, signature = Signature.split(answer)
+        if signature.structure != tree.structure(0) or arrays[0].shape or arrays[0].dtype != bool:
+            raise ShapeError(
+                f"The condition of while_loop must return one boolean, not {signature}. Compare, "
+                "and reduce with `.any()` or `.all()`."
+            )
+        return arrays[0]
 
     def step(carry: Any, _: None) -> Any:
         value = body_fun(carry[2])

@@ -31,13 +31,15 @@ class Rows:
                         "share None in in_axes."
                     )
                 self.arrays[i] = jnp.moveaxis(x, axis, 0)
-        sizes = [len(x) for x in self.arrays.values()] + [axis_size] * (axis_size is not None)
-        if len(set(sizes)) != 1:
+        sizes = [len(x) for x in self.arrays.values()]
+        if axis_size is not None:
+            sizes.append(operator.index(axis_size))
+        if len(set(sizes)) != 1 or sizes[0] < 0:
             raise ShapeError(
                 f"vmap needs one number of rows, from axis_size or the axes in in_axes, but got "
                 f"{sizes} for the shapes {[jnp.shape(self._leaves[i]) for i in self.arrays]}."
             )
-        self.size: int = operator.index(sizes[0])
+        self.size = sizes[0]
 
     def call(self, function: Function, row: Sequence[Array]) -> Any:
         """Call `function` with `row` in place of the mapped arguments."""
@@ -51,10 +53,10 @@ def map_rows(function: Function, arrays: Sequence[Array], size: int, out_axes: A
     """Return what `function(*row)` gives for each of `size` rows, stacked along `out_axes`."""
     closure = Trace().run(function, list(map(row_type, arrays)))
     hidden = closure.hidden_inputs()
-    mapped = [True] * len(arrays) + [False] * len(hidden)
-    outputs, mapped = map(list, run_batched(closure.program, [*arrays, *hidden], mapped))
+    given = [True] * len(arrays) + [False] * len(hidden)
+    results, mapped = run_batched(closure.program, [*arrays, *hidden], given)
 
-    structure, types = closure.result
+    outputs, (structure, types) = list(results), closure.result
     flags = iter(mapped[len(types) :])
     for cell, signature in closure.writes.items():
         if any(list(itertools.islice(flags, len(signature.types)))):
@@ -63,10 +65,11 @@ def map_rows(function: Function, arrays: Sequence[Array], size: int, out_axes: A
                 "can hold only one. Return the value, and reduce and store it outside vmap. "
                 "Parameters can't be made from split keys: pass split_rng=not running_init()."
             )
-    for i, axis in enumerate(
-        _axis_of_each_leaf("out_axes", out_axes, structure.unflatten(outputs[: len(types)]))
-    ):
+    axes = _axis_of_each_leaf("out_axes", out_axes, structure.unflatten(outputs[: len(types)]))
+    for i, axis in enumerate(axes):
         if axis is not None:
+            if not -len(types[i].shape) - 1 <= axis <= len(types[i].shape):
+                raise ShapeError(f"vmap can't stack rows of {types[i]} along out_axes={axis}.")
             (stacked,) = map_as([True], size, [outputs[i]], [mapped[i]])
             outputs[i] = jnp.moveaxis(stacked, 0, axis)
         elif mapped[i]:

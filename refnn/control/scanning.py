@@ -206,8 +206,10 @@ def _batch(
     output_flags: list[bool] = []
 
     def step(carry: list[Array], rows: list[Array]) -> Any:
-        found = run_batched(body, [*carry, *rows, *constants], [*carried, *mapped[counts[0] :]])
-        (carry, outputs), (carry_flags, output_flags[:]) = (cut(part, counts[0]) for part in found)
+        given = [*carried, *mapped[counts[0] :]]
+        results, found = run_batched(body, [*carry, *rows, *constants], given)
+        carry, outputs = cut(results, counts[0])
+        carry_flags, output_flags[:] = cut(found, counts[0])
         return map_as(carried, size, carry, carry_flags), outputs
 
     def swapped(arrays: Sequence[Array], flags: Flags) -> list[Array]:

@@ -15,6 +15,7 @@ In reading order:
     printing.py    a module's `repr`
     transform.py   `init` and `apply`
     rehearsal.py   running a function without consequences
+    conventions.py what a loop or a branch does to names and keys
     control.py     `scan`, `cond`, `vmap` and their kin
     lifting.py     one transformed function inside another
     stacking.py    `layer_stack`

@@ -1,16 +1,11 @@
 """Loops, branches and `vmap`, which are JAX's outside a context and Haiku's inside one.
 
 `refnn.control` threads every cell through a body, so parameters, state and keys need no help.
-What is added here is three conventions, which fix the names and keys that a model gets:
-
-- A body numbers its modules on from a copy of the names, since it may be traced more than once.
-- The key sequence holds a full reserve wherever paths meet, so that it has one shape there.
-- During `init` a loop runs its first step as plain code, which may make parameters and state.
+These functions check their arguments, and keep the conventions of `conventions.py`.
 """
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from refnn import numpy as jnp
@@ -19,19 +14,22 @@ from refnn.control import branching, looping, scanning
 from refnn.control.bodies import Function, check_carry
 from refnn.control.mapping import Rows, map_rows
 from refnn.core.array import Array, as_array
-from refnn.core.errors import ShapeError
-from refnn.core.scope import Scope
+from refnn.core.errors import ShapeError, TracedValueError
 from refnn.core.trace import Trace
-from refnn.modules.context import FRAME, Context, current_frame
+from refnn.modules.context import FRAME, current_frame
+from refnn.modules.conventions import (
+    REPEATING,
+    as_body,
+    first_step,
+    full_reserve,
+    initializing,
+    keys_restored_on_error,
+)
 from refnn.modules.errors import describe
 from refnn.modules.keys import next_rng_keys, with_rng
 from refnn.modules.rehearsal import scratch_names
-from refnn.modules.sequence import PRNGSequence
 
 _NO_OPERAND: Any = object()
-
-# The context whose scan is past its first step, and so has all its parameters.
-REPEATING: Scope[Context | None] = Scope("repeating", None)
 
 
 def scan(
@@ -54,14 +52,14 @@ def scan(
     """
     xs = _arrays(xs)
     length = scanning.scan_length(xs, length)
-    if not _initializing():
-        with _full_reserve():
-            return scanning.scan(_body(f), init, xs, length, reverse)
+    if not initializing():
+        with full_reserve():
+            return scanning.scan(as_body(f), init, xs, length, reverse)
 
     def first_row(x: Array) -> Array:
         return x[-1 if reverse else 0] if length else jnp.zeros(x.shape[1:], x.dtype)
 
-    with scratch_names() if length > 1 else nullcontext():
+    with first_step(followed=length > 1):
         carry, y = _arrays(scanning.as_pair(f(_arrays(init), tree.map(first_row, xs))))
     init = check_carry("scan", _arrays(init), carry)
     if length <= 1:
@@ -71,8 +69,8 @@ def scan(
         return jnp.concatenate([y.astype(ys.dtype)[None], ys][:: -1 if reverse else 1])
 
     others = tree.map(lambda x: x[:-1] if reverse else x[1:], xs)
-    with _full_reserve(), REPEATING.set(current_frame("scan").context):
-        carry, ys = scanning.scan(_body(f), carry, others, length - 1, reverse)
+    with full_reserve(), REPEATING.set(current_frame("scan").context):
+        carry, ys = scanning.scan(as_body(f), carry, others, length - 1, reverse)
     return carry, tree.map(joined, y, ys)
 
 
@@ -116,16 +114,17 @@ def fori_loop(
     lower, upper = (_integer("A bound of fori_loop", bound) for bound in (lower, upper))
     steps = None if lower.traced or upper.traced else int(upper) - int(lower)
     i, value = lower + 0 * upper, _arrays(init_val)  # The index has the dtype of both bounds.
-    if _initializing():
-        with nullcontext() if steps == 1 else scratch_names():
+    if initializing():
+        with first_step(followed=steps != 1):
             first = _arrays(body_fun(i, value))
         value = check_carry("fori_loop", value, first)
         if steps == 1:
             return first
+        # If the range is empty, that step counts only for the entries that it made.
         value = tree.map(functools.partial(jnp.where, lower < upper), first, value)
         i, steps = i + 1, None if steps is None else steps - 1
-    with _full_reserve():
-        return looping.fori_loop(i, upper, steps, _body(body_fun), value)
+    with full_reserve():
+        return looping.fori_loop(i, upper, steps, as_body(body_fun), value)
 
 
 def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
@@ -151,8 +150,14 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
             )
         return closure()
 
-    with _full_reserve():
-        return looping.while_loop(condition, _body(body_fun), init_val)
+    try:
+        with full_reserve():
+            return looping.while_loop(condition, as_body(body_fun), init_val)
+    except TracedValueError as error:
+        if not initializing():
+            raise
+        # The other loops would have run this step as plain code. Haiku's refusal is a ValueError.
+        raise ShapeError(f"while_loop traces every step, even during init. {error}") from error
 
 
 def cond(
@@ -233,7 +238,7 @@ def vmap(
             with with_rng(key):
                 return rows.call(fun, row)
 
-        with scratch_names(), _keys_restored_on_error():
+        with scratch_names(), keys_restored_on_error():
             if not split_rng or FRAME.get() is None:
                 return map_rows(lambda *row: rows.call(fun, row), arrays, rows.size, out_axes)
             keys = next_rng_keys(rows.size) if rows.size else jnp.zeros((0, 2), jnp.uint32)
@@ -252,56 +257,9 @@ def _choose(
     if not all(callable(branch) for branch in branches):
         raise TypeError(f"The branches of {name} must be functions, but they are {branches}.")
     operands = _arrays(operands)
-    with _full_reserve():
-        bodies = [functools.partial(_body(branch), *operands) for branch in branches]
+    with full_reserve():
+        bodies = [functools.partial(as_body(branch), *operands) for branch in branches]
         return branching.switch(index, bodies, name)
-
-
-def _body(function: Function) -> Function:
-    """Make `function` use up no names, and end with a full reserve of keys."""
-
-    def body(*args: Any) -> Any:
-        with scratch_names():
-            result = function(*args)
-        _fill_reserve()
-        return result
-
-    return body
-
-
-@contextmanager
-def _full_reserve() -> Iterator[None]:
-    with _keys_restored_on_error():
-        _fill_reserve()
-        yield
-
-
-def _fill_reserve() -> None:
-    if keys := _keys():
-        keys.reserve_up_to_full()
-
-
-@contextmanager
-def _keys_restored_on_error() -> Iterator[None]:
-    """A trace that raises writes nothing. This undoes what was done to prepare for it."""
-    keys = _keys()
-    before = keys and keys.internal_state
-    try:
-        yield
-    except Exception:
-        if keys and before:
-            keys.replace_internal_state(before)
-        raise
-
-
-def _keys() -> PRNGSequence | None:
-    frame = FRAME.get()
-    return None if frame is None else frame.keys
-
-
-def _initializing() -> bool:
-    frame = FRAME.get()
-    return frame is not None and frame.context.initializing
 
 
 def _arrays(values: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 
 from refnn.core.interceptors import Function
 from refnn.modules.context import LIFTED_PREFIX, current_frame
-from refnn.modules.control import REPEATING
+from refnn.modules.conventions import REPEATING
 from refnn.modules.errors import NonEmptyStateError, describe
 from refnn.modules.hooks import MethodContext, intercept_methods
 from refnn.modules.module import Module
@@ -36,8 +36,7 @@ class LiftWithStateUpdater:
         """Store the state that the inner `apply` returned. No setter runs."""
         self._use()
         for path, name, value in _entries(self._prefix, state):
-            if self._context.state.get(path, name) is not value:
-                self._context.write_state(path, name, value)
+            self._context.write_state(path, name, value)
 
     def ignore_update(self) -> None:
         """Leave the lifted state as it is."""

@@ -19,7 +19,7 @@ class ModuleProtocol(Protocol):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if Protocol not in cls.__bases__:  # type: ignore[comparison-overlap]
+        if Protocol not in cls.__bases__:
             raise TypeError(
                 f"{cls.__name__} derives from a module protocol, which has no behaviour to "
                 "inherit. Derive from `Module`, or add `Protocol` to its bases to make it one."

@@ -112,14 +112,19 @@ class _Stack:
             lifted, updater = lift_with_state(self._init, allow_reuse=True, name=self._name)
         else:
             lifted, updater = transparent_lift_with_state(self._init, allow_reuse=True)
-        params, state = map(self._stacked, lifted(maybe_next_rng_key(), x, inputs))
-        key = maybe_next_rng_key()
-        keys = None if key is None else random.split(key, self._count)
 
         def step(x: Any, layer: Any) -> tuple[Any, Any]:
-            return self._apply(x, *layer, options)
+            params, state, key, inputs = layer
+            return self._apply(x, params, state, key, inputs, options)
 
-        x, (outs, state) = scan(step, x, (params, state, keys, inputs), self._count, reverse)
+        try:
+            params, state = map(self._stacked, lifted(maybe_next_rng_key(), x, inputs))
+            key = maybe_next_rng_key()
+            keys = None if key is None else random.split(key, self._count)
+            x, (outs, state) = scan(step, x, (params, state, keys, inputs), self._count, reverse)
+        except Exception:
+            updater.ignore_update()  # The caller may catch this and go on.
+            raise
         updater.update(self._filed(state))
         return x, outs
 

@@ -57,7 +57,8 @@ class Store(FrozenStore):
 
     def put(self, path: str, name: str, value: Any) -> None:
         """Make or replace an entry."""
-        self._cell(path, name).set((value,))
+        if self.get(path, name) is not value:  # Under `vmap`, a branch's every write is mapped.
+            self._cell(path, name).set((value,))
 
     def collect(self, prefix: str = "") -> Bundles:
         bundles = super().collect(prefix)
