@@ -1,5 +1,7 @@
 """Cases for spec/activations.md. The truth is SciPy's, in float64."""
 
+import functools
+
 import numpy as np
 import pytest
 from scipy import special
@@ -166,7 +168,9 @@ def test_one_hot_of_narrow_labels(jax):
 def test_16_bit_floats_round_once(jax, scores, dtype):
     nn, x = jax.nn, scores.astype(dtype)
     exact_gelu = lambda x: nn.gelu(x, approximate=False)
-    for f in (nn.sigmoid, nn.tanh, nn.gelu, exact_gelu, nn.softmax, nn.log_softmax, nn.logsumexp):
+    attention = lambda x: nn.dot_product_attention(x, x, x)
+    names = ("sigmoid", "tanh", "gelu", "softmax", "log_softmax", "logsumexp", "leaky_relu", "glu")
+    for f in (exact_gelu, attention, *(getattr(nn, name) for name in (*names, *SMOOTH))):
         assert_identical(f(x), np.asarray(f(x.astype(np.float32))).astype(dtype), f.__name__)
 
 
@@ -179,3 +183,124 @@ def test_stop_gradient_on_a_tree(jax):
 
     assert_within(jax.value_and_grad(f)(3.0), [27, 9], 0)
     assert_within(jax.jvp(f, (3.0,), (1.0,)), [27, 9], 0)
+
+
+@clause("ACT-11")
+@pytest.mark.parametrize(
+    ("name", "options", "values", "derivatives", "of_integers"),
+    [
+        ("relu6", {}, [0, 0, 0, 1, 6, 6], [0, 0, 0, 1, 0, 0], "float32"),
+        ("hard_tanh", {}, [-1, -1, 0, 1, 1, 1], [0, 1, 1, 1, 0, 0], "int32"),
+        (
+            "leaky_relu",
+            {"negative_slope": 2.0},
+            [-4, -2, 0, 1, 6, 7],
+            [2, 2, 1, 1, 1, 1],
+            "float32",
+        ),
+    ],
+    ids=["relu6", "hard_tanh", "leaky_relu"],
+)
+def test_function_with_corners(jax, name, options, values, derivatives, of_integers):
+    f, x = functools.partial(getattr(jax.nn, name), **options), [-2, -1, 0, 1, 6, 7]
+    assert_identical(f(np.float32([*x, NAN])), np.float32([*values, NAN]))
+    assert_identical(slopes(jax, f, x), np.float32(derivatives))
+    assert_identical(f(np.int32(x)), np.array(values, of_integers))
+
+
+def elu(x, alpha=1.0):
+    return np.maximum(x, 0) + alpha * np.expm1(np.minimum(x, 0))
+
+
+SMOOTH = {
+    "elu": elu,
+    "selu": lambda x: 1.05070098736 * elu(x, 1.67326324235),
+    "softplus": lambda x: np.logaddexp(x, 0),
+    "log_sigmoid": special.log_expit,
+    "silu": lambda x: x * special.expit(x),
+    "swish": lambda x: x * special.expit(x),
+}
+
+
+@clause("ACT-12")
+@pytest.mark.parametrize("name", SMOOTH)
+def test_function_of_exp(jax, scores, name):
+    f, truth = getattr(jax.nn, name), SMOOTH[name]
+    x = np.float32([-1e4, -30, -4, -1e-3, 1e-3, 4, 30, 1e4, *scores.ravel()])
+    wide = x.astype(np.float64)
+    assert_within(f(x), truth(wide), ulps(truth(wide), np.float32, 16))
+    step = 1e-7 * np.abs(wide)  # which never crosses the corner at 0
+    differences = (truth(wide + step) - truth(wide - step)) / (2 * step)
+    assert_within(slopes(jax, f, x), differences, 32 * EPS)
+
+
+@clause("ACT-12")
+def test_alpha_of_elu(jax):
+    assert_identical(jax.nn.elu(np.float32([-INF, 0, 2]), 3.0), np.float32([-3, 0, 2]))
+    assert_identical(slopes(jax, lambda x: jax.nn.elu(x, 3.0), [0]), np.float32([3]))
+
+
+@clause("ACT-13")
+def test_glu(jax, scores):
+    for axis in (0, -1):
+        values, gates = np.split(scores.astype(np.float64), 2, axis)
+        expected = values * special.expit(gates)
+        assert_within(jax.nn.glu(scores, axis), expected, ulps(expected, np.float32, 16))
+
+
+@pytest.fixture
+def heads(rng):
+    """A query [B=2, T=3, N=4, H=4], and a key and a value [B, S=5, K=2, H]."""
+    shapes = (2, 3, 4, 4), (2, 5, 2, 4), (2, 5, 2, 4)
+    return [rng.uniform(-1, 1, shape).astype(np.float32) for shape in shapes]
+
+
+def attended(query, key, value, scale=0.5, bias=0.0, visible=True):
+    """The average, and the logits. Values are at most 1 and logits 3, so errors are a few EPS."""
+    key, value = (np.repeat(x.astype(np.float64), 2, axis=2) for x in (key, value))
+    logits = np.where(visible, scale * np.einsum("btnh,bsnh->bnts", query, key) + bias, -1e30)
+    return np.einsum("bnts,bsnh->btnh", special.softmax(logits, -1), value), logits
+
+
+@clause("ACT-14")
+def test_attention(jax, rng, heads):
+    attend, bias = jax.nn.dot_product_attention, np.float32(rng.uniform(-1, 1, (4, 3, 5)))
+    assert_within(attend(*heads), attended(*heads)[0], 32 * EPS)
+    assert_within(attend(*(x[1] for x in heads)), attended(*heads)[0][1], 32 * EPS)
+    average, logits = attended(*heads, scale=0.25, bias=bias)
+    result, residual = attend(*heads, bias, scale=0.25, return_residual=True)
+    assert_within(result, average, 32 * EPS)
+    assert_within(residual, special.logsumexp(logits, -1).swapaxes(1, 2), 32 * EPS)
+    to_query = slopes(jax, lambda q: attend(q, *heads[1:], return_residual=True)[1], heads[0])
+    assert_identical(to_query, np.zeros_like(heads[0]))
+
+
+@clause("ACT-14")
+def test_attention_to_what_does_not_fit(jax, heads):
+    q, k, v = heads
+    for args in (
+        (q[:, :, :3], k, v),
+        (q, k, v[:, :4]),
+        (q[..., :2], k, v),
+        (q, np.float16(k), v),
+        (q, k, v, None, np.ones((3, 5), np.float32)),
+    ):
+        with pytest.raises(ValueError):
+            jax.nn.dot_product_attention(*args)
+
+
+@clause("ACT-15")
+@pytest.mark.parametrize("bias", [None, np.zeros((3, 5), np.float32)], ids=["plain", "biased"])
+def test_what_a_query_sees(jax, heads, bias):
+    (t, s), lengths = np.indices((3, 5)), np.int32([2, 0])
+    column = lengths.reshape(2, 1, 1, 1)
+    for options, visible in (
+        ({"mask": s != t, "is_causal": True}, s < t),  # which leaves the first query no key
+        ({"local_window_size": (0, 2)}, (t <= s) & (s <= t + 2)),
+        ({"local_window_size": 1}, abs(s - t) <= 1),
+        ({"key_value_seq_lengths": lengths}, s < column),
+    ):
+        result = jax.nn.dot_product_attention(*heads, bias, **options)
+        assert_within(result, attended(*heads, visible=visible)[0], 32 * EPS)
+    result = jax.nn.dot_product_attention(*heads, bias, query_seq_lengths=lengths)
+    assert_within(result, attended(*heads)[0] * (np.arange(3).reshape(3, 1, 1) < column), 32 * EPS)

@@ -5,6 +5,7 @@ each kernel comes to the truth is the business of the operations' cases.
 """
 
 import array
+import functools
 import math
 
 import numpy as np
@@ -326,3 +327,168 @@ def test_preferred_element_type(jnp):
 )
 def test_einsum(agrees, formula):
     agrees(formula)
+
+
+@clause("FN-15")
+@formulas(
+    "xp.tril(x), xp.tril(x, -1), xp.triu(x, 2), xp.triu(mask), xp.tril(n[:0])",
+    "xp.diag(v), xp.diag(v, -2), xp.diag(x[0], 2), xp.diag(x[0], -1), xp.diag(m, 9)",
+    "xp.trace(m), xp.trace(n, 1), x.trace(-1, 2, 1)",
+    "xp.tril(edge + edge[:, None], -3), xp.diag(edge), xp.trace(edge + edge[:, None], 5)",
+    "xp.trace(xp.where(xp.eye(4) > 0, m, xp.nan))",
+)
+def test_triangles_and_diagonals(agrees, formula):
+    agrees(formula)
+
+
+@clause("FN-15")
+def test_too_few_axes_for_a_diagonal(jnp):
+    for f, shape in ((jnp.tril, 3), (jnp.triu, 3), (jnp.trace, 3), (jnp.diag, ())):
+        with pytest.raises(ValueError):
+            f(jnp.ones(shape))
+
+
+@clause("FN-16")
+@formulas(
+    "xp.tile(x, 2), xp.tile(v, (2, 1, 3)), xp.tile(m, (0, 2))",
+    "xp.repeat(x, 2, axis=1), m.repeat(3), xp.repeat(v, 0)",
+    "xp.meshgrid(v, edge, n[0, :, 0]) + xp.meshgrid(v, edge, indexing='ij', sparse=True)",
+    "xp.flip(x), xp.flip(x, -2), xp.flip(x, (0, 2))",
+    "xp.roll(x, 5), xp.roll(x, (1, -6), (1, 2)), xp.roll(x, 1, (0, 1)), xp.roll(x, n[0, 0, 0], 2)",
+    "xp.array_split(edge, 3) + xp.array_split(x, 5, axis=1) + xp.array_split(v, [1, 3])",
+)
+def test_repeating_and_reordering(agrees, formula):
+    agrees(formula)
+
+
+@clause("FN-16")
+def test_a_count_for_each_element(jax, jnp):
+    x, counts = floats(1, 2, 3, 4), np.array([0, 2, 1, 0])
+    assert_identical(jax.jit(lambda x: jnp.repeat(x, counts))(x), floats(2, 2, 3))
+    assert_identical(jnp.repeat(x, 0 * counts), floats())
+    for expected in (floats(2, 2), floats(2, 2, 3, 4, 4)):
+        repeat = functools.partial(jnp.repeat, total_repeat_length=len(expected))
+        assert_identical(jax.jit(repeat)(x, counts), expected)
+    with pytest.raises(TypeError):
+        jax.jit(jnp.repeat)(x, counts)
+
+
+@clause("FN-17")
+@formulas(
+    "xp.pad(x, 1), xp.pad(mask, (0, 2)), xp.pad(m[:0], 1, constant_values=-xp.inf)",
+    "xp.pad(m, ((1, 2), (3, 1)), constant_values=((5, 6), (7, 8)))",
+    "[xp.pad(x[0], ((1, 0), (11, 9)), mode) for mode in ('edge', 'wrap', 'reflect', 'symmetric')]",
+    "[xp.pad(v, (11, 9), mode, reflect_type='odd') for mode in ('reflect', 'symmetric')]",
+    "[xp.pad(m, (1, 2), mode) for mode in ('maximum', 'minimum', 'mean', 'median')]",
+    "[xp.pad(n[0], 1, mode, stat_length=(2, 3)) for mode in ('mean', 'median')]",
+    "xp.pad(m, (4, 2), 'linear_ramp', end_values=(8, -4))",
+)
+def test_pad(agrees, formula):
+    agrees(formula)
+
+
+@clause("FN-17")
+def test_padding_at_its_edges(jax, jnp):
+    x = floats(1, 2, 3)
+    assert_identical(jnp.pad(x, 1, "empty"), floats(0, 1, 2, 3, 0))
+    assert_identical(jax.grad(lambda x: jnp.pad(x, (2, 1), "reflect").sum())(x), floats(1, 3, 2))
+    for args, options in (
+        ((x, -1), {}),
+        ((x, 1, "edge"), {"constant_values": 1}),
+        ((x[:0], 1, "wrap"), {}),
+    ):
+        with pytest.raises(ValueError):
+            jnp.pad(*args, **options)
+
+
+@clause("FN-18")
+@formulas(
+    "xp.sort(x), xp.sort(n, axis=0), xp.sort(m, axis=None), xp.sort(edge), xp.sort(mask)",
+    "xp.argsort(x, 1, stable=True), m.argsort(None, stable=True), xp.argsort(edge)",
+)
+def test_sorting(agrees, formula):
+    agrees(formula)
+
+
+@clause("FN-18")
+def test_descending_order(jax, jnp):
+    x, weights = floats(1, np.nan, 3, 1), floats(1, 2, 3, 4)
+    assert_identical(jnp.asarray(x).sort(descending=True), floats(np.nan, 3, 1, 1))
+    assert_identical(jnp.argsort(x, descending=True), np.int32([1, 2, 0, 3]))
+    gradient = jax.grad(lambda x, descending: jnp.sort(x, descending=descending) @ weights)
+    assert_identical(gradient(x, False), floats(1, 4, 3, 2))
+    assert_identical(gradient(x, True), floats(4, 1, 2, 3))
+
+
+@clause("FN-19")
+@formulas(
+    "xp.cumprod(x, 1), x[0].cumprod(), xp.cumprod(n, -1), xp.cumprod(mask, 0), xp.cumprod(v[:0])",
+    "xp.diff(x), xp.diff(n, 2, axis=1), xp.diff(mask), xp.diff(v, 5)",
+    "xp.diff(m, prepend=0, append=m[:, :2])",
+)
+def test_running_products_and_differences(agrees, formula):
+    agrees(formula)
+
+
+@clause("FN-19")
+def test_gradient_of_cumprod_at_zeros(jax, jnp):
+    gradient = jax.grad(lambda x: jnp.cumprod(x).sum())  # of a + ab + abc + abcd
+    assert_identical(gradient(floats(2, 0, 3, 5)), floats(1, 2 + 6 + 30, 0, 0))
+    assert_identical(gradient(floats(0, 2, 0, 5)), floats(1 + 2, 0, 0, 0))
+
+
+@clause("FN-20")
+@formulas(
+    "xp.outer(v, x), xp.outer(mask, mask)",
+    "xp.tensordot(v, m, 0), xp.tensordot(x, m, 1), xp.tensordot(x, x[0])",
+    "xp.tensordot(x, m, (2, 1)), xp.tensordot(n, n.T, ([-1, 0], [0, 2]))",
+)
+def test_outer_and_tensordot(agrees, formula):
+    agrees(formula)
+
+
+@clause("FN-20")
+def test_tensordot_pairs_axes_and_not_their_products(jnp):
+    with pytest.raises(TypeError):
+        jnp.tensordot(jnp.ones((2, 3)), jnp.ones((3, 2)))
+
+
+@clause("FN-21")
+@formulas(
+    "xp.linalg.norm(x), xp.linalg.norm(n, keepdims=True), xp.linalg.norm(x[:0])",
+    "[xp.linalg.norm(x, order, 1) for order in (None, 0, 1, 2, 3, -1, xp.inf, -xp.inf)]",
+    "[xp.linalg.norm(x, order, (2, 0), True) for order in ('fro', 1, -1, xp.inf, -xp.inf)]",
+)
+def test_norm(agrees, formula):
+    agrees(formula, count=8)
+
+
+@clause("FN-21")
+@pytest.mark.parametrize(("shape", "order"), [((2,), "fro"), ((2, 2), 3), ((2, 2, 2), 1)])
+def test_order_that_does_not_exist(jnp, shape, order):
+    with pytest.raises(ValueError):
+        jnp.linalg.norm(jnp.ones(shape), order)
+
+
+@clause("FN-22")
+def test_norms_that_need_singular_values(jnp):
+    for order in (2, -2, "nuc"):
+        with pytest.raises(NotImplementedError):
+            jnp.linalg.norm(jnp.eye(2), order)
+
+
+@clause("FN-23")
+@formulas(
+    "xp.arctan(edge), xp.arctan(n), xp.arctan2(edge, edge[:, None]), xp.arctan2(n, -1)",
+    "xp.bitwise_and(n, 6), xp.bitwise_or(mask, mask[0]), xp.bitwise_xor(n, n[0])",
+    "xp.left_shift(n, 3), xp.right_shift(n, 1), xp.amax(x, 1), xp.amin(n)",
+    "xp.nan_to_num(edge, nan=7, posinf=8, neginf=9), xp.nan_to_num(n)",
+)
+def test_angles_bits_and_non_finite_values(agrees, formula):
+    agrees(formula, count=4)
+
+
+@clause("FN-23")
+def test_infinities_become_the_limits_of_the_dtype(jnp):
+    x = np.float16([np.nan, np.inf, -np.inf, 1])
+    assert_identical(jnp.nan_to_num(x), np.float16([0, 65504, -65504, 1]))

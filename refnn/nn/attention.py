@@ -10,7 +10,7 @@ from typing import Any
 from refnn import numpy as jnp
 from refnn import ops
 from refnn.core.array import Array
-from refnn.core.dtypes import BOOL, Shape
+from refnn.core.dtypes import BOOL, Shape, is_float
 from refnn.core.errors import ShapeError
 from refnn.core.operation import stop_gradient
 from refnn.nn.probabilities import logsumexp, softmax
@@ -35,9 +35,10 @@ def dot_product_attention(
 ) -> Any:
     """Return `softmax(scale * query @ key.T + bias) @ value` for each head, in the query's shape.
 
-    `query` is [B, T, N, H], and `key` and `value` [B, S, K, H], all of one dtype; B may be left
-    out. Each N / K heads of the query share one of the key's. `scale` defaults to `1 / sqrt(H)`.
-    `bias` and the boolean `mask` broadcast to [B, N, T, S]. Anything else raises ValueError.
+    `query` is [B, T, N, H], and `key` and `value` [B, S, K, H], of one float dtype; B may be
+    left out. Each N / K heads of the query share one of the key's. `scale` defaults to
+    `1 / sqrt(H)`. `bias` and the boolean `mask` broadcast to [B, N, T, S]. Shapes or dtypes that
+    don't fit raise ValueError.
 
     Query t sees key s if all of these allow it. One that sees none averages all the values.
 
@@ -106,8 +107,8 @@ def _by_head(query: Array, key: Array, value: Array) -> tuple[Array, Array, Arra
         and (len(q), q.shape[3]) == (len(k), k.shape[3])
     ):
         raise ShapeError(f"Attention takes [B, T, N, H], and [B, S, K, H] twice, not {given}.")
-    if not q.dtype == k.dtype == v.dtype:
-        raise ValueError(f"The query, key and value must have one dtype, but are {given}.")
+    if not (q.dtype == k.dtype == v.dtype and is_float(q.dtype)):
+        raise ValueError(f"The query, key and value must have one float dtype, but are {given}.")
     if not k.shape[2] or q.shape[2] % k.shape[2]:
         raise ShapeError(f"The query's heads must be a multiple of the key's, unlike in {given}.")
     group = q.shape[2] // k.shape[2]
