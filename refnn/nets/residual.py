@@ -129,4 +129,5 @@ def _layers(
 
 
 def _conv(channels: int, kernel: int, stride: int | Sequence[int], name: str) -> ConvND:
-    return Conv2D(channels, kernel, stride, with_bias=False, name=name)
+    conv: ConvND = Conv2D(channels, kernel, stride, with_bias=False, name=name)
+    return conv
