@@ -12,6 +12,10 @@ def norm(**options):
     return hk.BatchNorm(True, True, 0.9, **options)
 
 
+def attend(*inputs):
+    return hk.MultiHeadAttention(2, 3, w_init=VarianceScaling())(*map(jnp.ones, inputs))
+
+
 MISTAKES = {
     r"(?s)0-d input.*x\[\.\.\., None\].*'head'": lambda: hk.Linear(1, name="head")(1.0),
     r"'batch_norm/~/mean_ema/average'.*initialize in training mode": lambda: norm()([[1.0]], False),
@@ -27,6 +31,15 @@ MISTAKES = {
     "Call it, then reverse it": lambda: hk.nets.MLP([1]).reverse(),
     "'fan'.*'fan_in'": lambda: VarianceScaling(mode="fan"),
     r"(?s)Identity makes matrices.*'linear'": lambda: hk.Linear(1, b_init=Identity())([1.0]),
+    r"(?s)axes \(1,\).*float32\[1\].*'layer_norm'": lambda: hk.LayerNorm(1, True, True)([1.0]),
+    r"1 channels of float32\[1,1\].*0 equal groups": lambda: hk.GroupNorm(0)([[1.0]]),
+    "`n_steps` is 0": lambda: hk.SpectralNorm(n_steps=0),
+    "(?s)ignore_regex.*'sn_params_tree/a__b'": lambda: hk.SNParamsTree()({"a": {"b": [1.0]}}),
+    r"\[vocab_size, embed_dim\], not float32\[1\]": lambda: hk.Embed(embedding_matrix=[1.0]),
+    r"bool\[4,4\].*\(2, 4, 4\).*mask\[None\]": lambda: attend([4, 5], [4, 5], [4, 5], [4, 4]),
+    r"one length.*\[3,5\] and float32\[2,5\]": lambda: attend([4, 5], [3, 5], [2, 5]),
+    r"(?s)\(3,\) of float32\[0,3\].*'reshape'": lambda: hk.Reshape([2])(jnp.ones([0, 3])),
+    r"\[-7\].*float32\[1,1\]": lambda: hk.Bias(bias_dims=[-7])([[1.0]]),
 }
 
 
@@ -58,3 +71,38 @@ def test_64_bits_are_kept_when_enabled():
     with hk.enable_x64(), hk.new_context(rng=0) as context:
         y = norm()(hk.nets.MLP([2])(np.arange(6.0).reshape(2, 3)), True)
     assert {x.dtype.name for x in hk.tree.leaves([y, context.collect_params()])} == {"float64"}
+
+
+def operations(f, x):
+    model, key = hk.transform(f), hk.random.PRNGKey(0)
+    program = hk.make_program(model.apply)(model.init(key, x), key, x)
+    return [equation.op.name for equation in program.equations]
+
+
+def test_layer_norm_of_the_last_axis_is_one_composite():
+    found = operations(lambda x: hk.LayerNorm(-1, True, True)(x), jnp.ones([2, 3, 4]))
+    assert found == ["reshape", "layer_norm", "reshape"]
+
+
+def test_attention_is_one_composite():
+    found = operations(lambda _: attend([2, 4, 5], [2, 4, 5], [2, 4, 5]), 0)
+    assert (found.count("attention"), found.count("exp")) == (1, 0)
+
+
+@pytest.mark.parametrize("x64", [False, True])
+@pytest.mark.parametrize("rate", [1e-9, 0.1, 0.5, 0.999])
+def test_dropout_is_a_composite_where_the_mask_is_the_same(rate, x64):
+    x, key = jnp.ones([100, 100], "float16"), hk.random.PRNGKey(7)
+    with hk.enable_x64(x64):
+        assert ("dropout" in operations(lambda x: hk.dropout(key, rate, x), x)) != x64
+        kept = hk.random.bernoulli(key, 1 - rate, x.shape)
+        np.testing.assert_array_equal(hk.dropout(key, rate, x) != 0, kept)
+
+
+def test_a_cached_program_names_the_embedding_and_keeps_the_cause():
+    model = hk.transform(lambda ids: hk.Embed(5, 3, name="words")(ids))
+    params, apply = model.init(0, [0]), hk.jit(model.apply)
+    apply(params, None, jnp.array([4]))
+    with pytest.raises(IndexError, match="'words'") as caught:
+        apply(params, None, jnp.array([17]))
+    assert "17" in str(caught.value.__cause__)

@@ -1,12 +1,13 @@
 """Layers, against their formulas in float64."""
 
+import functools
+
 import numpy as np
 import pytest
 
+from refnn.conformance.cases.trials import EPS, init_and_apply, normal, shapes
 from refnn.conformance.clauses import clause
 from refnn.conformance.compare import assert_identical, assert_within, ulps
-
-EPS = 2.0**-23
 
 
 @pytest.fixture
@@ -15,24 +16,8 @@ def key(jax):
 
 
 @pytest.fixture
-def run(hk, key):
-    """Initialize a function and apply it once. Gives its result, its params and its new state."""
-
-    def run(f, *args):
-        model = hk.transform_with_state(f)
-        params, state = model.init(key, *args)
-        result, state = model.apply(params, state, key, *args)
-        return result, params, state
-
-    return run
-
-
-def normal(rng, *shape):
-    return rng.standard_normal(shape, np.float32)
-
-
-def shapes(params):
-    return {f"{path}/{name}": x.shape for path in params for name, x in params[path].items()}
+def run(hk):
+    return functools.partial(init_and_apply, hk)
 
 
 # Linear, Sequential and dropout
@@ -423,3 +408,119 @@ def test_mlp_reverse(hk, jnp, run):
     ]
     with pytest.raises(ValueError):
         run(lambda: hk.nets.MLP([3]).reverse())
+
+
+# Bias, shapes and wrappers
+
+
+@clause("LAYER-20")
+@pytest.mark.parametrize(
+    ("dims", "shape"), [(None, (3, 4)), ([], ()), ([-1], (4,)), ([1], (3, 1))], ids=str
+)
+def test_bias(hk, run, rng, dims, shape):
+    def both_signs(x):
+        bias = hk.Bias((3, 4), dims, hk.initializers.Constant(b))
+        return bias(x), bias(x, multiplier=-1)
+
+    x, b = normal(rng, 2, 3, 4), normal(rng, *shape)
+    (added, subtracted), params, _ = run(both_signs, x)
+    assert shapes(params) == {"bias/b": shape}
+    assert_identical(added, x + b)
+    assert_identical(subtracted, x - b)
+    assert_identical(run(lambda: hk.Bias(bias_dims=dims)(x))[0], x)
+
+
+@clause("LAYER-20")
+@pytest.mark.parametrize(
+    ("size", "dims", "shape"),
+    [(None, None, [3]), (None, [0], [2, 3]), (None, [2], [2, 3]), ((4,), None, [2, 3])],
+    ids=str,
+)
+def test_bias_refuses(hk, jnp, run, size, dims, shape):
+    with pytest.raises(ValueError):
+        run(lambda: hk.Bias(size, dims)(jnp.ones(shape)))
+
+
+@clause("LAYER-21")
+@pytest.mark.parametrize("batch", [2, 0])
+def test_reshape_and_flatten(hk, run, rng, batch):
+    def reshaped(x):
+        layers = hk.Flatten(), hk.Flatten(2), hk.Reshape([-1, 2], -2), hk.Reshape([1, 1], 4)
+        return [layer(x) for layer in layers]
+
+    x = normal(rng, batch, 3, 4, 5)
+    for y, shape in zip(run(reshaped, x)[0], [(60,), (3, 20), (3, 10, 2), (3, 4, 5)], strict=True):
+        assert_identical(y, x.reshape(batch, *shape))
+
+
+@clause("LAYER-21")
+def test_reshape_refuses(hk, jnp, run):
+    for build in (lambda: hk.Flatten(0), lambda: hk.Reshape([-1, -1])):
+        with pytest.raises(ValueError):
+            run(build)
+    with pytest.raises(TypeError):
+        run(lambda: hk.Reshape([-1, 2])(jnp.ones([2, 3])))
+
+
+@clause("LAYER-22")
+def test_batch_apply(hk, rng):
+    def f(x, absent, *, shift):
+        assert (x.shape, absent, shift.shape) == ((6, 4), None, (4,))
+        return {"shifted": x + shift, "first": x[:, 0]}
+
+    x, shift = normal(rng, 2, 3, 4), normal(rng, 4)
+    y = hk.BatchApply(f)(x, None, shift=shift)
+    assert_identical(y["shifted"], x + shift)
+    assert_identical(y["first"], x[..., 0])
+    with pytest.raises(ValueError):
+        hk.BatchApply(f, num_dims=4)(x, None, shift=shift)
+
+
+@clause("LAYER-23")
+@pytest.mark.parametrize(("axis", "seen"), [(0, (1, 3)), (-1, (3, 1))], ids=str)
+def test_expand_apply(hk, jnp, axis, seen):
+    def f(x, *, y):
+        assert x.shape == y.shape == seen
+        return [x + y]
+
+    assert hk.expand_apply(f, axis)(jnp.arange(3), y=jnp.arange(3))[0].tolist() == [0, 2, 4]
+    with pytest.raises(ValueError):
+        hk.expand_apply(f, axis=1)
+
+
+@clause("LAYER-24")
+def test_deferred_builds_once_and_then_forwards(hk, jnp, run):
+    def f():
+        built = []
+        deferred = hk.Deferred(lambda: built.append(hk.nets.MLP([2])) or built[0], ["params_dict"])
+        assert not hasattr(deferred, "layers") and hasattr(deferred, "params_dict") and not built
+        deferred.params_dict()
+        assert deferred(jnp.ones(3)).shape == (2,)
+        assert built == [deferred.target] and deferred.layers is built[0].layers
+        deferred.note = 1
+        assert built[0].note == 1
+        del deferred.note
+        assert not hasattr(built[0], "note")
+        assert repr(deferred) == f"Deferred({built[0]!r})"
+
+    run(f)
+
+
+@clause("LAYER-24")
+def test_a_deferred_module_is_named_where_it_was_declared(hk, jnp, run):
+    class Owner(hk.Module):
+        def __init__(self, given):
+            super().__init__()
+            self.given = given
+            self.last = hk.Deferred(lambda: hk.Linear(1, with_bias=False))
+            self.first = hk.Deferred(lambda: hk.Linear(2, with_bias=False))
+
+        def __call__(self, x):
+            return self.given(self.last(self.first(x)))
+
+    _, params, _ = run(lambda: Owner(hk.Deferred(hk.Bias))(jnp.ones([1, 3])))
+    assert shapes(params) == {
+        "owner/~/linear/w": (3, 2),
+        "owner/~/linear_1/w": (2, 1),
+        "bias/b": (1,),
+    }

@@ -38,9 +38,7 @@ class Deferred(Generic[T]):
     def target(self) -> T:
         """The module, which is built now if need be."""
         if self._target is None:
-            frame = current_frame("Deferred")
-            if self._owner is not None:
-                frame = frame._replace(module=self._owner, method=self._method)
+            frame = current_frame("Deferred")._replace(module=self._owner, method=self._method)
             with FRAME.set(frame):
                 self._target = self._factory()
         return self._target
