@@ -55,8 +55,9 @@ def check_range(index: Buffer, size: int) -> None:
     for extreme in (int(index.min()), int(index.max())) if index.size else ():
         if not -size <= extreme < size:
             raise IndexError(
-                f"The index {extreme} is out of range for an axis of size {size}. If that is "
-                'intended, index with `x.at[i].get` or `take`, and mode="clip" or mode="fill".'
+                f"The index {extreme} is out of range for an axis of size {size}. If it is a class "
+                f"label, keep it below {size} or give the model more outputs. If it is meant to "
+                'be out of range, use `x.at[i].get` or `take` with mode="clip" or mode="fill".'
             )
 
 

@@ -136,3 +136,10 @@ def test_exceptional_results_come_without_warnings(jax, jnp):
             assert_identical(
                 run(jnp.zeros(())), np.float32([np.inf, np.nan, -np.inf, np.inf, np.nan])
             )
+
+
+@clause("ARR-6")
+def test_divmod_and_round_are_pythons(jnp):
+    assert (divmod(jnp.asarray(-7), 2), divmod(7, jnp.asarray(-2))) == ((-4, 1), (-4, -1))
+    assert_identical(round(jnp.asarray([0.5, 1.5])), np.int32([0, 2]))
+    assert_identical(round(jnp.asarray([0.46]), 1), np.float32([0.5]))

@@ -1,5 +1,6 @@
 """A check runs a sample on a backend, and holds the buffers that come back against the truth."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -62,7 +63,8 @@ def check_inside_a_program(sample: Sample, backend: Backend) -> None:
     """Check a sample whose arguments and results are a compiled program's temporaries.
 
     Those may lie in memory that is used again, so the program also runs on other data, before
-    and after. Nothing of the first run may remain, and the last may overwrite nothing.
+    and after. Nothing of the first run may remain, and the last may overwrite nothing. The same
+    goes for the kernel alone.
     """
     op, args, params = sample
     truths = truth(*sample)
@@ -71,11 +73,12 @@ def check_inside_a_program(sample: Sample, backend: Backend) -> None:
         flip = Array.__invert__ if x.dtype.kind == "b" else Array.__neg__
         return flip(flip(x))
 
-    @jit
     def run(*arrays: Array) -> list[Array]:
         results = op.results(*map(copy, arrays), **params)
         return [*map(copy, results)]
 
     others = upload([np.flip(x).copy() for x in args], backend)
-    _, results, _ = run(*others), run(*upload(args, backend)), run(*others)
-    assert_right(op.name, download(results, backend), truths, f"{sample} inside a program")
+    alone = functools.partial(op.results, **params)
+    for where, function in [("between other calls", alone), ("inside a program", jit(run))]:
+        _, results, _ = function(*others), function(*upload(args, backend)), function(*others)
+        assert_right(op.name, download(results, backend), truths, f"{sample} {where}")

@@ -83,6 +83,15 @@ class Operators:
     squeeze, swapaxes, take = _method("squeeze"), _method("swapaxes"), _method("take")
     astype, clip, round, dot = _method("astype"), _method("clip"), _method("round"), _method("dot")
 
+    def __divmod__(self, other: Any) -> tuple[Array, Array]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Array, Array]:
+        return other // self, other % self
+
+    def __round__(self, ndigits: int | None = None) -> Array:
+        return self.round().astype(int) if ndigits is None else self.round(ndigits)
+
     def reshape(self, *shape: Any, order: str = "C") -> Array:
         """The same as `refnn.numpy.reshape`; the sizes may be given one by one."""
         return refnn.numpy.reshape(self, _gathered(shape), order)

@@ -84,6 +84,11 @@ def dropout(rng: Array, rate: Any, x: Any, broadcast_dims: Sequence[int] = ()) -
     >>> dropout(random.PRNGKey(42), 0.5, jnp.ones(4)).tolist()
     [2.0, 0.0, 0.0, 0.0]
     """
+    if jnp.size(rate) != 1:
+        raise ValueError(
+            f"`rate` must be one number, but has shape {jnp.shape(rate)}. The call is "
+            "`dropout(key, rate, x)`."
+        )
     if not (isinstance(rate, Array) and rate.traced):
         if not 0 <= rate < 1:
             raise ValueError(f"`rate` is the share to drop, so it must lie in [0, 1), not {rate}.")

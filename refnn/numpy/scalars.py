@@ -44,7 +44,8 @@ class ScalarType:
 bool_ = ScalarType("bool")
 int8, int16, int32, int64 = (ScalarType(f"int{bits}") for bits in (8, 16, 32, 64))
 uint8, uint16, uint32, uint64 = (ScalarType(f"uint{bits}") for bits in (8, 16, 32, 64))
-float16, float32, float64 = (ScalarType(f"float{bits}") for bits in (16, 32, 64))
+float16, float64 = ScalarType("float16"), ScalarType("float64")
+float32: ScalarType = ScalarType("float32")
 bfloat16 = ScalarType("bfloat16")
 
 

@@ -90,7 +90,8 @@ def _float_dtype(spec: Any) -> DType:
     dtype = as_dtype(float if spec is None else spec)
     if not is_float(dtype):
         raise ValueError(
-            f"This distribution draws floats, not {dtype}. For integers use `randint`."
+            f"This distribution draws floats, not {dtype}. For integers use `randint`. If it is "
+            "a layer's initializer, cast the layer's input: `x.astype(float)`."
         )
     return dtype
 

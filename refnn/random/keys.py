@@ -72,7 +72,10 @@ def as_key(key: Any) -> Array:
     if type(key) is Array and key.type == _KEY:
         return key
     if isinstance(key, int | np.integer):
-        raise TypeError(f"Expected a key, but got {key}. Make one: `refnn.random.PRNGKey({key})`.")
+        raise TypeError(
+            f"Expected a key as the first argument, but got {key}. If that is a seed, make one: "
+            f"`refnn.random.PRNGKey({key})`."
+        )
     is_array = hasattr(key, "shape") and hasattr(key, "dtype")
     found = ArrayType(tuple(key.shape), key.dtype) if is_array else repr(key)
     if not is_array or key.dtype != _WORD or key.shape[-1:] != (2,):
