@@ -329,3 +329,15 @@ def test_protocols(hk, scale):
     for protocol in [hk.ModuleProtocol, hk.SupportsCall]:
         with pytest.raises(TypeError):
             type("Concrete", (protocol,), {})
+
+
+@clause("LIFT-17")
+def test_the_first_state_of_a_stack(hk, jax, jnp):
+    def layer(x):
+        hk.set_state("n", hk.get_state("n", [], init=jnp.zeros) + 1)
+        return x
+
+    model = hk.transform_with_state(hk.layer_stack(2, name="stack")(layer))
+    params, state = model.init(None, 0.0)
+    assert plain(jax, state) == {"stack/~": {"n": [1, 1]}}
+    assert plain(jax, model.apply(params, state, None, 0.0)[1]) == {"stack/~": {"n": [2, 2]}}

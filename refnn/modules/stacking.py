@@ -129,13 +129,14 @@ class _Stack:
         return x, outs
 
     def _init(self, key: Any, x: Any, inputs: Any) -> tuple[Params, State]:
-        """Initialize each layer on the output of the one before."""
+        """Initialize each layer, and run it for the next one's input. Its state keeps that run."""
 
         def step(carry: Any, inputs: Any) -> tuple[Any, Any]:
             x, key = carry
             for_init, key, for_apply = [None] * 3 if key is None else random.split(key, 3)
             params, state = self._layer.init(for_init, x, *inputs)
-            return (self._apply(x, params, state, for_apply, inputs, {})[0], key), (params, state)
+            x, (_, state) = self._apply(x, params, state, for_apply, inputs, {})
+            return (x, key), (params, state)
 
         _, (params, state) = scan(step, (x, key), inputs, self._count)
         return self._filed(params), self._filed(state)
