@@ -73,3 +73,18 @@ def test_a_convolution_that_does_not_fit_says_why(x, w, changes, message):
 def test_a_cotangent_must_have_the_type_of_the_result():
     with pytest.raises(ShapeError, match="cotangent must be"):
         ops.sum_pool_grad(jnp.ones(3), shape=(5,), window=(2,), strides=(1,))
+
+
+def test_a_large_image_is_convolved_in_bands():
+    rng = np.random.default_rng(0)
+    x, w = (rng.integers(-2, 3, s).astype(np.float32) for s in [(2, 203, 101, 8), (5, 5, 8, 3)])
+
+    def run(backend):
+        with refnn.use_backend(backend):
+            y, backward = refnn.vjp(
+                lambda x, w: refnn.ops.conv(x, w, strides=(2, 1), dilation=(1, 1), groups=1), x, w
+            )
+            return y, *backward(refnn.numpy.sign(y))
+
+    for actual, expected in zip(run("cpu"), run("reference")):
+        np.testing.assert_array_equal(actual, expected)

@@ -9,36 +9,47 @@ from numpy.lib.stride_tricks import as_strided
 
 from refnn.backends.cpu.blocks import BITS, BLOCK, blocks, rounded_like
 from refnn.backends.interface import Buffer, Kernel
-from refnn.backends.reference.windows import Shape, WindowKernels, count_places, offsets
+from refnn.backends.reference.windows import Shape, Slices, WindowKernels, count_places, offsets
 
 _REFERENCE = WindowKernels(np)
 _PATCH_BLOCK = 8 * BLOCK  # enough rows for BLAS to reach its speed, yet still in cache
 
 
-def _few_images(batch: int, patch_size: int) -> list[slice]:
-    step = max(1, _PATCH_BLOCK // max(1, patch_size))
-    return [slice(i, i + step) for i in range(0, batch, step)]
+def _runs(count: int, size: int) -> list[slice]:
+    """Cut `count` items of this size into runs that fill a block."""
+    step = max(1, _PATCH_BLOCK // max(1, size))
+    return [slice(i, i + step) for i in range(0, count, step)]
+
+
+def _pieces(batch: int, places: Shape, columns: int) -> list[Slices]:
+    """Cut the output into runs of images or, where one is too much, into bands of an image."""
+    size = math.prod(places) * columns
+    if size <= _PATCH_BLOCK or not places:
+        return [(images,) for images in _runs(batch, size)]
+    bands = _runs(places[0], size // places[0])
+    return [(slice(i, i + 1), band) for i in range(batch) for band in bands]
 
 
 def _patches(
     x: Buffer, window: Shape, places: Shape, strides: Shape, dilation: Shape
-) -> Iterator[tuple[slice, Buffer]]:
-    """Yield runs of images, each with a matrix that has one window of theirs in each row."""
+) -> Iterator[tuple[Slices, Buffer]]:
+    """Yield pieces of the output, each with a matrix that has one of its windows in each row."""
     first, *spatial, last = x.strides
     moves = [a * b for a, b in zip(spatial, strides)]
     taps = [a * b for a, b in zip(spatial, dilation)]
     view = as_strided(x, (len(x), *places, *window, x.shape[-1]), (first, *moves, *taps, last))
-    rows, columns = math.prod(places), math.prod(window) * x.shape[-1]
+    columns = math.prod(window) * x.shape[-1]
     # A copy is fast only in long runs. With few channels the long run is a row of the image.
     by_column = x.shape[-1] * math.prod(window[-1:]) < math.prod(places[-1:])
     leading = 1 + len(places)
-    for images in _few_images(len(x), rows * columns):
-        part = view[images]
+    for piece in _pieces(len(x), places, columns):
+        part = view[piece]
+        rows = math.prod(part.shape[:leading])
         if by_column:
             moved = part.transpose(*range(leading, part.ndim), *range(leading))
-            yield images, np.ascontiguousarray(moved).reshape(columns, len(part) * rows).T
+            yield piece, np.ascontiguousarray(moved).reshape(columns, rows).T
         else:
-            yield images, np.ascontiguousarray(part).reshape(len(part) * rows, columns)
+            yield piece, np.ascontiguousarray(part).reshape(rows, columns)
 
 
 def _matrix(x: Buffer) -> Buffer:
@@ -65,8 +76,8 @@ def conv(x: Buffer, w: Buffer, *, groups: int, out: Buffer, **sliding: Shape) ->
                 y += images[:, *at] * w[offset][0]
         return out
     weights = _matrix(w)
-    for images, patches in _patches(x, w.shape[:-2], places, **sliding):
-        np.matmul(patches, weights, _matrix(out[images]))
+    for piece, patches in _patches(x, w.shape[:-2], places, **sliding):
+        np.matmul(patches, weights, _matrix(out[piece]))
     return out
 
 
@@ -79,8 +90,8 @@ def conv_weight_grad(
     out = np.empty(shape, x.dtype) if out is None else out
     total = _matrix(out)
     total[...] = 0
-    for images, patches in _patches(x, shape[:-2], g.shape[1:-1], **sliding):
-        total += patches.T @ _matrix(g[images])
+    for piece, patches in _patches(x, shape[:-2], g.shape[1:-1], **sliding):
+        total += patches.T @ _matrix(g[piece])
     return out
 
 
@@ -94,11 +105,13 @@ def conv_input_grad(
     window, places = w.shape[:-2], g.shape[1:-1]
     weights = np.ascontiguousarray(w.reshape(math.prod(window), *w.shape[-2:]).swapaxes(1, 2))
     slices = [at for _, at in offsets(window, places, **sliding)]
-    for images in _few_images(len(g), math.prod(places + window) * shape[-1]):
-        target = out[images]
+    for images in _runs(
+        len(g), 4 * math.prod(shape[1:])
+    ):  # g, a share and the target stay in cache
+        target, cotangent = out[images], _matrix(g[images])
         target[...] = 0
-        for at, share in zip(slices, _matrix(g[images]) @ weights):
-            target[:, *at] += share.reshape(len(target), *places, shape[-1])
+        for at, weight in zip(slices, weights):
+            target[:, *at] += (cotangent @ weight).reshape(len(target), *places, shape[-1])
     return out
 
 
