@@ -15,6 +15,8 @@ NAMESPACES = {
     "mixed_precision": "refnn.mixed_precision",
     "distribute": "refnn.distribute",
     "checkpoint": "refnn.checkpoint",
+    "quant": "refnn.quant",
+    "tl": "refnn.stack",
 }
 
 
@@ -22,10 +24,10 @@ NAMESPACES = {
 class Adapter:
     """A framework, as the cases see it.
 
-    `namespaces` maps "hk", "jax", "jnp" and "optax" to objects that have the public names of
-    Haiku, JAX, `jax.numpy` and Optax; and "variables", "mixed_precision", "distribute" and
-    "checkpoint" to objects like refnn's modules of those names. A case that asks for a missing one
-    is skipped.
+    `namespaces` maps "hk", "jax", "jnp", "optax" and "tl" to objects that have the public names of
+    Haiku, JAX, `jax.numpy`, Optax and Trax's layers; and "variables", "mixed_precision",
+    "distribute", "checkpoint" and "quant" to objects like refnn's modules of those names. A case
+    that asks for a missing one is skipped.
     """
 
     name: str
