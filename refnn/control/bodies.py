@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from refnn import tree
 from refnn.backends.interface import Backend, Buffer, Executable, Kernel
-from refnn.core.array import Array
+from refnn.core.array import Array, read_variables
 from refnn.core.cell import Cell
 from refnn.core.dtypes import ArrayType, promote
 from refnn.core.errors import ShapeError
@@ -156,6 +156,7 @@ def _first(pair: Signature) -> Signature:
 
 def _firmed(value: Any, result: Signature) -> Any:
     """A carry that starts as a Python scalar takes the dtype that one step gives it."""
+    value = read_variables(value)  # a state entry that is set goes on as an array
     arrays, signature = Signature.split(value)
     if signature.structure != result.structure:
         return value

@@ -12,7 +12,7 @@ from refnn.backends.interface import Backend, Buffer
 from refnn.control.batching import Batched, count_rows, map_as, run_batched
 from refnn.control.bodies import Control, Flags, Function, check_same, compiled, dry_run
 from refnn.control.scanning import cut, row_by_row
-from refnn.core.array import Array
+from refnn.core.array import Array, read_variables
 from refnn.core.autodiff import pull_back
 from refnn.core.dtypes import ArrayType
 from refnn.core.operation import Cotangents
@@ -31,7 +31,10 @@ def switch(index: Array, functions: Sequence[Function], name: str = "switch") ->
     def writing_all(closure: Closure) -> Any:
         for cell in cells:  # so that every branch has the same outputs, in the same order
             cell.set(cell.get())
-        return closure()
+        result = closure()
+        for cell in cells:  # a state entry that any branch sets goes on as an array
+            cell.set(read_variables(cell.get()))
+        return result
 
     first, *others = closures = [Trace().run(functools.partial(writing_all, c), ()) for c in traced]
     what = f"One branch of {name} gives {{}} and another {{}}"

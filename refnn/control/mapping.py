@@ -9,7 +9,7 @@ from refnn import numpy as jnp
 from refnn import tree
 from refnn.control.batching import map_as, row_type, run_batched
 from refnn.control.bodies import Function
-from refnn.core.array import Array, as_array
+from refnn.core.array import Array, as_array, read_variables
 from refnn.core.errors import ShapeError
 from refnn.core.trace import Trace
 
@@ -46,7 +46,7 @@ class Rows:
         replaced = dict(zip(self.arrays, row, strict=True))
         leaves = [replaced.get(i, leaf) for i, leaf in enumerate(self._leaves)]
         args, kwargs = self._structure.unflatten(leaves)
-        return function(*args, **kwargs)
+        return read_variables(function(*args, **kwargs))
 
 
 def map_rows(function: Function, arrays: Sequence[Array], size: int, out_axes: Any) -> Any:

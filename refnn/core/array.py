@@ -237,6 +237,13 @@ def as_array(leaf: Any) -> Array:
     return from_host(leaf, weak=not isinstance(leaf, np.ndarray | np.generic | bool))
 
 
+def read_variables(values: Any) -> Any:
+    """Return a tree with each variable in it read, under the scopes in force."""
+    if type(values) is Array or not any(isinstance(x, Mutable) for x in tree.leaves(values)):
+        return values
+    return tree.map(lambda x: x.value() if isinstance(x, Mutable) else x, values)
+
+
 def flatten_arrays(values: Any) -> tuple[list[Array], tree.Structure]:
     """Flatten a tree whose leaves must all be arrays or numbers."""
     leaves, structure = tree.flatten(values)

@@ -13,7 +13,7 @@ from refnn import tree
 from refnn.control import branching, looping, scanning
 from refnn.control.bodies import Function, check_carry
 from refnn.control.mapping import Rows, map_rows
-from refnn.core.array import Array, as_array
+from refnn.core.array import Array, as_array, read_variables
 from refnn.core.errors import ShapeError, TracedValueError
 from refnn.core.trace import Trace
 from refnn.modules.context import FRAME, current_frame
@@ -54,7 +54,7 @@ def scan(
     length = scanning.scan_length(xs, length)
     if not initializing():
         with full_reserve():
-            return scanning.scan(as_body(f), init, xs, length, reverse)
+            return scanning.scan(as_body(f), read_variables(init), xs, length, reverse)
 
     def first_row(x: Array) -> Array:
         return x[-1 if reverse else 0] if length else jnp.zeros(x.shape[1:], x.dtype)

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
+from refnn.core.array import read_variables
 from refnn.core.interceptors import Function
 from refnn.core.scope import Scope
 from refnn.modules.context import FRAME, Context
@@ -22,11 +23,11 @@ REPEATING: Scope[Context | None] = Scope("repeating", None)
 
 
 def as_body(function: Function) -> Function:
-    """Make `function` use up no names, and end with a full reserve of keys."""
+    """Make `function` use up no names, return values, and end with a full reserve of keys."""
 
     def body(*args: Any) -> Any:
         with scratch_names():
-            result = function(*args)
+            result = read_variables(function(*args))
         _fill_reserve()
         return result
 

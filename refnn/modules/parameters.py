@@ -11,7 +11,7 @@ from typing import Any
 
 from refnn import numpy as jnp
 from refnn import tree
-from refnn.core.array import Array, Mutable
+from refnn.core.array import Array, read_variables
 from refnn.core.interceptors import InterceptorStack
 from refnn.modules import hooks
 from refnn.modules.context import LIFTED_PREFIX, Context, Frame, current_frame
@@ -42,9 +42,9 @@ def get_parameter(
         request = _request(frame, name, shape, jnp.float32 if dtype is None else dtype, init)
         if is_new:
             value = _new_parameter(frame.context, path, name, request)
-        value = hooks.PARAMETER_GETTERS.around(_unchanged, request)(_read(value))
+        value = hooks.PARAMETER_GETTERS.around(_unchanged, request)(read_variables(value))
     else:
-        value = _read(value)
+        value = read_variables(value)
     _check_shape(value, shape, path, name)
     return value  # type: ignore[no-any-return]
 
@@ -67,8 +67,8 @@ def get_state(
         request = _request(frame, name, shape, dtype, init)
         if value is ABSENT:
             value = _new_state(frame.context, path, name, request)
-        return hooks.STATE_GETTERS.around(_unchanged, request)(_read(value))
-    return _read(value)
+        return hooks.STATE_GETTERS.around(_unchanged, request)(read_variables(value))
+    return read_variables(value)
 
 
 def set_state(name: str, value: Any) -> None:
@@ -118,13 +118,6 @@ def _full_name(path: str, name: str) -> str:
     if not isinstance(name, str):
         raise TypeError(f"The name comes first and is a string, but this is {describe(name)}.")
     return f"{path}/{name}"
-
-
-def _read(entry: Any) -> Any:
-    """Return an entry with its Variables read, under the scopes in force."""
-    if type(entry) is Array or not any(isinstance(x, Mutable) for x in tree.leaves(entry)):
-        return entry
-    return tree.map(lambda x: x.value() if isinstance(x, Mutable) else x, entry)
 
 
 def _unchanged(value: Any) -> Any:
