@@ -46,7 +46,10 @@ def as_stored(value: Any, dtype: DType, name: str) -> Array:
             f"The variable {name!r} stores {dtype}, which can't hold a {given}. Round the value "
             f'and convert it with `.astype("{dtype}")`, or give the variable another dtype.'
         )
-    return jnp.asarray(value, dtype)
+    array = jnp.asarray(value, dtype)
+    if not (is_float(dtype) or isinstance(value, Array) or np.array_equal(array, value)):
+        raise OverflowError(f"The variable {name!r} stores {dtype}, in which {value} doesn't fit.")
+    return array
 
 
 def _host_dtype(value: Any, name: str) -> DType:
@@ -66,11 +69,13 @@ def _kind(dtype: DType) -> int:
 def as_indices(indices: Any) -> Array:
     """Return positions as an array of integers."""
     array = jnp.asarray(indices)
-    if array.dtype.kind in "iu":
-        return array
-    if array.size:
+    if not array.size:
+        return array.astype(int)  # `[]` is made of floats
+    if array.dtype.kind not in "iu":
         raise TypeError(f"The indices must be integers, not {array.type}. Use `.astype(int)`.")
-    return array.astype(int)  # `[]` is made of floats
+    if not array.traced and (lowest := array.numpy().min()) < 0:  # a traced one fails as it runs
+        raise IndexError(f"A variable's sparse reads and writes count from 0, but got {lowest}.")
+    return array
 
 
 def as_coordinates(indices: Any, rank: int) -> tuple[Array, ...]:

@@ -1,0 +1,126 @@
+"""What subclasses of Variable, View and GradientTape rely on, and the wording of errors."""
+
+import sys
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import refnn
+from refnn import numpy as jnp
+from refnn.variables import (
+    GradientTape,
+    IndexedSlices,
+    Variable,
+    create_autocast_variable,
+    enable_auto_cast_variables,
+)
+from refnn.variables.view import View
+
+
+class Sign(View):
+    def on_read(self, value):
+        return jnp.where(value < 0, -1, 1).astype(value.dtype)
+
+
+@pytest.mark.parametrize("run", [lambda f: f, refnn.jit])
+def test_views_stack_in_either_order(run):
+    v = Variable(-1e-9, name="v")
+    cast_first, sign_first = Sign(create_autocast_variable(v)), create_autocast_variable(Sign(v))
+    for view, expected in ((cast_first, 1), (sign_first, -1)):
+        with enable_auto_cast_variables("float16"):
+            read = run(view.value)()
+            assert (read.item(), read.dtype, view.dtype) == (expected, np.float16, np.float16)
+        assert (view.name, view.true_dtype) == ("v:0", np.float32)
+        assert view.assign_add(0.0).innermost is v
+        assert view.stored().item() == np.float32(-1e-9)
+
+
+def test_a_view_is_of_the_kind_under_it():
+    class Special(Variable):
+        distributed = True
+
+    view = Sign(create_autocast_variable(Special(1.0)))
+    assert isinstance(view, Special)
+    assert not isinstance(Sign(Variable(1.0)), Special)
+    assert repr(view).startswith("<SignDistributedVariable dtype=float32 inner_variable=<AutoCast")
+
+
+@pytest.mark.parametrize("run", [lambda f: f, refnn.jit])
+def test_a_subclass_may_repeat_the_backward_pass_in_a_loop(run):
+    class Doubling(GradientTape):
+        """Doubles the seed until the gradient reaches 20."""
+
+        def _differentiate(self, targets, seeds, sources):
+            def step(carry):
+                return 2 * carry[0], self._backward(targets, [carry[0]], sources)
+
+            start = seeds[0], [jnp.zeros(())]
+            return refnn.while_loop(lambda carry: carry[1][0] < 20, step, start)[1]
+
+    v = Variable(3.0)
+
+    def gradient():
+        with Doubling() as tape:
+            y = v * v
+        return tape.gradient(y, v)
+
+    assert run(gradient)().item() == 24
+
+
+def test_a_used_tape_and_a_dropped_variable_free_their_arrays():
+    v = Variable([1.0])
+    with GradientTape() as tape:
+        y = jnp.exp(v)
+        z = y * y
+    references = [weakref.ref(x) for x in (y, v.value())]
+    tape.gradient(z, v)
+    del y
+    assert references[0]() is None
+    del tape, v
+    assert references[1]() is None
+
+
+def test_threads_lose_no_update():
+    v, interval = Variable(0), sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(lambda _: v.assign_add(1), range(400)))
+    finally:
+        sys.setswitchinterval(interval)
+    assert int(v) == 400
+
+
+def test_a_traced_negative_index_raises_and_writes_nothing():
+    v = Variable([1.0, 2.0])
+    with pytest.raises(IndexError):
+        refnn.jit(lambda i: v.scatter_add(IndexedSlices(1.0, i)))(-1)
+    assert v.tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("mistake", "error", "words"),
+    [
+        (lambda v: v.assign(jnp.ones(2, "float16")), ValueError, "'w:0' stores float32.*astype"),
+        (lambda v: v.assign(1.0), ValueError, r"needs a value of shape \(2,\), not \(\)"),
+        (lambda v: v.assign(None), TypeError, "holds an array of numbers"),
+        (lambda v: v.update(lambda x: x[0]), ValueError, r"can't be float32\[\]"),
+        (lambda v: v.scatter_add([1.0]), TypeError, "IndexedSlices"),
+        (lambda v: v.sparse_read([-1]), IndexError, "count from 0, but got -1"),
+        (lambda v: v.sparse_read([0.5]), TypeError, "must be integers"),
+        (lambda v: v.gather_nd([[0, 0]]), ValueError, "from 1 to 1"),
+        (lambda v: v.__setitem__(0, 1.0), TypeError, "v.assign"),
+        (lambda _: Variable(1, "uint8").assign(np.int64(300)), OverflowError, "300 doesn't fit"),
+        (lambda _: Variable(1.0, aggregation="max"), ValueError, "none, sum, mean"),
+        (lambda _: Variable(1.0, constraint=3), ValueError, "function"),
+        (lambda v: GradientTape().gradient(v, v), RuntimeError, "with tape:"),
+        (lambda _: GradientTape().reset(), ValueError, "inside the block"),
+    ],
+)
+def test_errors_name_the_cause(mistake, error, words):
+    v = Variable([1.0, 2.0], name="w")
+    with pytest.raises(error, match=words):
+        mistake(v)
+    assert v.tolist() == [1, 2]
