@@ -4,6 +4,8 @@ This namespace has JAX's transformations and Haiku's modules: `import refnn as h
 """
 
 import os
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 # In a checkout, `backends/` and `conformance/` stand beside this package rather than in it.
 if not os.path.isdir(os.path.join(__path__[0], "backends")):
@@ -20,6 +22,7 @@ from refnn import (
     numpy,
     ops,
     optim,
+    pad,
     random,
     testing,
     tree,
@@ -32,10 +35,38 @@ from refnn.core.jit import jit
 from refnn.core.placement import use_backend
 from refnn.core.remat import remat
 from refnn.core.trace import make_program
+from refnn.layers.attention import MultiHeadAttention
 from refnn.layers.averages import ExponentialMovingAverage
 from refnn.layers.basic import Linear, Sequential, dropout
 from refnn.layers.batch_norm import BatchNorm
+from refnn.layers.bias import Bias
+from refnn.layers.convolution import Conv1D, Conv2D, Conv3D, ConvND
+from refnn.layers.convolution_transposed import (
+    Conv1DTranspose,
+    Conv2DTranspose,
+    Conv3DTranspose,
+    ConvNDTranspose,
+)
+from refnn.layers.deferred import Deferred
+from refnn.layers.depthwise import (
+    DepthwiseConv1D,
+    DepthwiseConv2D,
+    DepthwiseConv3D,
+    SeparableDepthwiseConv2D,
+)
+from refnn.layers.embedding import Embed, EmbedLookupStyle, multinomial, one_hot
+from refnn.layers.formats import get_channel_index
+from refnn.layers.layer_norm import GroupNorm, InstanceNorm, LayerNorm, RMSNorm
+from refnn.layers.params_trees import EMAParamsTree, SNParamsTree
+from refnn.layers.pooling import AvgPool, MaxPool, avg_pool, max_pool
+from refnn.layers.recurrent import GRU, LSTM, IdentityCore, LSTMState, RNNCore, VanillaRNN
+from refnn.layers.recurrent_convolution import Conv1DLSTM, Conv2DLSTM, Conv3DLSTM
+from refnn.layers.recurrent_unrolling import dynamic_unroll, static_unroll
+from refnn.layers.recurrent_wrappers import DeepRNN, ResetCore, deep_rnn_with_skip_connections
+from refnn.layers.reshaping import BatchApply, Flatten, Reshape, expand_apply
+from refnn.layers.spectral_norm import SpectralNorm
 from refnn.modules.context import current_name, new_context, running_init
+from refnn.modules.control import cond, fori_loop, map, scan, switch, vmap, while_loop
 from refnn.modules.hooks import (
     DO_NOT_STORE,
     GetterContext,
@@ -55,8 +86,16 @@ from refnn.modules.keys import (
     reserve_rng_keys,
     with_rng,
 )
+from refnn.modules.lifting import (
+    LiftWithStateUpdater,
+    lift,
+    lift_with_state,
+    transparent_lift,
+    transparent_lift_with_state,
+)
 from refnn.modules.methods import name_like, transparent
 from refnn.modules.module import Module, name_scope, to_module
+from refnn.modules.multi import multi_transform, multi_transform_with_state
 from refnn.modules.naming import force_name
 from refnn.modules.parameters import (
     get_current_state,
@@ -66,10 +105,14 @@ from refnn.modules.parameters import (
     get_state,
     set_state,
 )
+from refnn.modules.protocols import ModuleProtocol, SupportsCall
 from refnn.modules.rehearsal import eval_shape, optimize_rng_use
 from refnn.modules.sequence import PRNGSequence
+from refnn.modules.stacking import LayerStackTransparencyMapping, layer_stack
 from refnn.modules.store import MutableParams, MutableState, Params, State
 from refnn.modules.transform import (
+    MultiTransformed,
+    MultiTransformedWithState,
     Transformed,
     TransformedWithState,
     transform,
@@ -78,14 +121,13 @@ from refnn.modules.transform import (
     without_apply_rng,
     without_state,
 )
-from refnn.layers.formats import get_channel_index
 from refnn.version import __version__
 
 # fmt: off
 __all__ = [
     # Submodules
     "backends", "config", "data_structures", "initializers", "lax", "nets", "nn", "numpy", "ops",
-    "optim", "random", "testing", "tree",
+    "optim", "pad", "random", "testing", "tree",
     # The engine
     "Array", "ShapeDtypeStruct", "device_get", "enable_x64", "use_backend", "__version__",
     "grad", "value_and_grad", "vjp", "jvp", "custom_vjp", "jit", "eval_shape", "remat",
@@ -101,11 +143,39 @@ __all__ = [
     "SetterContext", "MethodContext", "DO_NOT_STORE",
     # Modules
     "Module", "current_name", "name_scope", "name_like", "force_name", "transparent", "to_module",
+    "ModuleProtocol", "SupportsCall",
     # Random keys
     "PRNGSequence", "next_rng_key", "next_rng_keys", "maybe_next_rng_key", "reserve_rng_keys",
     "with_rng", "maybe_get_rng_sequence_state", "replace_rng_sequence_state", "optimize_rng_use",
+    # Control flow
+    "vmap", "scan", "cond", "switch", "while_loop", "fori_loop", "map",
+    # Transforms within transforms
+    "lift", "lift_with_state", "transparent_lift", "transparent_lift_with_state",
+    "LiftWithStateUpdater", "layer_stack", "LayerStackTransparencyMapping", "multi_transform",
+    "multi_transform_with_state", "MultiTransformed", "MultiTransformedWithState",
     # Layers
-    "Linear", "Sequential", "BatchNorm", "ExponentialMovingAverage", "dropout",
-    "get_channel_index",
+    "Linear", "Bias", "Sequential", "dropout", "Flatten", "Reshape", "BatchApply", "expand_apply",
+    "Deferred", "Embed", "EmbedLookupStyle", "one_hot", "multinomial", "MultiHeadAttention",
+    # Convolution and pooling
+    "ConvND", "Conv1D", "Conv2D", "Conv3D", "ConvNDTranspose", "Conv1DTranspose", "Conv2DTranspose",
+    "Conv3DTranspose", "DepthwiseConv1D", "DepthwiseConv2D", "DepthwiseConv3D",
+    "SeparableDepthwiseConv2D", "MaxPool", "AvgPool", "max_pool", "avg_pool", "get_channel_index",
+    # Normalization and averages
+    "BatchNorm", "LayerNorm", "GroupNorm", "InstanceNorm", "RMSNorm", "SpectralNorm",
+    "SNParamsTree", "ExponentialMovingAverage", "EMAParamsTree",
+    # Recurrent cores
+    "RNNCore", "VanillaRNN", "LSTM", "LSTMState", "GRU", "IdentityCore", "DeepRNN", "ResetCore",
+    "deep_rnn_with_skip_connections", "Conv1DLSTM", "Conv2DLSTM", "Conv3DLSTM", "static_unroll",
+    "dynamic_unroll",
 ]
 # fmt: on
+
+# These are imported when first used, so that a program waits only for what it needs.
+_ON_DEMAND = ("checkpoint", "distribute", "mixed_precision", "quant", "stack", "variables")
+
+if not TYPE_CHECKING:  # or type checkers would take any misspelling for a submodule
+
+    def __getattr__(name: str) -> object:
+        if name not in _ON_DEMAND:
+            raise AttributeError(f"module 'refnn' has no attribute {name!r}")
+        return import_module(f"refnn.{name}")

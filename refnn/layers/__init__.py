@@ -1,15 +1,12 @@
 """Layers: each is a formula, the shapes of its parameters, and a short forward pass.
 
-    basic.py       Linear, Sequential and dropout
-    averages.py    ExponentialMovingAverage
-    batch_norm.py  BatchNorm
-    formats.py     where a data format such as "NCHW" has its channels
+    basic, bias, reshaping, deferred        Linear, Sequential, dropout and the small ones
+    batch_norm, layer_norm, spectral_norm   normalization, on `standardize` and `affine`
+    averages, params_trees                  moving averages
+    convolution*, depthwise, pooling        sliding windows, in the data formats of `formats`
+    embedding, attention                    what a transformer adds
+    recurrent*                              cores, and unrolling them
 
 A layer makes its parameters when it is first called, in the sizes and the dtype of its input.
+The arithmetic is in `refnn.ops`, and the public names are in `refnn`.
 """
-
-from refnn.layers.averages import ExponentialMovingAverage
-from refnn.layers.basic import Linear, Sequential, dropout
-from refnn.layers.batch_norm import BatchNorm
-
-__all__ = ["BatchNorm", "ExponentialMovingAverage", "Linear", "Sequential", "dropout"]

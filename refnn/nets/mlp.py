@@ -7,7 +7,7 @@ from refnn import nn
 from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.initializers import Initializer
-from refnn.layers import Linear, dropout
+from refnn.layers.basic import Linear, dropout
 from refnn.modules.module import Module
 from refnn.modules.sequence import PRNGSequence
 
