@@ -88,7 +88,7 @@ def get_kernel(layer: Convolution, x: Array, channels: Shape, inputs_per_output:
         )
     fan_in = math.prod(layer.kernel_shape) * inputs_per_output
     w_init = layer.w_init or TruncatedNormal(1 / math.sqrt(max(1, fan_in)))
-    w: Array = get_parameter("w", shape, x.dtype, w_init)
+    w = jnp.asarray(get_parameter("w", shape, x.dtype, w_init))
     return w if layer.mask is None else w * layer.mask
 
 
