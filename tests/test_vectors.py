@@ -1,5 +1,7 @@
 """Vectors come back as they were saved, and the model cases notice a model that is wrong."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import safetensors
@@ -54,16 +56,38 @@ def test_an_unknown_name():
         vectors.load("mlp")
 
 
-@pytest.mark.parametrize(
-    ("name", "change", "clause"),
-    [
-        ("BatchNorm", lambda right: lambda *a, **k: right(*a, **k, eps=1e-4), "MODEL-2"),
-        ("adam", lambda right: lambda *a, **k: right(*a, **k, b2=0.99), "MODEL-3"),
-    ],
-    ids=["batch norm's eps", "adam's b2"],
-)
-def test_the_bounds_are_tight_enough_to_catch(monkeypatch, name, change, clause):
-    home = refnn if hasattr(refnn, name) else refnn.optim
-    monkeypatch.setattr(home, name, change(getattr(home, name)))
-    report = conformance.run("reference", k=clause)
+def assert_caught(backend, clause, model):
+    report = conformance.run([backend], k=f"test_models.py and {clause} and eager and {model}")
     assert any("out of bounds" in case.message for case in report.cases if not case.ok)
+
+
+@pytest.mark.parametrize(
+    ("model", "clause", "home", "name", "wrong"),
+    [
+        ("mlp", "MODEL-2", refnn, "BatchNorm", {"eps": 1e-4}),
+        ("cnn", "MODEL-2", refnn, "BatchNorm", {"eps": 1e-4}),
+        ("transformer", "MODEL-2", refnn, "LayerNorm", {"eps": 1e-4}),
+        ("resnet", "MODEL-2", refnn.nets, "ResNet", {"bn_config": {"eps": 1e-4}}),
+        ("mlp", "MODEL-3", refnn.optim, "adam", {"b2": 0.99}),
+    ],
+)
+def test_the_bounds_catch_a_wrong_constant(monkeypatch, model, clause, home, name, wrong):
+    monkeypatch.setattr(home, name, partial(getattr(home, name), **wrong))
+    assert_caught("reference", clause, model)
+
+
+@pytest.mark.parametrize(
+    ("model", "faulty"),
+    [("cnn", "conv"), ("transformer", "exp"), ("lstm", "tanh"), ("resnet", "conv_weight_grad")],
+)
+def test_the_bounds_catch_a_kernel_that_is_a_thousandth_off(model, faulty):
+    class Skewed(refnn.backends.Backend):
+        name = "skewed"
+
+        def kernel(self, op):
+            right = refnn.backends.get("reference").kernel(op)
+            return (
+                (lambda *args, **params: right(*args, **params) * 1.001) if op == faulty else right
+            )
+
+    assert_caught(Skewed(), "MODEL-2", model)

@@ -41,14 +41,79 @@ class Model:
 def mlp(framework: Framework, x: Any, is_training: bool) -> Any:
     hk, jax = framework.hk, framework.jax
     x = jax.nn.relu(hk.BatchNorm(True, True, decay_rate=0.9)(hk.Linear(12)(x), is_training))
-    if is_training:
-        x = hk.dropout(hk.next_rng_key(), 0.25, x)
-    return hk.nets.MLP([8, 4])(x)
+    return hk.nets.MLP([8, 4])(_dropout(hk, x, is_training))
 
 
+def cnn(framework: Framework, x: Any, is_training: bool) -> Any:
+    hk, jax = framework.hk, framework.jax
+    x = jax.nn.relu(hk.BatchNorm(True, True, 0.9)(hk.Conv2D(4, 3)(x), is_training))
+    x = hk.max_pool(x, (1, 2, 2, 1), (1, 2, 2, 1), "VALID")
+    x = jax.nn.relu(hk.BatchNorm(True, True, 0.9)(hk.Conv2D(6, 2, stride=2)(x), is_training))
+    x = hk.avg_pool(x, (1, 2, 2, 1), 1, "SAME")
+    return hk.Linear(4)(hk.Flatten()(x))
+
+
+def transformer(framework: Framework, tokens: Any, is_training: bool) -> Any:
+    hk, jax = framework.hk, framework.jax
+    length, width = tokens.shape[1], 8
+    causal = np.tri(length, dtype=bool)[None, None]
+    x = hk.Embed(11, width)(tokens)
+    x = x + hk.get_parameter("positions", [length, width], init=hk.initializers.TruncatedNormal())
+    for _ in range(2):
+        y = hk.LayerNorm(-1, True, True)(x)
+        attention = hk.MultiHeadAttention(2, 4, w_init=hk.initializers.VarianceScaling())
+        x = x + _dropout(hk, attention(y, y, y, causal), is_training)
+        x = x + hk.nets.MLP([16, width], activation=jax.nn.gelu)(hk.LayerNorm(-1, True, True)(x))
+    return hk.Linear(11)(hk.LayerNorm(-1, True, True)(x))
+
+
+def lstm(framework: Framework, x: Any, is_training: bool) -> Any:
+    hk = framework.hk
+    core = hk.DeepRNN([hk.LSTM(6), lambda h: _dropout(hk, h, is_training), hk.LSTM(6)])
+    outputs, _ = hk.dynamic_unroll(core, x, core.initial_state(x.shape[1]))
+    return hk.Linear(4)(outputs)
+
+
+def resnet(framework: Framework, x: Any, is_training: bool) -> Any:
+    network = framework.hk.nets.ResNet(
+        blocks_per_group=(1, 1, 1, 1),
+        num_classes=4,
+        bottleneck=False,
+        channels_per_group=(4, 4, 8, 8),
+        use_projection=(False, False, True, False),
+        strides=(1, 1, 2, 1),
+        initial_conv_config={"output_channels": 4, "kernel_shape": 3},
+        logits_config={"w_init": None},  # The default, zeros, lets no gradient through at first.
+    )
+    return network(x, is_training)
+
+
+def _dropout(hk: Any, x: Any, is_training: bool) -> Any:
+    return hk.dropout(hk.next_rng_key(), 0.25, x) if is_training else x
+
+
+def _normal(*shape: int) -> Callable[[np.random.Generator], Any]:
+    return lambda rng: rng.standard_normal(shape, np.float32)
+
+
+# Each count lists the sums of the forward pass in order, and doubles them for the backward pass.
+# A normalization has two: the mean and the variance.
 MODELS = {
-    # Sums of 10, 12 and 8 features, 4 classes and twice 16 rows, both forward and backward.
-    "mlp": Model(mlp, lambda rng: rng.standard_normal((16, 10), np.float32), roundings=132),
+    "mlp": Model(mlp, _normal(16, 10), roundings=2 * (10 + 2 * 16 + 12 + 8 + 4)),
+    "cnn": Model(
+        cnn, _normal(4, 6, 6, 2), roundings=2 * (18 + 2 * 144 + 16 + 2 * 16 + 4 + 24 + 4 + 4)
+    ),
+    "transformer": Model(
+        transformer,
+        lambda rng: rng.integers(11, size=(2, 6), dtype=np.int32),
+        roundings=2 * (2 * (2 * 8 + 8 + 4 + 6 + 6 + 8 + 2 * 8 + 8 + 16) + 2 * 8 + 8 + 11 + 12),
+    ),
+    "lstm": Model(lstm, _normal(5, 4, 3), roundings=2 * (9 + 5 * 12 + 6 + 4 + 20)),
+    "resnet": Model(
+        resnet,
+        _normal(4, 12, 12, 3),
+        roundings=2 * (27 + 2 * 144 + 4 * (36 + 2 * 36) + 36 + 3 * 72 + 4 * 2 * 16 + 4 + 8 + 4 + 4),
+    ),
 }
 
 
