@@ -34,7 +34,7 @@ class DeepRNN(RNNCore):
                 f"The state needs an entry for each of {count} cores, but has {len(state)}. "
                 "Start from this core's own `initial_state(batch_size)`."
             )
-        x, outputs, states = inputs, [], list[Any]()
+        x, outputs, states = inputs, list[Any](), list[Any]()
         for layer in self.layers:
             if self.skip_connections and outputs:
                 x = _side_by_side([inputs, x])
