@@ -5,11 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-DIGITS = Path(__file__).parent.parent / "examples" / "digits.py"
+EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
 def digits_accuracy(*arguments):
-    output = subprocess.check_output([sys.executable, DIGITS, *arguments], text=True)
+    command = [sys.executable, EXAMPLES / "digits.py", *arguments]
+    output = subprocess.check_output(command, text=True)
     return float(re.search(r"Test accuracy: ([\d.]+)%", output)[1])
 
 
@@ -19,3 +20,21 @@ def test_digits_reaches_97_percent():
 
 def test_digits_only_guesses_before_training():
     assert digits_accuracy("--epochs", "0", "--seed", "1") < 30
+
+
+def char_transformer(*arguments):
+    command = [sys.executable, EXAMPLES / "char_transformer.py", *arguments]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+def test_char_transformer_beats_the_unigram_baseline_and_continues_the_prompt():
+    output = char_transformer("--steps", "40", "--prompt", "A class ").stdout
+    found = re.search(r"loss: ([\d.]+) .*baseline: ([\d.]+)\)\n\n(A class .*)\n", output, re.DOTALL)
+    assert float(found[1]) < float(found[2]) - 0.3
+    assert len(found[3]) == len("A class ") + 300
+
+
+def test_char_transformer_refuses_a_prompt_that_it_cannot_spell():
+    result = char_transformer("--prompt", "a \N{SNOWMAN}")
+    assert result.returncode == 2
+    assert "the training text lacks" in result.stderr
