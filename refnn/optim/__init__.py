@@ -6,6 +6,7 @@ moments          steps that adapt to the gradient's size
 optimizers       the usual chains of those
 schedules        numbers that change from step to step
 losses           what to minimize
+objects          optimizers that write Variables, and keep their state in `slots`
 """
 
 from refnn.optim.base import GradientTransformation, OptState, apply_updates, chain, masked
@@ -15,6 +16,7 @@ from refnn.optim.losses import (
     softmax_cross_entropy,
     softmax_cross_entropy_with_integer_labels,
 )
+from refnn.optim.objects import SGD, Adam, Optimizer, RMSprop
 from refnn.optim.optimizers import adam, adamw, rmsprop, sgd
 from refnn.optim.schedules import (
     constant_schedule,
@@ -32,8 +34,12 @@ from refnn.optim.transformations import (
 )
 
 __all__ = [
+    "SGD",
+    "Adam",
     "GradientTransformation",
     "OptState",
+    "Optimizer",
+    "RMSprop",
     "adam",
     "adamw",
     "add_decayed_weights",

@@ -51,7 +51,7 @@ def apply_updates(params: Tree, updates: Tree) -> Tree:
 def chain(*args: GradientTransformation) -> GradientTransformation:
     """Apply transformations one after another. The state is the tuple of their states."""
     for part in args:
-        _check_transformation(part, "chain")
+        check_transformation(part, "chain")
 
     def update(
         updates: Tree, state: OptState, params: Tree = None, **extra_args: Any
@@ -76,7 +76,7 @@ def masked(
     or a function from the parameters to such a tree. No transformation here takes extra
     arguments, so `mask_compatible_extra_args` changes nothing.
     """
-    _check_transformation(inner, "masked")
+    check_transformation(inner, "masked")
 
     def flags_for(values: Tree) -> Tree:
         return mask(values) if callable(mask) else mask
@@ -159,7 +159,7 @@ def wrong_state(state: OptState, expected: str) -> ValueError:
     )
 
 
-def _check_transformation(value: Any, user: str) -> None:
+def check_transformation(value: Any, user: str) -> None:
     if not (hasattr(value, "init") and hasattr(value, "update")):
         raise TypeError(
             f"{user} takes gradient transformations, such as `adam(1e-3)`, not {value!r}."

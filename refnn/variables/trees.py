@@ -22,7 +22,7 @@ def from_tree(tree: Any, wrap: Callable[[Variable], Variable] | None = None) -> 
     """
 
     def convert(path: Path, leaf: Any) -> Variable:
-        variable = leaf if isinstance(leaf, Variable) else Variable(leaf, name=_name(path))
+        variable = leaf if isinstance(leaf, Variable) else Variable(leaf, name=path_name(path))
         return variable if wrap is None else wrap(variable)
 
     return map_with_path(convert, tree)
@@ -33,7 +33,7 @@ def to_tree(tree: Any) -> Any:
     return map_leaves(lambda leaf: leaf.stored() if isinstance(leaf, Variable) else leaf, tree)
 
 
-def _name(path: Path) -> str:
+def path_name(path: Path) -> str:
     return "/".join(
         str(k.key if isinstance(k, DictKey) else k.idx if isinstance(k, SequenceKey) else k.name)
         for k in path

@@ -78,6 +78,16 @@ def _scattered(how: str, x: Array, index: Index, values: Array) -> Array:
     return result
 
 
+class Scatter(NamedTuple):
+    """The change that a scatter makes. Replicas combine their writes by what `how` says."""
+
+    how: str
+    where: Index
+
+    def __call__(self, x: Array, values: Array) -> Array:
+        return _scattered(self.how, x, self.where, values)
+
+
 class Writes(Reads):
     """The methods of a Variable that change it. `use_locking` and `name` make no difference."""
 
@@ -115,7 +125,7 @@ class Writes(Reads):
 
     def _scatter(self, how: str, index: Index, values: Any) -> Self:
         values = self._operand(values, index[0].shape + self.shape[len(index) :], ())
-        self.update(lambda x, values: _scattered(how, x, index, values), values)
+        self.update(Scatter(how, index), values)
         return self
 
     def _operand(self, value: Any, *shapes: Shape) -> Array:

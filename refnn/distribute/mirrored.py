@@ -1,0 +1,57 @@
+"""Data parallelism in one process: every replica runs the same function on its share of a batch."""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+from refnn.distribute.devices import as_devices, on_device
+from refnn.distribute.replicas import meet, take_turns
+from refnn.distribute.strategy import Strategy
+from refnn.distribute.values import pack
+from refnn.distribute.variables import MirroredVariable, SyncOnReadVariable
+from refnn.modules.rehearsal import scratch_names
+from refnn.tree import Tree
+from refnn.variables.variable import Variable
+
+
+class MirroredStrategy(Strategy):
+    """A replica for each of `devices`, with its own copy of each variable made in `scope()`.
+
+    A device is "/cpu:N" or "/gpu:N"; by default there is one, "/cpu:0". Another name, or one given
+    twice, raises ValueError, and a device that can't run here RuntimeError.
+
+    >>> from refnn import numpy as jnp
+    >>> strategy = MirroredStrategy(["/cpu:0", "/cpu:1"])
+    >>> with strategy.scope():
+    ...     w = Variable(10.0)
+    >>> y = strategy.run(lambda x: (w * x).sum(), (strategy.split(jnp.arange(4)),))
+    >>> y
+    PerReplica(Array(10., dtype=float32), Array(50., dtype=float32))
+    >>> strategy.reduce("mean", y)
+    Array(30., dtype=float32)
+    """
+
+    def __init__(self, devices: Iterable[str] | None = None) -> None:
+        self.devices = as_devices(["/cpu:0"] if devices is None else devices)
+
+    def make_variable(self, **kwargs: Any) -> Variable:
+        """Replicas that each make a variable get one between them, as the first one asked."""
+        return meet(self._make_variable, kwargs)
+
+    def _make_variable(self, requests: list[dict[str, Any]]) -> Variable:
+        on_read = str(requests[0].get("synchronization")).lower() == "on_read"
+        return (SyncOnReadVariable if on_read else MirroredVariable)(self, **requests[0])
+
+    def _call(self, functions: Sequence[Callable[[], Any]]) -> list[Any]:
+        def replica(i: int) -> Any:
+            # Inside a context all of them must give their modules the same names. Only the one
+            # that starts last uses those up.
+            names = nullcontext() if i == len(functions) - 1 else scratch_names()
+            with on_device(self.devices[i]), names:
+                return functions[i]()
+
+        return take_turns([functools.partial(replica, i) for i in range(len(functions))])
+
+    def _pack(self, trees: Sequence[Tree]) -> Tree:
+        return pack(trees)

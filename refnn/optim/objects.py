@@ -1,0 +1,277 @@
+"""An optimizer object is a gradient transformation that keeps its state, and writes the weights.
+
+A whole step is one meeting of the replicas. It is computed once and written to every copy, so the
+copies can't drift apart, and a program without replicas takes the same path.
+"""
+
+import functools
+from collections.abc import Iterable, Iterator, Mapping, Sequence, ValuesView
+from typing import Any
+
+from refnn import numpy as jnp
+from refnn import tree
+from refnn.core.array import Array
+from refnn.core.dtypes import is_float
+from refnn.core.errors import ShapeError
+from refnn.distribute.replicas import meet
+from refnn.distribute.strategy import DEFAULT, get_strategy
+from refnn.distribute.values import PerReplica, add_up
+from refnn.optim.base import GradientTransformation, check_transformation, first_count, next_count
+from refnn.optim.optimizers import adam, rmsprop, sgd
+from refnn.optim.slots import Slots, check_fit
+from refnn.variables import GradientTape, IndexedSlices, Variable
+from refnn.variables.operands import as_indices
+
+Gradients = Sequence[Array | None]
+
+
+class Optimizer:
+    """Applies any gradient transformation to Variables.
+
+    The state is made at the first step, or by `build`, and serves those variables only. The
+    transformation sees them as a dict by name, so that is the form of a mask.
+
+    >>> w, optimizer = Variable(1.0, name="w"), Optimizer(sgd(0.25, momentum=0.9))
+    >>> optimizer.minimize(lambda: w * w, [w])
+    >>> float(w), list(optimizer.state_variables())
+    (0.5, ['iterations', 'state/0/trace/w'])
+
+    Checkpoints: save the values of `state_variables()`. To resume, pass them under the same names
+    to `restore_later`, whether or not the optimizer is `built`. `check_restore` raises all that
+    `restore_later` would and changes nothing, for a caller that restores several things or none.
+
+    Wrappers: `apply_gradients` and `minimize` use only `iterations`, `_gradients` and `_step`. So
+    a wrapper has no transformation: it overrides `_step` to call its inner optimizers' `_step`, and
+    passes on `built`, `build` and the checkpoint methods. Only the outermost one counts steps.
+    """
+
+    def __init__(self, transformation: GradientTransformation) -> None:
+        check_transformation(transformation, "Optimizer")
+        self.transformation = transformation
+        self.iterations = get_strategy().make_variable(
+            initial_value=first_count(), name="iterations", trainable=False
+        )
+        self._slots: Slots | None = None
+        self._saved: dict[str, Any] | None = None  # what the slots will start from
+
+    def minimize(self, loss: Any, var_list: Any, tape: GradientTape | None = None) -> None:
+        """Take one step down the gradient of `loss()`, or of an array that `tape` has recorded.
+
+        `var_list` is a tree of variables, or a function that returns one after `loss` has run.
+        """
+        if tape is None and not callable(loss):
+            raise ValueError(
+                "The loss is already computed, so pass the `tape` that recorded it. Or pass a "
+                "function of no arguments: `minimize(lambda: loss(x), var_list)`."
+            )
+        self.apply_gradients(self._gradients(loss, var_list, tape or GradientTape()))
+
+    def _gradients(
+        self, loss: Any, var_list: Any, tape: GradientTape
+    ) -> list[tuple[Any, Variable]]:
+        """Return the (gradient, variable) pairs that `minimize` applies."""
+        if callable(loss):
+            with tape:
+                if not callable(var_list):
+                    tape.watch(as_weights(var_list))
+                loss = loss()
+        variables = as_weights(var_list() if callable(var_list) else var_list)
+        return list(zip(tape.gradient(loss, variables), variables))
+
+    def apply_gradients(self, grads_and_vars: Iterable[tuple[Any, Variable]]) -> None:
+        """Take one step, from (gradient, variable) pairs. Replicas' gradients are summed first.
+
+        A gradient is an array of its variable's shape, IndexedSlices, or None to leave the variable
+        and its state alone. If all are None, or one doesn't fit, ValueError changes nothing.
+        """
+        pairs = list(grads_and_vars)
+        variables = [_as_weight(variable) for _, variable in pairs]
+        gradients = [_as_gradient(gradient, variable) for gradient, variable in pairs]
+        meet(self._apply_together, (self, gradients, variables))
+
+    def _apply_together(self, calls: list[tuple["Optimizer", Gradients, list[Variable]]]) -> None:
+        if len({(id(who), *(id(v.innermost) for v in weights)) for who, _, weights in calls}) > 1:
+            raise RuntimeError(
+                "The replicas apply gradients to different variables, or with different "
+                "optimizers. Make the optimizer outside `run`, and list the variables in one order."
+            )
+        gradients, variables = add_up([gradients for _, gradients, _ in calls]), calls[0][2]
+        if variables and all(gradient is None for gradient in gradients):
+            raise ValueError(
+                f"No gradient was given for any of {[v.name for v in variables]}. Compute the loss "
+                "from these variables, inside the tape's `with` block."
+            )
+        if variables:
+            self._step(gradients, variables, None)
+        self.iterations.update(next_count)
+
+    def _step(
+        self, gradients: Gradients, variables: Sequence[Variable], keep: Array | None
+    ) -> None:
+        """Update the weights and the state, but not `iterations`. It runs outside any replica.
+
+        Each gradient is None, or summed, dense and of its variable's stored dtype. `keep` is None
+        or a boolean scalar, which may be traced; where it is false, everything stays as it was.
+        """
+        totals: dict[Variable, Array] = {}
+        for gradient, variable in zip(gradients, variables, strict=True):
+            if gradient is not None:
+                weight = variable.innermost
+                totals[weight] = totals[weight] + gradient if weight in totals else gradient
+        for variable, value in self._slots_for([variables]).step(totals):
+            variable.assign(value if keep is None else jnp.where(keep, value, variable.stored()))
+
+    @property
+    def built(self) -> bool:
+        """Whether the state has been made."""
+        return self._slots is not None
+
+    def build(self, var_list: Any) -> None:
+        """Make the state for a tree of variables now. Each step may then update any of them."""
+        meet(self._slots_for, as_weights(var_list))
+
+    def _slots_for(self, requests: Sequence[Sequence[Variable]]) -> Slots:
+        if self._slots is None:
+            self._slots, self._saved = Slots(self.transformation, requests[0], self._saved), None
+        known = set(self._slots.weights.values())
+        if unknown := [v.name for v in requests[0] if v.innermost not in known]:
+            raise ValueError(
+                f"This optimizer was built for other variables, and has no state for {unknown}. "
+                "Call `build` with all the variables before the first step, or make another one."
+            )
+        return self._slots
+
+    @property
+    def variables(self) -> list[Variable]:
+        """The variables that hold the state, `iterations` first."""
+        return list(self.state_variables().values())
+
+    def state_variables(self) -> dict[str, Variable]:
+        """Return "iterations" and the slots, such as "state/0/mu/linear/w", by their names.
+
+        A restored optimizer that isn't built yet lists what it was given, so it can be saved again.
+        """
+        slots = self._slots.variables if self._slots else self._saved or {}
+        return {"iterations": self.iterations, **slots}
+
+    def check_restore(self, values: Mapping[str, Any]) -> None:
+        """Raise a ValueError that lists each way in which `values` is known not to fit."""
+        if self._slots is None:
+            values = {name: x for name, x in values.items() if not name.startswith("state/")}
+            check_fit(values, {"iterations": self.iterations})
+        else:
+            check_fit(values, self.state_variables())
+
+    def restore_later(self, values: Mapping[str, Any]) -> None:
+        """Take on the saved values of `state_variables()`, given as arrays under the same names.
+
+        State that exists is set at once. The rest starts from these values when it is made, and
+        only then can be checked: that step raises ValueError on a mismatch, and changes nothing.
+        """
+        self.check_restore(values)
+        self.iterations.assign(values["iterations"])
+        slots = {name: value for name, value in values.items() if name != "iterations"}
+        if self._slots is not None:
+            for name, value in slots.items():
+                self._slots.variables[name].assign(value)
+        elif slots or int(values["iterations"]):
+            hold = functools.partial(DEFAULT.make_variable, trainable=False)
+            self._saved = {n: hold(initial_value=x, dtype=x.dtype) for n, x in slots.items()}
+        else:  # it was saved before it had any state
+            self._saved = None
+
+
+class SGD(Optimizer):
+    """`sgd` as an object."""
+
+    def __init__(
+        self,
+        learning_rate: Any,
+        momentum: Any = None,
+        nesterov: bool = False,
+        accumulator_dtype: Any = None,
+    ) -> None:
+        super().__init__(sgd(learning_rate, momentum, nesterov, accumulator_dtype))
+
+
+class Adam(Optimizer):
+    """`adam` as an object."""
+
+    def __init__(
+        self,
+        learning_rate: Any,
+        b1: Any = 0.9,
+        b2: Any = 0.999,
+        eps: Any = 1e-8,
+        eps_root: Any = 0.0,
+        mu_dtype: Any = None,
+        *,
+        nesterov: bool = False,
+    ) -> None:
+        super().__init__(adam(learning_rate, b1, b2, eps, eps_root, mu_dtype, nesterov=nesterov))
+
+
+class RMSprop(Optimizer):
+    """`rmsprop` as an object."""
+
+    def __init__(
+        self,
+        learning_rate: Any,
+        decay: Any = 0.9,
+        eps: Any = 1e-8,
+        initial_scale: Any = 0.0,
+        eps_in_sqrt: bool = True,
+        centered: bool = False,
+        momentum: Any = None,
+        nesterov: bool = False,
+        bias_correction: bool = False,
+    ) -> None:
+        settings = (decay, eps, initial_scale, eps_in_sqrt, centered, momentum, nesterov)
+        super().__init__(rmsprop(learning_rate, *settings, bias_correction))
+
+
+def as_weights(var_list: Any) -> list[Variable]:
+    """Return the variables of a tree, or of an iterable such as a dict's `values()`."""
+    if isinstance(var_list, Iterator | ValuesView):
+        var_list = list(var_list)
+    return [_as_weight(leaf) for leaf in tree.leaves(var_list)]
+
+
+def _as_weight(variable: Any) -> Variable:
+    if not isinstance(variable, Variable):
+        raise TypeError(
+            f"An optimizer object updates Variables, but got {type(variable).__name__}. Pairs are "
+            "(gradient, variable), and `variables.from_tree(params)` makes variables of arrays."
+        )
+    if not is_float(variable.true_dtype):
+        raise ValueError(
+            f"The variable {variable.name!r} stores {variable.true_dtype}, so it has no gradient. "
+            "Leave it out, or make it a float."
+        )
+    return variable
+
+
+def _as_gradient(gradient: Any, variable: Variable) -> Array | None:
+    if gradient is None:
+        return None
+    if isinstance(gradient, PerReplica):
+        raise TypeError(
+            "This gradient has a value for each replica. Apply it inside `strategy.run`, or sum it "
+            "first with `strategy.reduce`."
+        )
+    shape, dtype = variable.shape, variable.true_dtype
+    if not isinstance(gradient, IndexedSlices):
+        return _with_shape(jnp.asarray(gradient, dtype), shape, variable)
+    indices = as_indices(gradient.indices)
+    rows = _with_shape(jnp.asarray(gradient.values, dtype), indices.shape + shape[1:], variable)
+    dense: Array = jnp.zeros(shape, dtype).at[indices].add(rows, wrap_negative_indices=False)
+    return dense
+
+
+def _with_shape(gradient: Array, shape: tuple[int, ...], variable: Variable) -> Array:
+    if gradient.shape != shape:
+        raise ShapeError(
+            f"The gradient for {variable.name!r} should have the shape {shape}, not "
+            f"{gradient.shape}. List the gradients in the order of their variables."
+        )
+    return gradient
