@@ -66,7 +66,8 @@ from refnn.layers.recurrent_wrappers import DeepRNN, ResetCore, deep_rnn_with_sk
 from refnn.layers.reshaping import BatchApply, Flatten, Reshape, expand_apply
 from refnn.layers.spectral_norm import SpectralNorm
 from refnn.modules.context import current_name, new_context, running_init
-from refnn.modules.control import cond, fori_loop, map, scan, switch, vmap, while_loop
+from refnn.modules.control import cond, fori_loop, map, scan, switch, vmap
+from refnn.modules.control import while_loop_outside_init as while_loop
 from refnn.modules.hooks import (
     DO_NOT_STORE,
     GetterContext,

@@ -12,14 +12,14 @@ X = jnp.ones((3, 2))
 MISTAKES = {
     "must return (carry, output)": lambda: hk.scan(lambda c, x: c, 0.0, X),
     "length is 4 and the inputs are [float32[3,2]]": lambda: hk.scan(lambda *p: p, 0.0, X, 4),
-    "while_loop takes float32[3,2] but returns float32[2]": lambda: hk.while_loop(
+    "while_loop takes float32[3,2] but returns float32[2]": lambda: hk.lax.while_loop(
         lambda x: x.sum() < 0, lambda x: x[0], X
     ),
     "fori_loop takes float32[3,2] but returns int32[3,2]": lambda: hk.fori_loop(
         0, 2, lambda _, x: x.astype(int), X
     ),
-    "one boolean, not bool[3,2]": lambda: hk.while_loop(lambda x: x < 0, jnp.negative, X),
-    "traces every step, even during init": lambda: hk.while_loop(jnp.any, lambda b: not b, True),
+    "one boolean, not bool[3,2]": lambda: hk.lax.while_loop(lambda x: x < 0, jnp.negative, X),
+    "can't initialize a model": lambda: hk.while_loop(jnp.any, jnp.logical_not, True),
     "gives float32[3,2] and another float32[2,3]": lambda: hk.cond(True, abs, jnp.transpose, X),
     "for 'linear/w', where () means": lambda: hk.cond(True, hk.Linear(2), abs, X),
     "with `.any()` or `.all()`": lambda: hk.cond(X > 0, abs, abs, X),

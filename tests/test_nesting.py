@@ -36,7 +36,7 @@ def plain_vmap(f, x):
 
 
 def while_loop(f, x):
-    return hk.while_loop(lambda s: s[0] < 2, lambda s: (s[0] + 1, f(s[1])), (0, x))[1]
+    return hk.lax.while_loop(lambda s: s[0] < 2, lambda s: (s[0] + 1, f(s[1])), (0, x))[1]
 
 
 def grad(f, x):

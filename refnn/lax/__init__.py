@@ -1,6 +1,7 @@
 """Functions that stand one step above the primitives, and so promote no dtype to another.
 
-The loops and branches are the very ones of the top level: `lax.scan is refnn.scan`.
+The loops and branches are the very ones of the top level: `lax.scan is refnn.scan`. Only
+`refnn.while_loop` adds something: it refuses to run during `init`.
 """
 
 from refnn.lax.convolution import conv_general_dilated

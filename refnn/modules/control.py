@@ -14,7 +14,7 @@ from refnn.control import branching, looping, scanning
 from refnn.control.bodies import Function, check_carry
 from refnn.control.mapping import Rows, map_rows
 from refnn.core.array import Array, as_array, read_variables
-from refnn.core.errors import ShapeError, TracedValueError
+from refnn.core.errors import ShapeError
 from refnn.core.trace import Trace
 from refnn.modules.context import FRAME, current_frame
 from refnn.modules.conventions import (
@@ -132,7 +132,8 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
 
     Raises TypeError unless `cond_fun` returns one boolean and the value keeps its shape and dtype.
     Raises ValueError if `cond_fun` sets state or draws a key, or if the body, which might never
-    run, makes a parameter or a state entry.
+    run, makes a parameter or a state entry. `refnn.while_loop` raises ValueError during `init`, as
+    Haiku's does; `lax.while_loop` runs there too.
 
     >>> int(while_loop(lambda x: x < 100, lambda x: 2 * x, 1))
     128
@@ -150,14 +151,19 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
             )
         return closure()
 
-    try:
-        with full_reserve():
-            return looping.while_loop(condition, as_body(body_fun), init_val)
-    except TracedValueError as error:
-        if not initializing():
-            raise
-        # The other loops would have run this step as plain code. Haiku's refusal is a ValueError.
-        raise ShapeError(f"while_loop traces every step, even during init. {error}") from error
+    with full_reserve():
+        return looping.while_loop(condition, as_body(body_fun), init_val)
+
+
+@functools.wraps(while_loop, assigned=["__doc__"])
+def while_loop_outside_init(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
+    # This is `refnn.while_loop`. Haiku's refuses what JAX's, and so `lax.while_loop`, allows.
+    if initializing():
+        raise ValueError(
+            "while_loop can't initialize a model, since its body may never run. Call the body "
+            "once instead `if running_init()`, or, if it makes no parameter, use `lax.while_loop`."
+        )
+    return while_loop(cond_fun, body_fun, init_val)
 
 
 def cond(
