@@ -7,9 +7,13 @@ optimizers       the usual chains of those
 schedules        numbers that change from step to step
 losses           what to minimize
 objects          optimizers that write Variables, and keep their state in `slots`
+cases            an optimizer object that shares the variables out among others
+flips            Bop, which trains binary weights without latent ones
 """
 
 from refnn.optim.base import GradientTransformation, OptState, apply_updates, chain, masked
+from refnn.optim.cases import CaseOptimizer
+from refnn.optim.flips import Bop, bop
 from refnn.optim.losses import (
     l2_loss,
     sigmoid_binary_cross_entropy,
@@ -36,6 +40,8 @@ from refnn.optim.transformations import (
 __all__ = [
     "SGD",
     "Adam",
+    "Bop",
+    "CaseOptimizer",
     "GradientTransformation",
     "OptState",
     "Optimizer",
@@ -44,6 +50,7 @@ __all__ = [
     "adamw",
     "add_decayed_weights",
     "apply_updates",
+    "bop",
     "chain",
     "clip_by_global_norm",
     "constant_schedule",

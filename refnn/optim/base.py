@@ -3,6 +3,7 @@
 The updates have the form of the gradients, so one transformation can feed the next.
 """
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
@@ -37,6 +38,21 @@ class MaskedNode(NamedTuple):
     """Stands in for what a mask hides. It has no leaves, so transformations pass over it."""
 
 
+@tree.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Rounded:
+    """An update that is meant to land on whole numbers, so its sum with a parameter is rounded.
+
+    A plain array won't do: for many a float `w`, no float `step` makes `w + step` exactly -1.
+    """
+
+    step: Array
+    __array_ufunc__ = None  # so that adding this to a NumPy array comes here too
+
+    def __radd__(self, parameter: Any) -> Array:
+        return jnp.round(jnp.add(parameter, self.step))
+
+
 def apply_updates(params: Tree, updates: Tree) -> Tree:
     """Add each update to its parameter, which keeps its dtype.
 
@@ -45,7 +61,18 @@ def apply_updates(params: Tree, updates: Tree) -> Tree:
     >>> apply_updates({"w": jnp.ones(2)}, {"w": jnp.array([0.5, -1.0])})
     {'w': Array([1.5, 0. ], dtype=float32)}
     """
-    return map_updates(lambda update, p: to_dtype(p + update, p.dtype), updates, params)
+    sums = map_updates(lambda update, p: to_dtype(p + update, p.dtype), _steps(updates), params)
+    return tree.map(
+        lambda u, p: jnp.round(p) if _is_rounded(u) else p, updates, sums, is_leaf=_is_rounded
+    )
+
+
+def _is_rounded(update: Any) -> bool:
+    return isinstance(update, Rounded)
+
+
+def _steps(updates: Tree) -> Tree:
+    return tree.map(lambda u: u.step if _is_rounded(u) else u, updates, is_leaf=_is_rounded)
 
 
 def chain(*args: GradientTransformation) -> GradientTransformation:
@@ -91,7 +118,7 @@ def masked(
         updates: Tree, state: MaskedState, params: Tree = None, **extra_args: Any
     ) -> tuple[Tree, MaskedState]:
         check_state(state, MaskedState)
-        flags = flags_for(updates)
+        flags = flags_for(_steps(updates))
         params = None if params is None else visible(flags, params)
         changed, inner_state = inner.update(visible(flags, updates), state.inner_state, params)
         merged = tree.map(lambda on, new, old: new if on else old, flags, changed, updates)

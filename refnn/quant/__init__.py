@@ -20,12 +20,13 @@ from refnn.quant.quantizers import (
     SwishSign,
     get_quantizer,
 )
-from refnn.quant.training import WeightClip
+from refnn.quant.training import FlipRatio, WeightClip
 
 __all__ = [
     "ApproxSign",
     "DoReFa",
     "FakeQuant",
+    "FlipRatio",
     "MagnitudeAwareSign",
     "NoOp",
     "Quantizer",
