@@ -1,0 +1,423 @@
+"""Cases for spec/checkpoints.md."""
+
+import dataclasses
+import pickle
+from collections import OrderedDict, namedtuple
+
+import numpy as np
+import pytest
+
+from refnn.conformance.clauses import clause
+from refnn.conformance.compare import assert_identical
+from refnn.core.dtypes import NAMES, as_dtype
+
+Pair = namedtuple("Pair", "first second")
+
+
+@pytest.fixture
+def path(tmp_path):
+    return str(tmp_path / "model")
+
+
+@pytest.fixture
+def round_trip(checkpoint, path):
+    def run(tree, like=None):
+        checkpoint.save(path, tree)
+        return checkpoint.load(path, like)
+
+    return run
+
+
+def bits(x):
+    data = np.asarray(x)
+    return data.shape, data.dtype, data.tobytes()
+
+
+def holds(variable, expected):
+    assert_identical(np.asarray(variable.numpy()), np.asarray(expected, np.float32))
+
+
+@clause("CKPT-1")
+@pytest.mark.parametrize("name", NAMES)
+def test_every_bit_survives(round_trip, jnp, rng, name):
+    dtype = as_dtype(name)
+    noise = rng.integers(0, 2 if name == "bool" else 256, 600 * dtype.itemsize, np.uint8)
+    data = noise.view(dtype).reshape(20, 30)  # with NaNs of many payloads
+    x = jnp.asarray(data, dtype)
+    arrays = [x, x.T, x[3, 4], x[:0], data, data.T, data[::-2, 1::3], data[3, 4], data[:, :0]]
+    arrays.append(np.broadcast_to(data[0], (2, 30)))
+    assert list(map(bits, round_trip(arrays))) == list(map(bits, arrays))
+
+
+@clause("CKPT-1")
+def test_weakness_survives(round_trip, jnp):
+    weak, strong, count = round_trip(
+        [jnp.asarray(2.0), jnp.asarray(2.0, "float32"), jnp.asarray(2)]
+    )
+    half = jnp.ones(2, "float16")
+    assert ((weak * half).dtype, (strong * half).dtype) == (np.float16, np.float32)
+    assert (count * jnp.ones(2, "int8")).dtype == np.int8
+
+
+@clause("CKPT-1")
+def test_a_loaded_array_outlives_its_file(round_trip, jnp, path):
+    loaded = round_trip(jnp.ones(10_000))
+    with open(path, "r+b") as file:
+        file.write(bytes(len(file.read()) + file.seek(0)))
+    holds(loaded, np.ones(10_000))
+
+
+@clause("CKPT-2")
+@pytest.mark.parametrize(
+    "tree",
+    [
+        None,
+        {},
+        [(), [], {"a": {}}, (None,)],
+        {"z": 1, 0: "zero", "0": True, -7: 2**100, "": "é\ud800\0"},
+        [0.1, 1.0, -0.0, 5e-324, float("inf"), float("nan")],
+    ],
+    ids=["none", "empty", "hollow", "keys", "floats"],
+)
+def test_python_values_survive(round_trip, tree):
+    assert repr(round_trip(tree)) == repr(round_trip(tree, tree)) == repr(tree)
+
+
+@clause("CKPT-2", "CKPT-3")
+def test_other_containers_need_like(round_trip, jax, hk):
+    @jax.tree.register_dataclass
+    @dataclasses.dataclass
+    class Record:
+        count: int
+
+    class Box(list):
+        pass
+
+    jax.tree.register_node(Box, lambda box: (list(box), None), lambda _, children: Box(children))
+    frozen = hk.data_structures.to_immutable_dict({"n": 6, "m": 7})
+    tree = [Pair(1, 2), OrderedDict(b=3, a=4), Record(5), frozen, Box([8])]
+    plain = round_trip(tree)
+    assert plain == [{"first": 1, "second": 2}, {"b": 3, "a": 4}, {"count": 5}, frozen, (8,)]
+    assert [type(node) for node in plain] == [dict, dict, dict, dict, tuple]
+    restored = round_trip(tree, like=jax.tree.map(lambda _: 0, tree))
+    assert restored == tree
+    assert list(map(type, restored)) == list(map(type, tree))
+
+
+@clause("CKPT-3")
+def test_like_needs_no_data_and_stays_as_it_was(round_trip, jax, jnp, variables):
+    tree = {"w": jnp.arange(3.0), "step": 7, "v": jnp.ones(2)}
+    like = jax.eval_shape(lambda: tree) | {"v": variables.Variable([5.0, 5.0])}
+    loaded = round_trip(tree, like)
+    holds(loaded["w"], [0, 1, 2])
+    holds(loaded["v"], [1, 1])
+    holds(like["v"], [5, 5])
+    assert loaded["step"] == 7
+
+
+@clause("CKPT-3")
+def test_every_difference_from_like_is_listed(round_trip, jnp):
+    x = jnp.ones(2)
+    tree = dict(fine=x, longer=x, narrower=x, surplus=x, text=x)
+    like = dict(fine=x, longer=jnp.ones(3), narrower=x.astype("float16"), absent=x, text="x")
+    with pytest.raises(ValueError, match="match") as caught:
+        round_trip(tree, like)
+    listed = {line.split(":")[0].strip() for line in str(caught.value).splitlines()[1:]}
+    assert listed == {"longer", "narrower", "surplus", "absent", "text"}
+
+
+@clause("CKPT-4")
+@pytest.mark.parametrize(
+    "leaf",
+    [object, len, {1}, b"x", 1j, np.array(["x"]), np.ones(1, complex), {(1, 2): 0}, {True: 0}],
+    ids=range(9),
+)
+def test_other_values_are_refused(checkpoint, tmp_path, leaf):
+    with pytest.raises(TypeError, match="model/1"):
+        checkpoint.save(tmp_path / "new" / "file", {"model": [np.ones(2), leaf]})
+    assert not list(tmp_path.iterdir())
+
+
+@clause("CKPT-4")
+def test_traced_values_are_refused(checkpoint, jax, variables, tmp_path, path):
+    v = variables.Variable(1.0)
+    for leaf in (lambda x: x), (lambda _: v):
+        with pytest.raises(TypeError, match="model/w"):
+            jax.jit(lambda x, leaf=leaf: checkpoint.save(path, {"model": {"w": leaf(x)}}))(1.0)
+    assert not list(tmp_path.iterdir())
+
+
+@clause("CKPT-5")
+def test_tensors_are_named_by_their_places(checkpoint, hk, jnp, path):
+    from safetensors.numpy import load_file
+
+    params = hk.transform(lambda x: hk.nets.MLP([2])(x)).init(0, jnp.ones((1, 3)))
+    checkpoint.save(path, params)
+    tensors = load_file(path)
+    assert sorted(tensors) == ["mlp/~/linear_0/b", "mlp/~/linear_0/w"]
+    assert bits(tensors["mlp/~/linear_0/w"]) == bits(params["mlp/~/linear_0"]["w"])
+
+
+@clause("CKPT-5")
+def test_places_that_are_spelled_alike_stay_apart(round_trip):
+    keys = ["a/b#2", "a/b", "a/b#3", 1, "1", "", "__metadata__", "\ud800", "\\ud800", '"\n']
+    tree = {key: np.int32(i) for i, key in enumerate(keys)} | {"a": {"b": np.int32(-1)}}
+    assert round_trip(tree) == tree
+
+
+@clause("CKPT-6")
+def test_other_files_are_refused(checkpoint, tmp_path):
+    class Loud:
+        def __reduce__(self):
+            return open, (str(tmp_path / "ran"), "w")
+
+    file = tmp_path / "model"
+    checkpoint.save(file, np.ones(3))
+    for content, kind in (b"", "empty"), (file.read_bytes()[:-1], "truncated"):
+        file.write_bytes(content)
+        with pytest.raises(ValueError, match=f"is {kind}"):
+            checkpoint.load(file)
+    file.write_bytes(pickle.dumps(Loud()))
+    with pytest.raises(ValueError, match="a pickle"):
+        checkpoint.load(file)
+    assert not (tmp_path / "ran").exists()
+
+
+@clause("CKPT-7")
+def test_autocast_changes_neither_a_save_nor_a_restore(checkpoint, variables, path):
+    x = variables.create_autocast_variable(variables.Variable(1.0001))
+    plain = variables.Variable(0.0)
+    with variables.enable_auto_cast_variables(np.float16):
+        saved = checkpoint.Checkpoint(x=x).save(path)
+        x.assign(5.0)
+        checkpoint.Checkpoint(x=x).restore(saved).assert_consumed().run_restore_ops()
+    checkpoint.Checkpoint(x=plain).restore(saved)
+    holds(x, 1.0001)
+    holds(plain, 1.0001)
+
+
+@clause("CKPT-7")
+def test_a_tree_holds_latent_values(round_trip, variables):
+    x = variables.create_autocast_variable(variables.Variable(1.0001))
+    with variables.enable_auto_cast_variables(np.float16):
+        holds(round_trip([x], like=[x])[0], 1.0001)
+
+
+@clause("CKPT-7")
+def test_mirrored_and_plain_variables_share_checkpoints(checkpoint, variables, distribute, path):
+    strategy = distribute.MirroredStrategy(["/cpu:1", "/cpu:2"])
+    with strategy.scope():
+        mirrored = variables.Variable([1.0, 2.0])
+    plain = variables.Variable([0.0, 0.0])
+    checkpoint.Checkpoint(w=plain).restore(checkpoint.Checkpoint(w=mirrored).save(path))
+    holds(plain, [1, 2])
+    plain.assign([3.0, 4.0])
+    checkpoint.Checkpoint(w=mirrored).restore(checkpoint.Checkpoint(w=plain).save(path))
+    assert [copy.numpy().tolist() for copy in mirrored.values] == [[3, 4], [3, 4]]
+
+
+@clause("CKPT-8")
+def test_saves_are_numbered(checkpoint, variables, path):
+    first, second = (checkpoint.Checkpoint(x=variables.Variable(1.0)) for _ in range(2))
+    paths = [first.save(path), first.write(path), first.save(path + "b")]
+    assert paths == [path + "-1", path, path + "b-2"]
+    second.restore(paths[2])
+    assert int(second.save_counter) == 2
+    assert second.save(path) == path + "-3"
+
+
+@clause("CKPT-8")
+def test_an_array_is_no_object(checkpoint, jnp):
+    with pytest.raises(ValueError, match="Checkpoint"):
+        checkpoint.Checkpoint(x=jnp.ones(2))
+
+
+@clause("CKPT-8", "CKPT-9")
+def test_nested_objects_are_matched_by_place(checkpoint, variables, path):
+    def objects(*values):
+        a, b, c = (variables.Variable(value, name=f"v{value}") for value in values)
+        root = checkpoint.Checkpoint(model={"layers": [a]}, inner=checkpoint.Checkpoint(b=b))
+        root.c = c
+        return root
+
+    fresh = objects(4.0, 5.0, 6.0)
+    status = fresh.restore(objects(1.0, 2.0, 3.0).save(path))
+    assert [float(v) for v in (fresh.model["layers"][0], fresh.inner.b, fresh.c)] == [1, 2, 3]
+    assert status.assert_consumed().assert_existing_objects_matched().expect_partial() is status
+
+
+@clause("CKPT-8", "CKPT-9")
+def test_loss_scales_are_objects(checkpoint, mixed_precision, path):
+    def objects(initial):
+        fixed = mixed_precision.LossScale(2.0, dynamic=False)
+        return checkpoint.Checkpoint(scales=[mixed_precision.LossScale(initial), fixed])
+
+    fresh = objects(4.0)
+    fresh.restore(objects(64.0).save(path)).assert_consumed()
+    assert [float(scale()) for scale in fresh.scales] == [64, 2]
+
+
+@clause("CKPT-9")
+def test_a_compiled_step_sees_a_restore(checkpoint, jax, variables, optax, path):
+    w, optimizer = variables.Variable(1.0), optax.SGD(0.25, 0.5)
+    root = checkpoint.Checkpoint(w=w, optimizer=optimizer)
+    step = jax.jit(lambda: optimizer.minimize(lambda: 2 * w, [w]))
+    step()
+    saved = root.save(path)
+    for _ in range(3):
+        step()
+    root.restore(saved).assert_consumed()
+    step()
+    holds(w, 1 - 0.25 * 2 - 0.25 * (0.5 * 2 + 2))
+
+
+@clause("CKPT-9")
+def test_a_part_can_be_restored(checkpoint, variables, path):
+    saved = checkpoint.Checkpoint(w=variables.Variable(1.0), rest=variables.Variable(2.0)).save(
+        path
+    )
+    part = checkpoint.Checkpoint(w=variables.Variable(0.0))
+    status = part.restore(saved).expect_partial().assert_existing_objects_matched()
+    holds(part.w, 1)
+    with pytest.raises(AssertionError, match="rest"):
+        status.assert_consumed()
+
+
+@clause("CKPT-9")
+def test_a_later_object_is_reported(checkpoint, variables, path):
+    root = checkpoint.Checkpoint(w=variables.Variable(1.0))
+    status = root.restore(root.save(path))
+    root.late = variables.Variable(0.0, name="late")
+    for check in status.assert_consumed, status.assert_existing_objects_matched:
+        with pytest.raises(AssertionError, match="late"):
+            check()
+
+
+@clause("CKPT-10")
+def test_a_mismatch_changes_nothing(checkpoint, variables, optax, path):
+    def objects(optimizer, **values):
+        made = {name: variables.Variable(value, name=name) for name, value in values.items()}
+        optimizer.minimize(lambda: made["fine"] * 0, [made["fine"]])
+        return checkpoint.Checkpoint(**made, optimizer=optimizer)
+
+    saved = objects(optax.Adam(0.1), fine=1.0, longer=[1.0], whole=1.0).save(path)
+    other = objects(optax.SGD(0.1, 0.9), fine=5.0, longer=[5.0, 5.0], whole=5, absent=5.0)
+    other.optimizer.iterations.assign(9)
+    with pytest.raises(ValueError, match=r"(?s)longer.*whole.*absent.*optimizer.*trace/fine"):
+        other.restore(saved)
+    assert (float(other.fine), int(other.optimizer.iterations), int(other.save_counter)) == (
+        5,
+        9,
+        0,
+    )
+
+
+@clause("CKPT-11")
+@pytest.mark.parametrize("relays", [0, 1], ids=["directly", "saved again"])
+def test_a_fresh_optimizer_takes_its_state_later(checkpoint, variables, optax, path, relays):
+    def objects():
+        return checkpoint.Checkpoint(w=variables.Variable(1.0), optimizer=optax.SGD(0.25, 0.5))
+
+    def step(root):
+        root.optimizer.minimize(lambda: 2 * root.w, [root.w])
+
+    root = objects()
+    step(root)
+    for _ in range(1 + relays):
+        saved, root = root.save(path), objects()
+        status = root.restore(saved).assert_existing_objects_matched()
+    with pytest.raises(AssertionError, match="optimizer"):
+        status.assert_consumed()
+    step(root)
+    status.assert_consumed()
+    holds(root.w, 1 - 0.25 * 2 - 0.25 * (0.5 * 2 + 2))
+
+
+# In both runs the loss scale starts too high for float16 and grows every third good step, so steps
+# are skipped before and after the pause, and the scale's counter matters.
+STEPS, PAUSE = 9, 4
+
+
+@pytest.fixture
+def batches(rng):
+    return rng.normal(size=(STEPS, 4, 3)).astype(np.float32)
+
+
+@clause("CKPT-12")
+@pytest.mark.parametrize("jit", [False, True], ids=["eager", "jit"])
+def test_functional_training_resumes(
+    checkpoint, hk, jax, jnp, optax, mixed_precision, batches, path, jit
+):
+    def forward(x):
+        x = hk.BatchNorm(True, True, 0.9)(hk.Linear(4)(x), is_training=True)
+        x = hk.dropout(hk.next_rng_key(), 0.25, x).astype("float16")
+        return jnp.square(x.astype("float32") - 1).mean()
+
+    model, optimizer = hk.transform_with_state(forward), optax.adam(0.1, mu_dtype=jnp.bfloat16)
+
+    def start():
+        params, state = model.init(jax.random.PRNGKey(0), batches[0])
+        scale = mixed_precision.DynamicLossScale(jnp.float32(2.0**18), period=3)
+        return params, state, optimizer.init(params), scale, jax.random.PRNGKey(1)
+
+    def step(run, x):
+        params, state, moments, scale, key = run
+        key, used = jax.random.split(key)
+
+        def scaled(params):
+            loss, new_state = model.apply(params, state, used, x)
+            return scale.scale(loss), new_state
+
+        grads, state = jax.grad(scaled, has_aux=True)(params)
+        finite = mixed_precision.all_finite(grads)
+        updates, new_moments = optimizer.update(scale.unscale(grads), moments)
+        new = optax.apply_updates(params, updates), new_moments
+        params, moments = mixed_precision.select_tree(finite, new, (params, moments))
+        return params, state, moments, scale.adjust(finite), key
+
+    def train(run, batches):
+        function = jax.jit(step) if jit else step
+        for x in batches:
+            run = function(run, x)
+        return run
+
+    paused = train(start(), batches[:PAUSE])
+    checkpoint.save(path, paused)
+    resumed = train(checkpoint.load(path, like=jax.eval_shape(start)), batches[PAUSE:])
+    unbroken = train(paused, batches[PAUSE:])
+    assert list(map(bits, jax.tree.leaves(resumed))) == list(map(bits, jax.tree.leaves(unbroken)))
+    assert 0 < paused[2][0].count < unbroken[2][0].count < STEPS
+
+
+@clause("CKPT-12")
+@pytest.mark.parametrize("jit", [False, True], ids=["eager", "jit"])
+def test_training_with_objects_resumes(
+    checkpoint, jax, jnp, optax, variables, mixed_precision, batches, path, jit
+):
+    def start(value):
+        w = variables.create_autocast_variable(variables.Variable([[value]] * 3, name="w"))
+        scale = mixed_precision.LossScale(2.0**17, growth_steps=3)
+        optimizer = mixed_precision.LossScaleOptimizer(optax.Adam(0.1), scale)
+        return checkpoint.Checkpoint(w=w, optimizer=optimizer)
+
+    def train(root, batches):
+        def loss(x):
+            with variables.enable_auto_cast_variables("float16"):
+                return jnp.square((x.astype("float16") @ root.w).astype("float32") - 1).mean()
+
+        def step(x):
+            root.optimizer.minimize(lambda: loss(jnp.asarray(x)), [root.w])
+
+        function = jax.jit(step) if jit else step
+        for x in batches:
+            function(x)
+        state = root.optimizer.state_variables() | {"w": root.w}
+        return {name: bits(variable) for name, variable in state.items()}
+
+    unbroken, resumed = start(0.5), start(-1.0)
+    paused = train(unbroken, batches[:PAUSE])
+    assert paused["w"] != bits(start(0.5).w)
+    status = resumed.restore(unbroken.save(path))
+    assert train(resumed, batches[PAUSE:]) == train(unbroken, batches[PAUSE:]) != paused
+    status.assert_consumed()
+    assert 0 < resumed.optimizer.state_variables()["state/0/count"] < STEPS  # some were skipped

@@ -1,0 +1,186 @@
+"""Format 1: how a tree becomes named tensors and a piece of JSON, and comes back.
+
+docs/checkpoints.md specifies it. Every later release must read what this one writes.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from refnn.checkpoint.nodes import MAX_DEPTH, Place, label, split
+from refnn.core.array import Array
+from refnn.core.dtypes import NAMES, ArrayType
+from refnn.core.errors import TracedValueError
+from refnn.tree import Tree
+from refnn.variables import Variable
+
+VERSION = 1
+KEY = "refnn"  # the one entry of the metadata: with several, their order would vary between saves
+MAX_BITS = 2048  # of an int, since Python refuses to read very long ones
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """An array in a file, not yet read."""
+
+    name: str
+    type: ArrayType
+
+
+def encode(tree: Tree) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:
+    """Return the tensors and the metadata for `tree`. What can't be saved raises TypeError.
+
+    >>> encode({"step": 3, "layers": [np.ones(2)]})[1]["refnn"]
+    '{"format":1,"tree":{"dict":[["step",3],["layers",{"list":[{"array":"layers/0"}]}]]}}'
+    """
+    tensors: dict[str, NDArray[Any]] = {}
+    uses = Counter(["__metadata__"])  # safetensors keeps this name for itself
+
+    def add(data: NDArray[Any], place: Place) -> str:
+        name = stem = label(place).encode(errors="backslashreplace").decode()
+        while name in uses:  # {"a/b": x} and {"a": {"b": y}} are spelled alike
+            uses[stem] += 1
+            name = f"{stem}#{uses[stem]}"
+        uses[name] = 1
+        tensors[name] = data
+        return name
+
+    def visit(value: Any, place: Place) -> Any:
+        if isinstance(value, Variable):
+            value = value.stored()
+        if isinstance(value, Array | np.ndarray | np.generic):
+            weak = isinstance(value, Array) and value.weak_type
+            return {"weak" if weak else "array": add(_host_data(value, place), place)}
+        if type(value) is float:
+            return {"float": repr(value)}  # JSON has no NaN or infinity
+        if value is None or type(value) is bool or _is_key(value):
+            return value
+        node = split(value, place)
+        if node is None:
+            raise _refusal(
+                place,
+                f"this {type(value).__name__} is not an array, number, string or container. "
+                "Convert it, or register its class with `refnn.tree.register_node`.",
+            )
+        if odd := [key for key in node.children if not _is_key(key)]:
+            raise _refusal(place, f"keys must be str or int, not {type(odd[0]).__name__}.")
+        entries = [(key, visit(child, (*place, key))) for key, child in node.children.items()]
+        if node.named:
+            return {"dict": entries}
+        return {"list" if type(value) is list else "tuple": [child for _, child in entries]}
+
+    document = {"format": VERSION, "tree": visit(tree, ())}
+    return tensors, {KEY: json.dumps(document, separators=(",", ":"))}
+
+
+def _is_key(value: Any) -> bool:
+    return type(value) is str or (type(value) is int and value.bit_length() <= MAX_BITS)
+
+
+def _host_data(array: Any, place: Place) -> NDArray[Any]:
+    if isinstance(array, Array):
+        if array.traced:
+            raise TracedValueError(
+                f"Can't save {label(place)}: it is being traced, so it has no data. Return it "
+                "from the transformed function, and save it outside."
+            )
+        array = array.numpy()
+    if array.dtype.name not in NAMES:
+        raise _refusal(place, f"its dtype is {array.dtype}, not one of {', '.join(NAMES)}.")
+    if hasattr(array, "mask"):
+        raise _refusal(place, "its mask would be lost. Save `.data` and `.mask` instead.")
+    # safetensors writes the memory as it lies, whatever the strides say.
+    return np.asarray(array, array.dtype.type, order="C")
+
+
+def _refusal(place: Place, reason: str) -> TypeError:
+    return TypeError(f"Can't save {label(place)}: {reason}")
+
+
+class Unreadable(ValueError):
+    """Says what a file is instead of a checkpoint. `files.opened` puts the path in front."""
+
+
+def decode(metadata: Mapping[str, str], types: Mapping[str, ArrayType | None]) -> Tree:
+    """Return the tree that `metadata` describes, in plain containers, with a Tensor for an array.
+
+    `types` has the file's tensors, each of which the tree must use once.
+    """
+    unused = dict(types)
+
+    def visit(node: Any, depth: int) -> Any:
+        match list(node.items()) if isinstance(node, dict) else None:
+            case None if node is None or isinstance(node, int | str):
+                return node
+            case [("float", str(text))] if _is_float(text):
+                return float(text)
+            case [("array" | "weak" as kind, str(name))]:
+                if (stored := unused.pop(name, None)) is None:
+                    raise _corrupt(f"the tensor {name!r:.80} is missing, reused or of an odd dtype")
+                return Tensor(name, stored._replace(weak=kind == "weak"))
+            case [("list" | "tuple" | "dict", _)] if depth >= MAX_DEPTH:
+                raise _too_deep()
+            case [("list" | "tuple" as kind, list(children))]:
+                values = [visit(child, depth + 1) for child in children]
+                return values if kind == "list" else tuple(values)
+            case [("dict", list(entries))] if all(map(_is_entry, entries)):
+                found = {key: visit(child, depth + 1) for key, child in entries}
+                if len(found) < len(entries):
+                    raise _corrupt("a dict has the same key twice")
+                return found
+        raise _corrupt(f"a JSON {type(node).__name__} in it is no node of the format")
+
+    tree = visit(_root(metadata), 0)
+    if unused:
+        raise _corrupt(f"the tensor {min(unused)!r:.80} has no place in the tree")
+    return tree
+
+
+def _root(metadata: Mapping[str, str]) -> Any:
+    if KEY not in metadata:
+        raise Unreadable(
+            "is a plain safetensors file, not a refnn checkpoint: it describes no tree. Read it "
+            "with `safetensors.numpy.load_file`."
+        )
+    try:
+        document = json.loads(metadata[KEY])
+    except RecursionError:
+        raise _too_deep() from None
+    except ValueError:
+        raise _corrupt("it is not JSON") from None
+    version = document.get("format") if isinstance(document, dict) else None
+    if type(version) is not int or version < 1:
+        raise _corrupt("it states no format")
+    if version > VERSION:
+        raise Unreadable(
+            f"is in a newer format, {version}, and this release reads format {VERSION}. "
+            "Upgrade refnn."
+        )
+    if "tree" not in document:
+        raise _corrupt("it has no tree")
+    return document["tree"]
+
+
+def _is_entry(entry: Any) -> bool:
+    return isinstance(entry, list) and len(entry) == 2 and _is_key(entry[0])
+
+
+def _is_float(text: str) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return True
+
+
+def _corrupt(reason: str) -> Unreadable:
+    return Unreadable(f"has corrupt metadata: {reason}. Use another copy of the checkpoint.")
+
+
+def _too_deep() -> Unreadable:
+    return Unreadable(f"is nested deeper than the {MAX_DEPTH} levels that a checkpoint may have.")

@@ -1,0 +1,294 @@
+"""The checkpoint file: its format, what is said of other files, and saves that go wrong."""
+
+import errno
+import gzip
+import io
+import json
+import os
+import pickle
+import random
+import signal
+import stat
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import refnn
+from refnn import checkpoint, distribute, variables
+from refnn import numpy as jnp
+
+FORMAT_1 = Path(__file__).parent / "format_1.safetensors"  # never to be written again
+posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX files and signals")
+
+
+def format_1_tree():
+    return {
+        "params": {"mlp/~/linear_0": {"w": jnp.asarray([[1.5, -2.0]], "bfloat16")}},
+        "rate": jnp.asarray(0.5),
+        "a/b": jnp.asarray([2**40], "int64"),
+        "a": {"b": jnp.zeros((0, 2), "bool")},
+        7: [(), None, True, 3, float("-inf"), "é"],
+    }
+
+
+def test_format_1_still_opens():
+    assert repr(checkpoint.load(FORMAT_1)) == repr(format_1_tree())
+
+
+def test_format_1_is_still_written(tmp_path):
+    checkpoint.save(tmp_path / "new", format_1_tree())
+    assert (tmp_path / "new").read_bytes() == FORMAT_1.read_bytes()
+
+
+def test_bfloat16_opens_in_a_process_that_has_not_met_it():
+    script = "import sys, refnn; print(refnn.checkpoint.load(sys.argv[1])['params'])"
+    run = subprocess.run([sys.executable, "-c", script, FORMAT_1], capture_output=True, text=True)
+    assert "[[1.5, -2]], dtype=bfloat16" in run.stdout, run.stderr
+
+
+def test_byte_order_is_converted(tmp_path):
+    checkpoint.save(tmp_path / "f", np.array([1, 2], ">i4"))
+    assert checkpoint.load(tmp_path / "f").tolist() == [1, 2]
+
+
+def test_like_decides_between_numpy_and_arrays(tmp_path):
+    tree = [np.ones(2), np.float64(3)]
+    checkpoint.save(tmp_path / "f", tree)
+    assert repr(checkpoint.load(tmp_path / "f", like=tree)) == repr(tree)
+    assert [type(x) for x in checkpoint.load(tmp_path / "f")] == [refnn.Array] * 2
+
+
+def with_metadata(text, **tensors):
+    return safetensors.numpy.save(tensors, {"refnn": text})
+
+
+def with_tree(tree, **tensors):
+    return with_metadata(json.dumps({"format": 1, "tree": tree}), **tensors)
+
+
+def with_header(header, data=b""):
+    text = json.dumps(header).encode()
+    return len(text).to_bytes(8, "little") + text + data
+
+
+def with_tensor(dtype, shape, size):
+    metadata = {"refnn": '{"format":1,"tree":{"array":"x"}}'}
+    entry = {"dtype": dtype, "shape": shape, "data_offsets": [0, size]}
+    return with_header({"__metadata__": metadata, "x": entry}, bytes(size))
+
+
+def zipped():
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        archive.writestr("a", "b")
+    return buffer.getvalue()
+
+
+def nested(depth):
+    return with_metadata('{"format":1,"tree":' + '{"list":[' * depth + "]}" * depth + "}")
+
+
+OTHER_FILES = [
+    ("is empty", b""),
+    ("plain safetensors", safetensors.numpy.save({"x": np.ones(1)})),
+    ("plain safetensors", safetensors.numpy.save({"x": np.ones(1)}, {"format": "pt"})),
+    *(("a pickle", pickle.dumps({"a": 1}, protocol)) for protocol in (2, 5)),
+    ("a zip", zipped()),
+    ("gzip", gzip.compress(b"x")),
+    ("HTML", b"\n<!DOCTYPE html><html><body>404</body></html>"),
+    ("git lfs pull", b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n"),
+    ("starts with b'Entry not found'", b"Entry not found"),
+    ("corrupt safetensors", with_tree(None) + b"more"),
+    ("corrupt safetensors", with_header({"x": 1})),
+    ("corrupt", with_tensor("F32", [0, 2**63], 0)),
+    ("corrupt", with_tensor("F32", [1] * 70, 4)),
+    ("odd dtype", with_tensor("F8_E4M3", [1], 1)),
+    ("newer format, 2", with_metadata('{"format": 2}')),
+    ("corrupt metadata: it is not JSON", with_metadata("{")),
+    ("corrupt metadata: it states no format", with_metadata('{"format": true, "tree": 0}')),
+    ("corrupt metadata: it has no tree", with_metadata('{"format": 1}')),
+    ("'x' is missing", with_tree({"array": "x"})),
+    ("reused", with_tree({"list": [{"array": "x"}] * 2}, x=np.ones(1))),
+    ("'x' has no place", with_tree(None, x=np.ones(1))),
+    ("same key twice", with_tree({"dict": [["a", 1], ["a", 2]]})),
+    *(
+        ("no node of the format", with_tree(node))
+        for node in [[], {}, 0.5, {"class": "os.system"}, {"float": "x"}, {"dict": [[[], 1]]}]
+    ),
+    *(("deeper than the 64 levels", nested(depth)) for depth in (65, 100_000)),
+]
+
+
+@pytest.mark.parametrize(("says", "content"), OTHER_FILES, ids=[says for says, _ in OTHER_FILES])
+def test_the_error_says_what_the_file_is(tmp_path, says, content):
+    (tmp_path / "f").write_bytes(content)
+    with pytest.raises(ValueError, match="/f ") as caught:
+        checkpoint.load(tmp_path / "f")
+    assert says in str(caught.value).removeprefix(str(tmp_path))
+
+
+def test_every_prefix_is_called_truncated(tmp_path):
+    whole = FORMAT_1.read_bytes()
+    for size in range(1, len(whole)):
+        (tmp_path / "f").write_bytes(whole[:size])
+        with pytest.raises(ValueError, match="is truncated"):
+            checkpoint.load(tmp_path / "f")
+
+
+def test_a_damaged_file_loads_or_raises_value_error(tmp_path):
+    generator, file, loaded, errors = random.Random(0), tmp_path / "f", 0, []
+    for _ in range(1000):
+        content = bytearray(FORMAT_1.read_bytes())
+        for _ in range(generator.choice([1, 1, 3])):
+            at, alphabet = generator.randrange(len(content)), b'0123456789[]{}",:\\-.e\xff\0'
+            content[at : at + generator.choice([1, 1, 1, 0, 9])] = [generator.choice(alphabet)]
+        file.write_bytes(content)
+        try:
+            loaded += checkpoint.load(file) is not None
+        except ValueError as error:
+            errors.append(str(error))
+    assert loaded
+    assert any("corrupt metadata" in error for error in errors)
+    assert all(error.startswith(f"{file} ") for error in errors)
+
+
+def test_nesting_has_one_limit_both_ways(tmp_path):
+    tree, loop = 1, []
+    for _ in range(64):
+        tree = {"a": tree}
+    checkpoint.save(tmp_path / "f", tree)
+    assert checkpoint.load(tmp_path / "f") == checkpoint.load(tmp_path / "f", tree) == tree
+    loop.append(loop)
+    for deeper in [tree], loop:
+        with pytest.raises(ValueError, match="at most 64 levels"):
+            checkpoint.save(tmp_path / "f", deeper)
+
+
+def test_bad_paths(tmp_path):
+    (tmp_path / "file").touch()
+    for error, path in [
+        (IsADirectoryError, str(tmp_path)),
+        (IsADirectoryError, f"{tmp_path}/new/"),
+        (NotADirectoryError, f"{tmp_path}/file/f"),
+    ]:
+        with pytest.raises(error) as caught:
+            checkpoint.save(path, 1)
+        assert caught.value.filename == path
+    with pytest.raises(FileNotFoundError, match="absent"):
+        checkpoint.load(tmp_path / "absent")
+    with pytest.raises(TypeError, match="first argument"):
+        checkpoint.save({"w": 1}, "path")
+    assert os.listdir(tmp_path) == ["file"]
+
+
+def test_parents_are_made_and_nothing_else_is_left(tmp_path):
+    path = tmp_path / "a" / "b" / ("c" * 255)
+    checkpoint.save(path, 1)
+    assert list(path.parent.iterdir()) == [path]
+
+
+@posix
+def test_the_mode_follows_the_umask_and_then_the_old_file(tmp_path):
+    path, umask = tmp_path / "f", os.umask(0o027)
+    try:
+        checkpoint.save(path, 1)
+        assert stat.S_IMODE(path.stat().st_mode) == 0o640
+        path.chmod(0o404)
+        checkpoint.save(path, 2)
+        assert stat.S_IMODE(path.stat().st_mode) == 0o404
+    finally:
+        os.umask(umask)
+
+
+@posix
+def test_a_link_is_written_through_and_a_pipe_is_kept(tmp_path):
+    (tmp_path / "link").symlink_to("real")
+    for value in 1, 2:  # it dangles at first
+        checkpoint.save(tmp_path / "link", value)
+        assert checkpoint.load(tmp_path / "real") == value
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(OSError, match="not a regular file"):
+        checkpoint.save(tmp_path / "pipe", 1)
+
+
+def saving_child(path, preparation):
+    script = f"""if True:
+        import os, resource, signal, sys, numpy
+        from refnn import checkpoint
+        {preparation}
+        try:
+            checkpoint.save(sys.argv[1], numpy.ones(100_000))
+        except OSError as error:
+            print(error.errno, error.filename)
+    """
+    checkpoint.save(path, "previous")
+    return subprocess.run(
+        [sys.executable, "-B", "-c", script, path], capture_output=True, text=True
+    )
+
+
+LIMIT = "resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))"
+
+
+@posix
+def test_a_full_disk_leaves_the_previous_checkpoint_and_no_litter(tmp_path):
+    child = saving_child(tmp_path / "f", LIMIT)
+    assert child.stdout == f"{errno.EFBIG} {tmp_path / 'f'}\n", child.stderr
+    assert checkpoint.load(tmp_path / "f") == "previous"
+    assert os.listdir(tmp_path) == ["f"]
+
+
+@posix
+@pytest.mark.parametrize(
+    ("preparation", "cause"),
+    [
+        ("os.fsync = lambda _: os.kill(os.getpid(), signal.SIGKILL)", "SIGKILL"),
+        (
+            f"{LIMIT}; resource.setrlimit(resource.RLIMIT_CORE, (0, 0)); "
+            "signal.signal(signal.SIGXFSZ, signal.SIG_DFL)",
+            "SIGXFSZ",
+        ),
+    ],
+    ids=["before the rename", "while writing"],
+)
+def test_a_killed_save_leaves_the_previous_checkpoint(tmp_path, preparation, cause):
+    assert saving_child(tmp_path / "f", preparation).returncode == -getattr(signal, cause)
+    assert checkpoint.load(tmp_path / "f") == "previous"
+    checkpoint.save(tmp_path / "f", "next")
+    assert checkpoint.load(tmp_path / "f") == "next"
+
+
+def test_a_failed_save_is_not_counted(tmp_path):
+    root = checkpoint.Checkpoint(x=variables.Variable(1.0))
+    (tmp_path / "f-1").mkdir()
+    with pytest.raises(IsADirectoryError):
+        root.save(tmp_path / "f")
+    assert root.save(tmp_path / "g").endswith("g-1")
+
+
+def test_trees_and_objects_share_the_format(tmp_path):
+    checkpoint.save(tmp_path / "f", {"params": {"w": jnp.ones(2)}})
+    root = checkpoint.Checkpoint(params=variables.from_tree({"w": jnp.zeros(2)}))
+    root.restore(tmp_path / "f").assert_consumed()
+    loaded = checkpoint.load(root.save(tmp_path / "g"))
+    assert repr(loaded) == repr({"params": {"w": jnp.ones(2)}, "save_counter": 1})
+
+
+def test_a_checkpoint_is_used_outside_jit_and_replicas(tmp_path):
+    root = checkpoint.Checkpoint(x=variables.Variable(1.0))
+    path = root.save(tmp_path / "f")
+    for method in root.save, root.restore:
+        with pytest.raises(TypeError, match="while tracing"):
+            refnn.jit(lambda method=method: method(path))()
+        with pytest.raises(RuntimeError, match="outside `run`"):
+            distribute.MirroredStrategy(["/cpu:1", "/cpu:2"]).run(lambda m=method: m(path))
+
+
+def test_an_object_cannot_hide_a_method():
+    with pytest.raises(ValueError, match="'restore' itself"):
+        checkpoint.Checkpoint(restore=variables.Variable(1.0))
