@@ -28,6 +28,7 @@ class InterceptorStack:
     def __init__(self, name: str, link: Callable[[Function, Function, Any], Function]) -> None:
         self._stack: Scope[tuple[Function, ...]] = Scope(name, (), under_jit="key")
         self._link = link
+        self.installed: Scope[Function | None] = Scope(f"installed among {name}", None)
 
     def __bool__(self) -> bool:
         return bool(self._stack.get())
@@ -37,8 +38,17 @@ class InterceptorStack:
         """Add `interceptor` as the innermost one, for a `with` block."""
         if not callable(interceptor):
             raise TypeError(f"An interceptor must be a function, but this is {interceptor!r}.")
-        with self._stack.set((*self._stack.get(), interceptor)):
+        self._stack.assign((*self._stack.get(), interceptor))
+        try:
             yield
+        finally:  # not back to the old stack, which would undo an `install` made in the block
+            self._stack.assign(self._stack.get()[:-1])
+
+    def install(self, interceptor: Function | None) -> None:
+        """Make `interceptor` the outermost one, until the next `install` replaces it."""
+        pushed = self._stack.get()[0 if self.installed.get() is None else 1 :]
+        self._stack.assign(pushed if interceptor is None else (interceptor, *pushed))
+        self.installed.assign(interceptor)
 
     def around(self, function: Function, context: Any) -> Function:
         """Return `function` wrapped in every interceptor, each of which is shown `context`."""

@@ -47,3 +47,7 @@ class Scope(Generic[T]):
             yield value
         finally:
             self._variable.reset(token)
+
+    def assign(self, value: T) -> None:
+        """Hold `value` from now on, or until a surrounding `set` of this same scope ends."""
+        self._variable.set(value)

@@ -1,0 +1,153 @@
+"""A policy reaches a module through hooks that anyone could have written.
+
+A method interceptor casts the arguments and the result. While the method runs, a creator chooses
+the stored dtype and a getter casts each read. The interceptor *is* the table of policies, so the
+table belongs to this thread or task, and `jit` tells one table from another by its contents.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from refnn.core.interceptors import Function
+from refnn.core.scope import Scope
+from refnn.mixed_precision.policy import Policy
+from refnn.modules import hooks
+from refnn.modules.context import FRAME
+from refnn.modules.hooks import METHOD_INTERCEPTORS, GetterContext, Init, MethodContext
+from refnn.modules.module import Module
+
+Target = type[Module] | str
+
+# A function, because a constructor learns its module's path only part way through.
+_in_force: Scope[Callable[[], Policy | None]] = Scope("policy", lambda: None)
+
+
+def set_policy(cls: Target, policy: Policy) -> None:
+    """From now on, in this thread or task, run the modules of exactly this class under `policy`.
+
+    `cls` may be one module's path instead. A policy for its path comes first, then one for its
+    class. A module with neither reads and stores as its caller does, but casts nothing else.
+
+    >>> import refnn as hk
+    >>> set_policy(hk.Linear, Policy("float32", "float16", "float16"))
+    >>> with hk.new_context(rng=0) as context:
+    ...     y = hk.Linear(3)(hk.numpy.ones([1, 2]))
+    >>> y.dtype, context.collect_params()["linear"]["w"].dtype
+    (dtype('float16'), dtype('float32'))
+    >>> clear_policy(hk.Linear)
+    """
+    if policy is None:
+        raise AssertionError("A policy can't be None. To remove one, call `clear_policy`.")
+    if not isinstance(policy, Policy):
+        raise TypeError(f'{policy!r} is not a Policy. Make one, as in `parse_policy("c=bf16")`.')
+    _put(_key(cls), policy)
+
+
+def get_policy(cls: Target) -> Policy | None:
+    """Return the policy that was set for this very class or path, or None."""
+    return _table().get(_key(cls))
+
+
+def clear_policy(cls: Target) -> None:
+    """Remove the policy for this class or path, if it has one."""
+    _put(_key(cls), None)
+
+
+@contextmanager
+def push_policy(cls: Target, policy: Policy) -> Iterator[None]:
+    """Set a policy for a `with` block, and then put back the one that `cls` had.
+
+    Raises ValueError in a method of such a module, which has begun under another policy.
+    """
+    key, frame = _key(cls), FRAME.get()
+    if frame and frame.module is not None and key in _keys_of(frame.module):
+        raise ValueError(
+            "Pushing a policy inside a method of the same class or path would not affect that "
+            "method, which is already running. Put the `with` block around the call."
+        )
+    before = get_policy(cls)
+    set_policy(cls, policy)
+    try:
+        yield
+    finally:
+        _put(key, before)
+
+
+def current_policy() -> Policy | None:
+    """Return the policy of the innermost running module that has one, or None."""
+    return _in_force.get()()
+
+
+@dataclasses.dataclass(frozen=True)
+class _Policies:
+    """The method interceptor."""
+
+    entries: frozenset[tuple[Hashable, Policy]]
+
+    @functools.cached_property
+    def table(self) -> dict[Hashable, Policy]:
+        return dict(self.entries)
+
+    def of(self, module: Module) -> Policy | None:
+        path, kind = _keys_of(module)
+        return self.table.get(path) or self.table.get(kind)
+
+    def __call__(self, method: Function, args: Any, kwargs: Any, context: MethodContext) -> Any:
+        policy, inherited = self.of(context.module), current_policy()
+        if policy:
+            args, kwargs = policy.cast_to_compute((args, kwargs))
+        elif context.method_name != "__init__" or str not in map(type, self.table):
+            return method(*args, **kwargs)  # it has no policy, and no path can yet give it one
+        with (
+            _in_force.set(lambda: self.of(context.module) or inherited),
+            hooks.custom_creator(_create_in_param_dtype),
+            hooks.custom_getter(_read_in_compute_dtype, state=True),
+        ):
+            result = method(*args, **kwargs)
+        return policy.cast_to_output(result) if policy else result
+
+
+# These two ask for the policy each time. Otherwise a float32 module inside a float16 one would
+# get parameters that the outer getter had already rounded.
+
+
+def _create_in_param_dtype(
+    next_creator: Function, shape: Sequence[int], dtype: Any, init: Init, _: GetterContext
+) -> Any:
+    policy = current_policy()
+    return next_creator(shape, policy.param_dtype if policy else dtype, init)
+
+
+def _read_in_compute_dtype(next_getter: Function, value: Any, _: GetterContext) -> Any:
+    policy = current_policy()
+    return next_getter(policy.cast_to_compute(value) if policy else value)
+
+
+def _table() -> dict[Hashable, Policy]:
+    installed = METHOD_INTERCEPTORS.installed.get()
+    return installed.table if isinstance(installed, _Policies) else {}
+
+
+def _put(key: Hashable, policy: Policy | None) -> None:
+    entries = frozenset((k, p) for k, p in {**_table(), key: policy}.items() if p)
+    METHOD_INTERCEPTORS.install(_Policies(entries) if entries else None)
+
+
+def _keys_of(module: Module) -> tuple[Hashable, Hashable]:
+    return vars(module).get("module_name"), _key(type(module))
+
+
+def _key(target: Target) -> Hashable:
+    """A class goes by its name, so that its policy outlives a reload or a notebook cell's rerun."""
+    if isinstance(target, str):
+        return str(target)
+    if not (isinstance(target, type) and issubclass(target, Module)):
+        raise TypeError(
+            f"A policy is for a class of modules, or for one module's path, not for {target!r}. "
+            "For a single module, pass its `module_name`."
+        )
+    # Classes made by one function share their name, yet are unrelated.
+    return target if "<locals>" in target.__qualname__ else (target.__module__, target.__qualname__)

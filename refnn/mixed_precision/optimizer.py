@@ -1,0 +1,155 @@
+"""An optimizer answers an overflow by skipping the step, and lowering the scale for the next one.
+
+The step is computed all the same, and a `where` keeps the old values. So nothing branches, and
+nothing waits to learn whether the gradients were finite.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from refnn import numpy as jnp
+from refnn import tree
+from refnn.core.array import Array
+from refnn.mixed_precision.loss_scale import LossScale, check_loss_scale, unscaled
+from refnn.mixed_precision.scales import all_finite
+from refnn.optim.objects import Gradients, Optimizer
+from refnn.optim.slots import check_fit
+from refnn.variables import GradientTape, Variable
+
+_PREFIX = "loss_scale/"
+
+
+class LossScaleOptimizer(Optimizer):
+    """Wraps an optimizer object, with `scale`, or else a dynamic `LossScale()`.
+
+    `minimize` does everything. With a tape of your own, differentiate `get_scaled_loss(loss)` and
+    give `apply_gradients` the result of `get_unscaled_gradients`. If a gradient isn't finite, a
+    dynamic scale falls, `iterations` counts the step, and nothing else changes.
+
+    >>> from refnn.optim import SGD
+    >>> w, optimizer = Variable(1.0), LossScaleOptimizer(SGD(0.125))
+    >>> for _ in range(2):
+    ...     optimizer.minimize(lambda: 3 * w.value().astype("float16"), [w])
+    ...     print(float(w), float(optimizer.loss_scale))
+    1.0 16384.0
+    0.625 16384.0
+    """
+
+    def __init__(self, optimizer: Optimizer, scale: LossScale | None = None) -> None:
+        if isinstance(optimizer, LossScaleOptimizer):
+            raise TypeError("This optimizer scales its loss already. Wrap its `inner_optimizer`.")
+        if not isinstance(optimizer, Optimizer):
+            raise TypeError(
+                f"LossScaleOptimizer wraps an optimizer object, such as `optim.Adam(1e-3)`, not "
+                f"{type(optimizer).__name__}. `optim.Optimizer(transformation)` makes one."
+            )
+        self._scale = LossScale() if scale is None else scale
+        check_loss_scale(self._scale)
+        self.inner_optimizer = optimizer
+        self.iterations = optimizer.iterations
+
+    @property
+    def loss_scale(self) -> Array:
+        """The current scale, in float32."""
+        return self._scale()
+
+    @property
+    def dynamic(self) -> bool:
+        """Whether the scale changes, and steps can be skipped."""
+        return self._scale.dynamic
+
+    @property
+    def initial_scale(self) -> float:
+        """The scale at the start."""
+        return self._scale.initial
+
+    @property
+    def dynamic_counter(self) -> Variable | None:
+        """The number of good steps since the scale last changed, or None if it is fixed."""
+        return self._scale.state_variables().get("good_steps")
+
+    @property
+    def dynamic_growth_steps(self) -> int | None:
+        """The number of good steps after which the scale grows, or None if it is fixed."""
+        return self._scale.growth_steps if self.dynamic else None
+
+    def get_scaled_loss(self, loss: Any) -> Any:
+        """Return the loss times the scale, in the loss's dtype. For a function, return one."""
+        if callable(loss):
+            return lambda: self.get_scaled_loss(loss())
+        return tree.map(self._scaled, loss)
+
+    def _scaled(self, leaf: Any) -> Array:
+        loss = jnp.asarray(leaf)
+        factor = self.loss_scale.astype(loss.dtype)
+        if self.dynamic:  # a loss that overflows takes its gradients with it, and so is skipped
+            factor = jnp.where(jnp.isinf(loss * factor), jnp.inf, factor)
+        return loss * factor
+
+    def get_unscaled_gradients(self, grads: Any) -> Any:
+        """Return a tree of gradients times the scale's reciprocal. None stays None."""
+        return unscaled(grads, self.loss_scale)
+
+    def _gradients(
+        self, loss: Any, var_list: Any, tape: GradientTape
+    ) -> list[tuple[Any, Variable]]:
+        # As a function, so that even a loss which is already computed is scaled on the tape.
+        scaled = self.get_scaled_loss(loss if callable(loss) else lambda: loss)
+        pairs = self.inner_optimizer._gradients(scaled, var_list, tape)
+        gradients = self.get_unscaled_gradients([gradient for gradient, _ in pairs])
+        return list(zip(gradients, [variable for _, variable in pairs], strict=True))
+
+    def _step(
+        self, gradients: Gradients, variables: Sequence[Variable], keep: Array | None
+    ) -> None:
+        if not self.dynamic:
+            return self.inner_optimizer._step(gradients, variables, keep)
+        finite = all_finite(gradients)
+        self.inner_optimizer._step(gradients, variables, finite if keep is None else keep & finite)
+        # Last, so that a step which raises changes nothing.
+        self._scale.write(self._scale.read().adjust(finite))
+
+    @property
+    def built(self) -> bool:
+        """Whether the inner optimizer's state has been made."""
+        return self.inner_optimizer.built
+
+    def build(self, var_list: Any) -> None:
+        """Make the inner optimizer's state for a tree of variables now."""
+        self.inner_optimizer.build(var_list)
+
+    def state_variables(self) -> dict[str, Variable]:
+        """Return the inner optimizer's variables, and the scale's under "loss_scale/"."""
+        return {**self.inner_optimizer.state_variables(), **self._scale_variables()}
+
+    def check_restore(self, values: Mapping[str, Any]) -> None:
+        """Raise a ValueError that lists each way in which `values` is known not to fit."""
+        inner, own = _parted(values)
+        problems = []
+        try:
+            self.inner_optimizer.check_restore(inner)
+        except ValueError as error:
+            problems.append(str(error))
+        try:
+            check_fit(own, self._scale_variables())
+        except ValueError as error:
+            problems.append(str(error))
+        if problems:
+            raise ValueError("\n".join(problems))
+
+    def restore_later(self, values: Mapping[str, Any]) -> None:
+        """Take on the saved values of `state_variables()`. The scale is set at once."""
+        self.check_restore(values)
+        inner, own = _parted(values)
+        self.inner_optimizer.restore_later(inner)
+        for name, variable in self._scale_variables().items():
+            variable.assign(own[name])
+
+    def _scale_variables(self) -> dict[str, Variable]:
+        return {_PREFIX + name: v for name, v in self._scale.state_variables().items()}
+
+
+def _parted(values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Split saved values into the inner optimizer's and the scale's."""
+    own = {name: x for name, x in values.items() if name.startswith(_PREFIX)}
+    return {name: x for name, x in values.items() if name not in own}, own

@@ -1,0 +1,91 @@
+"""A tape can answer an overflow without losing the step: it walks backward again, at a lower scale.
+
+The forward pass doesn't depend on the scale, which enters only in the seed of the backward pass.
+So the retry is a `while_loop` over the recording, and `jit` can compile it.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from refnn.control.looping import while_loop
+from refnn.core.array import Array
+from refnn.core.autodiff import Source
+from refnn.core.interpreter import current
+from refnn.core.operation import Cotangents, stop_gradient
+from refnn.distribute.replicas import current_replica, meet
+from refnn.mixed_precision.loss_scale import LossScale, check_loss_scale, unscaled
+from refnn.mixed_precision.scales import DynamicLossScale, all_finite
+from refnn.variables import GradientTape
+
+Backward = Callable[[Array], Cotangents]  # from a scale to unscaled gradients
+
+
+class _Attempt(NamedTuple):
+    gradients: list[Cotangents]  # of each replica
+    used: Array  # the scale that they were computed at
+    adjusted: DynamicLossScale
+    again: Array
+
+
+class LossScaleGradientTape(GradientTape):
+    """A GradientTape that scales the loss and unscales the gradients.
+
+    While any replica's gradients aren't finite, `gradient` lowers a dynamic scale and tries again.
+    At the minimum, or with a fixed scale, it returns them as they are. Anything but a LossScale
+    raises ValueError.
+
+    >>> from refnn.variables import Variable
+    >>> x, scale = Variable(1.0), LossScale(2**20)
+    >>> with LossScaleGradientTape(scale) as tape:
+    ...     y = 3 * x.value().astype("float16")
+    >>> float(tape.gradient(y, x)), float(scale())
+    (3.0, 16384.0)
+    """
+
+    def __init__(
+        self, loss_scale: LossScale, persistent: bool = False, watch_accessed_variables: bool = True
+    ) -> None:
+        check_loss_scale(loss_scale)
+        super().__init__(persistent, watch_accessed_variables)
+        self._scale = loss_scale
+
+    def _differentiate(
+        self, targets: Sequence[Array], seeds: Sequence[Array], sources: Sequence[Source]
+    ) -> Cotangents:
+        backward: Backward = functools.partial(self._backward_at, targets, seeds, sources)
+        gradients = backward(self._scale())
+        if not self._scale.dynamic:
+            return gradients
+        last = meet(self._retry_together, (backward, gradients))
+        if any(map(current().differentiates, [*targets, *seeds])):
+            # An outer tape can't see into a meeting, and would get NaN from the failed attempts.
+            return backward(stop_gradient(last.used))
+        replica = current_replica()
+        return last.gradients[replica.index if replica else 0]
+
+    def _backward_at(
+        self,
+        targets: Sequence[Array],
+        seeds: Sequence[Array],
+        sources: Sequence[Source],
+        scale: Array,
+    ) -> Cotangents:
+        scaled = [(seed * scale).astype(seed.dtype) for seed in seeds]
+        return list(unscaled(self._backward(targets, scaled, sources), scale))
+
+    def _retry_together(self, replicas: list[tuple[Backward, Cotangents]]) -> _Attempt:
+        def retry(failed: _Attempt) -> _Attempt:
+            scale = failed.adjusted
+            return _judged([backward(scale.loss_scale) for backward, _ in replicas], scale)
+
+        first = _judged([gradients for _, gradients in replicas], self._scale.read())
+        last: _Attempt = while_loop(lambda attempt: attempt.again, retry, first)
+        self._scale.write(last.adjusted)
+        return last
+
+
+def _judged(gradients: list[Cotangents], scale: DynamicLossScale) -> _Attempt:
+    finite = all_finite(gradients)
+    again = ~finite & (scale.loss_scale > scale.min_loss_scale)
+    return _Attempt(gradients, scale.loss_scale, scale.adjust(finite), again)
