@@ -163,6 +163,7 @@ ones = np.ones(2)
         (lambda: refnn.dropout(refnn.random.PRNGKey(0), ones, 0.5), r"dropout\(key, rate, x\)"),
         (lambda: refnn.transform(lambda: refnn.Linear(1)([1])).init(0), "cast the layer's input"),
         (lambda: refnn.optim.softmax_cross_entropy_with_integer_labels(ones, 2), "class label"),
+        (lambda: refnn.jit(lambda i: refnn.remat(lambda: ones[i])())(0), "hand it to NumPy"),
         (lambda: tree.unflatten([1], tree.structure(1)), "structure first"),
         (lambda: refnn.use_backend("missing.module:B"), "PYTHONPATH"),
     ],

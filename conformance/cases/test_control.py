@@ -451,3 +451,63 @@ def test_a_mistake_is_found_at_once(hk, jax, jnp, loops):
             with pytest.raises(TypeError, match=r"(?s)float32\[2\].*float16\[2\].*'block'"):
                 hk.to_module(way)(name="block")(lambda x: x.astype(jnp.float16), jnp.ones(2))
             assert spare_keys(hk) == before
+
+
+@clause("FLOW-17")
+@pytest.mark.parametrize("where", ["output", "row", "carry", "condition", "branch"])
+def test_a_value_that_is_only_logged_adds_no_nan(jax, jnp, where):
+    def loss(w):
+        logged, lax = jnp.sqrt(w), jax.lax  # its derivative at 0 is infinite
+        return {
+            "output": lambda: lax.scan(lambda c, _: (c + w, logged), 0.0, None, 2)[0],
+            "row": lambda: lax.scan(lambda c, _: (c + w, None), 0.0, jnp.stack([logged] * 2))[0],
+            "carry": lambda: lax.fori_loop(0, 2, lambda _, c: (c[0] + w, logged), (0.0, 0.0))[0],
+            "condition": lambda: lax.fori_loop(0, 2, lambda _, c: c + w * (logged < 1), 0.0),
+            "branch": lambda: lax.cond(True, lambda: (2 * w, logged), lambda: (w, logged))[0],
+        }[where]()
+
+    assert (jax.grad(loss)(0.0), jax.jit(jax.grad(loss))(0.0)) == (2, 2)
+
+
+@clause("FLOW-13")
+def test_vmap_without_split_rng_uses_up_names(hk, jax, jnp):
+    def layer(x):
+        return hk.Linear(2)(x)
+
+    def names(vmap):
+        return list(hk.transform(lambda x: layer(vmap(layer)(x))).init(0, jnp.eye(2)))
+
+    assert names(jax.vmap) == ["linear", "linear_1"]
+    assert names(lambda f: hk.vmap(f, split_rng=False)) == ["linear"]
+
+
+@clause("FLOW-21")
+def test_an_empty_fori_loop_reads_nothing_in_init(hk, jax, jnp):
+    x = jnp.ones(1)
+    with hk.new_context():
+        assert jax.lax.fori_loop(1, 1, lambda i, total: total + x[i], x[0]) == 1
+
+
+@clause("FLOW-16")
+def test_the_first_test_sees_the_carry_in_its_final_dtype(jax, jnp):
+    assert jax.lax.while_loop(lambda c: c < 1.0, lambda c: c + jnp.bfloat16(1), 0.999) == 1
+
+
+@clause("FLOW-1")
+def test_the_last_carry_is_as_weak_as_the_body_leaves_it(jax, jnp):
+    carry, _ = jax.lax.scan(lambda c, _: (1.0, c), jnp.float32(0), None, 3)
+    assert (carry * jnp.float16(1)).dtype == "float16"
+
+
+@clause("FLOW-20")
+def test_a_refused_loop_casts_no_state(hk, jax):
+    def body(x):
+        hk.set_state("n", hk.get_state("n") * 0.5)
+        hk.set_state("new", 1)
+        return x
+
+    with hk.new_context():
+        hk.set_state("n", 1)
+        with pytest.raises((TypeError, ValueError)):
+            jax.lax.while_loop(lambda x: x < 0, body, 1)
+        assert type(hk.get_state("n")) is int

@@ -6,13 +6,16 @@ The cells that it writes become explicit values: a loop carries them, and a bran
 from __future__ import annotations
 
 import dataclasses
+import operator
 import weakref
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from refnn import tree
 from refnn.backends.interface import Backend, Buffer, Executable, Kernel
 from refnn.core.array import Array, read_variables
+from refnn.core.autodiff import pull_back
 from refnn.core.cell import Cell
 from refnn.core.dtypes import ArrayType, promote
 from refnn.core.errors import ShapeError
@@ -102,21 +105,22 @@ class Loop(NamedTuple):
 
 def trace_loop(name: str, step: Function, init: Any, row: Signature) -> Loop:
     """Trace `step(carry, row) -> (carry, output)`, and check that the carry keeps its types."""
-    while True:
-        arrays, carry = Signature.split(init)
-        closure = trace(step, _joined(carry, row))
-        cells = list(closure.writes)
-        before = [init, *(cell.get() for cell in cells)]
-        after = [_first(closure.result), *closure.writes.values()]
-        firmed = list(map(_firmed, before, after))
-        if all(new is old for new, old in zip(firmed, before, strict=True)):
-            break
-        init = firmed[0]
-        for cell, value in zip(cells, firmed[1:], strict=True):
-            cell.set(value)
-
-    for owner, value, signature in zip([None, *cells], before, after, strict=True):
-        check_same(_changed_carry(name), owner, Signature.split(value)[1], signature)
+    with ExitStack() as undo:  # casting a cell is for the sake of a loop that will run
+        while True:
+            arrays, carry = Signature.split(init)
+            closure = trace(step, _joined(carry, row))
+            cells = list(closure.writes)
+            before = [init, *(cell.get() for cell in cells)]
+            after = [_first(closure.result), *closure.writes.values()]
+            init, *firmed = map(_firmed, before, after)
+            if all(map(operator.is_, [init, *firmed], before)):
+                break
+            for cell, old, new in zip(cells, before[1:], firmed, strict=True):
+                undo.callback(cell.set, old)
+                cell.set(new)
+        for owner, value, signature in zip([None, *cells], before, after, strict=True):
+            check_same(_changed_carry(name), owner, Signature.split(value)[1], signature)
+        undo.pop_all()
 
     def explicit(carry: Any, values: list[Any], row: Any) -> Any:
         for cell, value in zip(cells, values, strict=True):
@@ -173,3 +177,17 @@ def dry_run(function: Callable[..., Iterable[bool]], types: Sequence[ArrayType])
     flags: list[bool] = []
     Trace().run(lambda *args: flags.extend(function(*args)), types)
     return flags
+
+
+def reached(body: Program, needed: Flags, seeded: Flags) -> list[bool]:
+    """Say which inputs get a cotangent, if the `seeded` outputs have one.
+
+    The others must get None rather than zeros, which could meet an infinite derivative and be NaN.
+    """
+
+    def trial(*values: Array) -> list[bool]:
+        args, seeds = values[: len(body.inputs)], values[len(body.inputs) :]
+        given = [g if flag else None for g, flag in zip(seeds, seeded, strict=True)]
+        return [g is not None for g in pull_back(body, args, needed, given)]
+
+    return dry_run(trial, [*body.input_types, *body.output_types])

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from refnn import numpy as jnp
 from refnn.backends.interface import Backend, Buffer
 from refnn.control.batching import Batched, count_rows, map_as, run_batched
-from refnn.control.bodies import Control, Flags, Function, check_same, compiled, dry_run
+from refnn.control.bodies import Control, Flags, Function, check_same, compiled, dry_run, reached
 from refnn.control.scanning import cut, row_by_row
 from refnn.core.array import Array, read_variables
 from refnn.core.autodiff import pull_back
@@ -69,15 +69,18 @@ def _vjp(
     branches: Branches,
 ) -> Cotangents:
     index, *inputs = args
+    seeded = [g is not None for g in cotangents]
+    parts = zip(branches, _by_branch(needed[1:], branches), strict=True)
+    wanted = [flag for branch, own in parts for flag in reached(branch, own, seeded)]
 
     def backward(chosen: int) -> Cotangents:
         def run(*inputs: Array) -> list[Array]:
             return branches[chosen](*_by_branch(inputs, branches)[chosen])
 
-        found = pull_back(run, inputs, needed[1:], cotangents)
+        found = pull_back(run, inputs, wanted, cotangents)
         return [
             jnp.zeros_like(x) if need and g is None else g
-            for g, x, need in zip(found, inputs, needed[1:], strict=True)
+            for g, x, need in zip(found, inputs, wanted, strict=True)
         ]
 
     return [None, *switch(index, [functools.partial(backward, i) for i in range(len(branches))])]

@@ -44,6 +44,10 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
     init_val = tree.map(as_array, init_val)
     start = ask(init_val), jnp.zeros((), np.int32), init_val
     loop = trace_loop("while_loop", step, start, Signature.split(None)[1])
+    arrays, structure = tree.flatten(init_val)
+    cast = loop.carry[2 : 2 + len(arrays)]
+    if any(new.dtype != old.dtype for new, old in zip(cast, arrays)):  # it may have rounded
+        loop.carry[0] = ask(structure.unflatten(cast))
     return loop.finish(while_op.results(*loop.carry, *loop.constants, body=loop.body))[0][2]
 
 

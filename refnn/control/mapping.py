@@ -63,7 +63,7 @@ def map_rows(function: Function, arrays: Sequence[Array], size: int, out_axes: A
             raise ValueError(
                 f"Under vmap, {cell.name!r} is given a value that differs from row to row, but it "
                 "can hold only one. Return the value, and reduce and store it outside vmap. "
-                "Parameters can't be made from split keys: pass split_rng=not running_init()."
+                "For rows that draw keys of their own, pass split_rng=not running_init()."
             )
     axes = _axis_of_each_leaf("out_axes", out_axes, structure.unflatten(outputs[: len(types)]))
     for i, axis in enumerate(axes):

@@ -17,7 +17,16 @@ from refnn import numpy as jnp
 from refnn import ops
 from refnn.backends.interface import Backend, Buffer
 from refnn.control.batching import Batched, count_rows, map_as, row_type, run_batched
-from refnn.control.bodies import Control, Flags, Function, compiled, dry_run, settle, trace_loop
+from refnn.control.bodies import (
+    Control,
+    Flags,
+    Function,
+    compiled,
+    dry_run,
+    reached,
+    settle,
+    trace_loop,
+)
 from refnn.core.array import Array, flatten_arrays
 from refnn.core.autodiff import pull_back
 from refnn.core.dtypes import ArrayType, is_float
@@ -78,8 +87,8 @@ def cut(values: Sequence[T], *counts: int) -> list[list[T]]:
 def _types(
     *_: ArrayType, body: Program, counts: tuple[int, int], length: int, reverse: bool
 ) -> list[ArrayType]:
-    outputs = body.output_types[counts[0] :]
-    return [*body.input_types[: counts[0]], *(y.with_shape((length, *y.shape)) for y in outputs)]
+    carry, outputs = cut(body.output_types, counts[0])
+    return [*carry, *(y.with_shape((length, *y.shape)) for y in outputs)]
 
 
 def _run(
@@ -129,18 +138,8 @@ class BackwardStep:
         ]
         last, outputs = cut([g is not None for g in cotangents], counts[0])
 
-        def reached(flags: Flags) -> list[bool]:
-            def trial(*values: Array) -> list[bool]:
-                args, seeds = cut(values, len(body.inputs))
-                given = [
-                    g if flag else None for g, flag in zip(seeds, [*flags, *outputs], strict=True)
-                ]
-                return [g is not None for g in pull_back(body, args, self.needed, given)]
-
-            return dry_run(trial, [*body.input_types, *body.output_types])
-
-        # Zeros for a carry that no cotangent reaches could meet an infinite derivative: NaN.
-        self.active = [*settle(last, reached), *inputs, *constants]
+        carried = settle(last, lambda flags: reached(body, self.needed, [*flags, *outputs]))
+        self.active = carried + reached(body, self.needed, carried + outputs)[counts[0] :]
         self.start = self._split([*cotangents[: counts[0]], *[None] * (len(needed) - counts[0])])[0]
 
     def _split(self, found: Cotangents) -> tuple[Any, Cotangents]:

@@ -102,7 +102,7 @@ class Array(Operators):
     def _backend(self) -> Backend:
         if isinstance(self.home, Backend):
             return self.home
-        if self.home is not current().bottom:
+        if not current().tracing(self.home):
             raise TracedValueError(
                 f"A traced {self.type} was used outside the function being traced, where it has "
                 "no data. Pass it as an argument or return it, rather than keeping it in a "

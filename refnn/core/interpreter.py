@@ -36,6 +36,10 @@ class Interpreter:
         """Say whether this interpreter, or one outside it, is differentiating `array`."""
         return False
 
+    def tracing(self, trace: Interpreter) -> bool:
+        """Say whether `trace` is at the bottom of this interpreter, or is outside that."""
+        return self.bottom is not self and self.bottom.tracing(trace)
+
     @property
     def bottom(self) -> Interpreter:
         """The interpreter at which a call ends up: the plain one, or a trace."""

@@ -168,6 +168,9 @@ class Trace(Interpreter):
     def differentiates(self, array: Array) -> bool:
         return self.outer.differentiates(array)
 
+    def tracing(self, trace: Interpreter) -> bool:
+        return trace is self or self.outer.tracing(trace)
+
     def run(self, function: Function, types: Iterable[ArrayType]) -> Closure:
         """Call `function` on placeholders of these types, and return what it did."""
         args = self.placeholders(types)

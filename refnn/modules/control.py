@@ -6,6 +6,7 @@ These functions check their arguments, and keep the conventions of `conventions.
 
 import functools
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from refnn import numpy as jnp
@@ -114,7 +115,8 @@ def fori_loop(
     lower, upper = (_integer("A bound of fori_loop", bound) for bound in (lower, upper))
     steps = None if lower.traced or upper.traced else int(upper) - int(lower)
     i, value = lower + 0 * upper, _arrays(init_val)  # The index has the dtype of both bounds.
-    if initializing():
+    empty = steps is not None and steps <= 0
+    if initializing() and (not empty or _writes(functools.partial(body_fun, i, value))):
         with first_step(followed=steps != 1):
             first = _arrays(body_fun(i, value))
         value = check_carry("fori_loop", value, first)
@@ -214,7 +216,7 @@ def vmap(
     axis_size: int | None = None,
     spmd_axis_name: Any = None,
     *,
-    split_rng: bool = False,
+    split_rng: bool | None = None,
 ) -> Callable[..., Any]:
     """Return a function that applies `fun` to every row of its arguments at once.
 
@@ -244,13 +246,20 @@ def vmap(
             with with_rng(key):
                 return rows.call(fun, row)
 
-        with scratch_names(), keys_restored_on_error():
+        # Haiku's vmap, which requires `split_rng`, gives its names back. JAX's uses them up.
+        with nullcontext() if split_rng is None else scratch_names(), keys_restored_on_error():
             if not split_rng or FRAME.get() is None:
                 return map_rows(lambda *row: rows.call(fun, row), arrays, rows.size, out_axes)
             keys = next_rng_keys(rows.size) if rows.size else jnp.zeros((0, 2), jnp.uint32)
             return map_rows(with_own_key, [keys, *arrays], rows.size, out_axes)
 
     return mapped
+
+
+def _writes(function: Function) -> bool:
+    """Say whether `function` would make or change an entry, or draw a key."""
+    with scratch_names():
+        return bool(Trace().run(function, ()).writes)
 
 
 def _choose(

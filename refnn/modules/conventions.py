@@ -18,7 +18,8 @@ from refnn.modules.context import FRAME, Context
 from refnn.modules.rehearsal import scratch_names
 from refnn.modules.sequence import PRNGSequence
 
-# The context whose scan is past its first step, and so has all its parameters.
+# The context whose scan is past its first step, and so has all its parameters. Haiku keeps lifted
+# parameters from that step in `scan` alone, so the other loops don't set this.
 REPEATING: Scope[Context | None] = Scope("repeating", None)
 
 
