@@ -53,11 +53,18 @@ def refnn_model(name: str) -> Callable[[Any], Any]:
     return {"cnn": cnn, "transformer": transformer}.get(name, mlp)
 
 
-def refnn_step(name: str) -> Step:
+def refnn_step(name: str, policy: str | None = None) -> Step:
     import refnn
     from refnn import optim
 
-    model = refnn.without_apply_rng(refnn.transform_with_state(refnn_model(name)))
+    def forward(x: Any) -> Any:
+        if policy is None:
+            return refnn_model(name)(x)
+        network = refnn.to_module(refnn_model(name))
+        with refnn.mixed_precision.push_policy(network, refnn.mixed_precision.parse_policy(policy)):
+            return network()(x)
+
+    model = refnn.without_apply_rng(refnn.transform_with_state(forward))
     data = refnn.tree.map(refnn.numpy.asarray, batches(name))
     optimizer = optim.adam(1e-3)
     params, state = model.init(0, data[0][0])
