@@ -279,6 +279,12 @@ def test_shapes_do_not_broadcast(jnp, optax):
 
 
 @clause("OPT-16")
+def test_negative_label_counts_from_the_end(jnp, optax):
+    logits, loss = jnp.array([[0.0, 1.0, 3.0]]), optax.softmax_cross_entropy_with_integer_labels
+    assert_identical(loss(logits, jnp.array([-1])), loss(logits, jnp.array([2])))
+
+
+@clause("OPT-16")
 def test_label_out_of_range(jnp, optax):
     with pytest.raises(IndexError):
         np.asarray(optax.softmax_cross_entropy_with_integer_labels(jnp.zeros(3), jnp.array(3)))

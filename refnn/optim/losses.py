@@ -32,7 +32,7 @@ def softmax_cross_entropy_with_integer_labels(
     """`-log_softmax(logits)` at each label, for logits [..., C] and integer labels [...].
 
     Several axes count as one, in row-major order. `where` is as in `softmax_cross_entropy`.
-    A label out of range raises IndexError, and float labels raise TypeError.
+    A negative label counts from the end. One out of range raises IndexError, and a float TypeError.
 
     >>> softmax_cross_entropy_with_integer_labels(jnp.zeros((1, 2)), jnp.array([1]))
     Array([0.6931472], dtype=float32)

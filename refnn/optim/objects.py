@@ -6,7 +6,7 @@ copies can't drift apart, and a program without replicas takes the same path.
 
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence, ValuesView
-from typing import Any
+from typing import Any, NamedTuple
 
 from refnn import numpy as jnp
 from refnn import tree
@@ -23,6 +23,14 @@ from refnn.variables import GradientTape, IndexedSlices, Variable
 from refnn.variables.operands import as_indices
 
 Gradients = Sequence[Array | None]
+
+
+class _Call(NamedTuple):
+    """One replica's call of `apply_gradients`."""
+
+    optimizer: "Optimizer"
+    gradients: Gradients
+    variables: Sequence[Variable]
 
 
 class Optimizer:
@@ -87,15 +95,15 @@ class Optimizer:
         pairs = list(grads_and_vars)
         variables = [_as_weight(variable) for _, variable in pairs]
         gradients = [_as_gradient(gradient, variable) for gradient, variable in pairs]
-        meet(self._apply_together, (self, gradients, variables))
+        meet(self._apply_together, _Call(self, gradients, variables))
 
-    def _apply_together(self, calls: list[tuple["Optimizer", Gradients, list[Variable]]]) -> None:
+    def _apply_together(self, calls: list[_Call]) -> None:
         if len({(id(who), *(id(v.innermost) for v in weights)) for who, _, weights in calls}) > 1:
             raise RuntimeError(
                 "The replicas apply gradients to different variables, or with different "
                 "optimizers. Make the optimizer outside `run`, and list the variables in one order."
             )
-        gradients, variables = add_up([gradients for _, gradients, _ in calls]), calls[0][2]
+        gradients, variables = add_up([call.gradients for call in calls]), calls[0].variables
         if variables and all(gradient is None for gradient in gradients):
             raise ValueError(
                 f"No gradient was given for any of {[v.name for v in variables]}. Compute the loss "

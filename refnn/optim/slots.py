@@ -14,7 +14,7 @@ from refnn.distribute.strategy import DEFAULT
 from refnn.distribute.variables import DistributedVariable
 from refnn.optim.base import GradientTransformation, apply_updates
 from refnn.variables.operands import as_stored
-from refnn.variables.trees import path_name
+from refnn.variables.trees import path_name, to_tree
 from refnn.variables.variable import Variable
 
 
@@ -32,8 +32,8 @@ class Slots:
     ) -> None:
         self.transformation = transformation
         self.weights = _by_name(weights)
-        leaves, self.structure = tree.flatten(transformation.init(self._params()))
-        paths = self.structure.paths()
+        leaves, structure = tree.flatten(transformation.init(self._params()))
+        paths = structure.paths()
         values = {f"state/{path_name(path)}": jnp.asarray(x) for path, x in zip(paths, leaves)}
         if saved is not None:
             check_fit(saved, values)
@@ -44,6 +44,7 @@ class Slots:
             name: strategy.make_variable(initial_value=value, name=name, trainable=False)
             for name, value in values.items()
         }
+        self._state = structure.unflatten(self.variables.values())
         # The weight that each slot is for. A count is for none in particular.
         self._owners = [{k.key for k in path if isinstance(k, tree.DictKey)} for path in paths]
 
@@ -59,11 +60,12 @@ class Slots:
                 name: jnp.zeros_like(params[name]) if name in idle else gradients[weight]
                 for name, weight in self.weights.items()
             },
-            self.structure.unflatten(slot.stored() for slot in self.variables.values()),
+            to_tree(self._state),
             params,
         )
         params = apply_updates(params, updates)
-        slots = zip(self.variables.values(), self.structure.flatten_up_to(state), self._owners)
+        leaves = tree.structure(self._state).flatten_up_to(state)
+        slots = zip(self.variables.values(), leaves, self._owners)
         return [
             *((w, _constrained(w, params[n])) for n, w in self.weights.items() if n not in idle),
             *((s, jnp.asarray(x, s.dtype)) for s, x, owners in slots if idle.isdisjoint(owners)),

@@ -5,6 +5,7 @@ So a view passes on one method, and a variable with several copies has one place
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn, Self
 
 from refnn import numpy as jnp
@@ -78,7 +79,8 @@ def _scattered(how: str, x: Array, index: Index, values: Array) -> Array:
     return result
 
 
-class Scatter(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Scatter:
     """The change that a scatter makes. Replicas combine their writes by what `how` says."""
 
     how: str
