@@ -276,7 +276,7 @@ def test_the_tape_gives_one_gradient_unless_persistent(mixed_precision, variable
         mixed_precision.LossScaleGradientTape(2.0)
 
 
-@clause("SCALE-8")
+@clause("SCALE-10")
 def test_tapes_nest_in_replicas(mixed_precision, variables, strategy, run):
     with strategy.scope():
         x, scale = variables.Variable(3.0), mixed_precision.LossScale(32)

@@ -87,8 +87,8 @@ def test_a_policy_is_a_value(mixed_precision, mixed, jnp):
         ("params=float32,compute=bfloat16", "float32 bfloat16 bfloat16"),
         ("output=half,c=bf16", "float32 bfloat16 float16"),
         ("p=f16,o=full", "float16 float16 float32"),
-        ("o=h", "float32 float32 float16"),
-        ("p=f64,c=f", "float64 float32 float32"),
+        ("o=half", "float32 float32 float16"),
+        ("p=f64,c=f32", "float64 float32 float32"),
         ("half", "float16 float16 float16"),
     ],
 )

@@ -14,9 +14,9 @@ from refnn.core.dtypes import DType, as_dtype, is_float
 
 # Each dtype, and what else it may be called. A policy prints with the first of those.
 _SPELLINGS = {
-    "float16": ("f16", "half", "h"),
+    "float16": ("f16", "half"),
     "bfloat16": ("bf16",),
-    "float32": ("full", "f32", "f"),
+    "float32": ("full", "f32"),
     "float64": ("f64",),
 }
 _ROLES = {"params": "p", "compute": "c", "output": "o", "p": "p", "c": "c", "o": "o"}
@@ -71,7 +71,7 @@ def parse_policy(policy_name: str) -> Policy:
 
     The keys are `params`, `compute` and `output`, or their initials. Each one left out follows the
     one before it, starting from float32, and a dtype alone serves for all three. A dtype is float16
-    (f16, half, h), bfloat16 (bf16), float32 (f32, full, f) or float64 (f64). Anything else raises
+    (f16, half), bfloat16 (bf16), float32 (f32, full) or float64 (f64). Anything else raises
     ValueError.
 
     >>> print(parse_policy("c=half"))

@@ -6,7 +6,7 @@ So the retry is a `while_loop` over the recording, and `jit` can compile it.
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from refnn.control.looping import while_loop
 from refnn.core.array import Array
