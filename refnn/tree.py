@@ -70,6 +70,14 @@ class _Container:
     join: Callable[[Any, Any], Any]  # static data, children -> node
     key: Callable[[Any, int], SequenceKey | DictKey | GetAttrKey] = lambda _, i: SequenceKey(i)
 
+    @property
+    def nodetype(self) -> type | None:
+        """The class that it serves, or None for named tuples, which share one."""
+        return next((cls for cls, known in _CONTAINERS.items() if known is self), None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _container_for, (self.nodetype,)  # containers compare by identity
+
 
 def _split_dict(node: dict[Any, Any]) -> tuple[Iterable[Any], tuple[Any, ...]]:
     try:
@@ -104,6 +112,10 @@ _NAMED_TUPLE = _Container(
     lambda cls, children: cls(*children),
     lambda cls, i: GetAttrKey(cls._fields[i]),
 )
+
+
+def _container_for(nodetype: type | None) -> _Container:
+    return _NAMED_TUPLE if nodetype is None else _CONTAINERS[nodetype]
 
 
 def _container(node: Any) -> _Container | None:
@@ -206,19 +218,14 @@ def _show(shape: _Shape) -> str:
         return "*"
     container, data, children = shape
     parts = [_show(child) for child in children]
-    if container is _CONTAINERS[type(None)]:
-        return "None"
-    if container is _CONTAINERS[dict]:
-        parts = [f"{key!r}: {part}" for key, part in zip(data, parts)]
-        return f"{{{', '.join(parts)}}}"
-    if container is _CONTAINERS[list]:
-        return f"[{', '.join(parts)}]"
-    if container is _CONTAINERS[tuple]:
-        return f"({', '.join(parts)}{',' * (len(parts) == 1)})"
-    if container is _NAMED_TUPLE:
-        return f"{data.__name__}({', '.join(parts)})"
-    cls = next(cls for cls, known in _CONTAINERS.items() if known is container)
-    return f"{cls.__name__}[{data!r}]({', '.join(parts)})"
+    cls = container.nodetype
+    if cls is dict:
+        return f"{{{', '.join(f'{key!r}: {part}' for key, part in zip(data, parts))}}}"
+    inside = ", ".join(parts)
+    if cls is None:
+        return f"{data.__name__}({inside})"
+    plain = {type(None): "None", list: f"[{inside}]", tuple: f"({inside}{',' * (len(parts) == 1)})"}
+    return plain.get(cls) or f"{cls.__name__}[{data!r}]({inside})"
 
 
 def flatten(tree: Tree, is_leaf: IsLeaf = None) -> tuple[list[Any], Structure]:

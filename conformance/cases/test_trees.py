@@ -1,5 +1,7 @@
 import collections
+import copy
 import dataclasses
+import pickle
 
 import pytest
 
@@ -45,6 +47,12 @@ def test_unflatten_counts_the_leaves(jax, count):
 def test_structures_compare_by_value(jax):
     nests = [{"a": 1, "b": 2}, {"b": "x", "a": "y"}, {"a": 1, "c": 2}, (1, 2), [1, 2], Point(1, 2)]
     assert len(set(map(jax.tree.structure, nests))) == 5
+
+
+@clause("TREE-3")
+def test_a_structure_can_be_copied_and_pickled(jax):
+    structure = jax.tree.structure({"a": [1, None], "b": Point(2, (3,))})
+    assert copy.deepcopy(structure) == pickle.loads(pickle.dumps(structure)) == structure
 
 
 @clause("TREE-4")
