@@ -1,7 +1,7 @@
 """A check runs a sample on a backend, and holds the buffers that come back against the truth."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -79,6 +79,8 @@ def check_inside_a_program(sample: Sample, backend: Backend) -> None:
 
     others = upload([np.flip(x).copy() for x in args], backend)
     alone = functools.partial(op.results, **params)
-    for where, function in [("between other calls", alone), ("inside a program", jit(run))]:
+    ways: dict[str, Callable[..., Sequence[Array]]]
+    ways = {"between other calls": alone, "inside a program": jit(run)}
+    for where, function in ways.items():
         _, results, _ = function(*others), function(*upload(args, backend)), function(*others)
         assert_right(op.name, download(results, backend), truths, f"{sample} {where}")

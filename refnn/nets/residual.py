@@ -10,7 +10,7 @@ from refnn.layers.batch_norm import BatchNorm
 from refnn.layers.convolution import Conv2D, ConvND
 from refnn.modules.module import Module
 
-AFFINE = {"create_scale": True, "create_offset": True}
+AFFINE: dict[str, bool] = {"create_scale": True, "create_offset": True}
 
 
 class BlockV1(Module):
