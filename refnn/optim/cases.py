@@ -14,6 +14,8 @@ from refnn.optim.objects import Gradients, Optimizer, as_weights
 from refnn.optim.slots import check_fit
 from refnn.variables.variable import Variable
 
+_STATE = "state/"  # how the name of every slot starts
+
 
 class CaseOptimizer(Optimizer):
     """Trains each variable with the optimizer whose predicate accepts it, or else the default.
@@ -101,18 +103,19 @@ class CaseOptimizer(Optimizer):
         return self.optimizers[cases[0]] if cases else self.default
 
     def state_variables(self) -> dict[str, Variable]:
-        """Return "iterations", and each optimizer's slots under "case_0/", ... or "default/"."""
+        """Return "iterations", and each optimizer's slots under "state/case_0/" and so on."""
         return {"iterations": self.iterations} | {
-            prefix + name: variable
+            prefix + name.removeprefix(_STATE): variable
             for prefix, optimizer in self._parts.items()
             for name, variable in optimizer.state_variables().items()
             if name != "iterations"
         }
 
     def check_restore(self, values: Mapping[str, Any]) -> None:
-        prefixes = tuple(self._parts)
-        own = {name: value for name, value in values.items() if not name.startswith(prefixes)}
-        check_fit(values if self.built else own, self._known_state())
+        if self.built:
+            return check_fit(values, self.state_variables())
+        own = {name: x for name, x in values.items() if not name.startswith(tuple(self._parts))}
+        check_fit(own, {"iterations": self.iterations})
         for optimizer, share in self._shares(values):
             optimizer.check_restore(share)
 
@@ -121,12 +124,10 @@ class CaseOptimizer(Optimizer):
         for optimizer, share in self._shares(values):
             optimizer.restore_later(share)
 
-    def _known_state(self) -> dict[str, Variable]:
-        return self.state_variables() if self.built else {"iterations": self.iterations}
-
     def _shares(self, values: Mapping[str, Any]) -> Iterator[tuple[Optimizer, dict[str, Any]]]:
         for prefix, optimizer in self._parts.items():
-            share = {n.removeprefix(prefix): x for n, x in values.items() if n.startswith(prefix)}
+            names = [name for name in values if name.startswith(prefix)]
+            share = {_STATE + name.removeprefix(prefix): values[name] for name in names}
             yield optimizer, {"iterations": values["iterations"], **share}
 
 
@@ -139,18 +140,23 @@ def _named_parts(pairs: Sequence[Any], default: Any) -> dict[str, Optimizer]:
                 f"Case {i} must be a pair of a callable predicate and an optimizer, not {pair!r}. "
                 "The optimizer for the rest goes by keyword: `default_optimizer=...`."
             )
-        parts[f"case_{i}/"] = pair[1]
+        parts[f"case_{i}"] = pair[1]
     if default is not None:
-        parts["default/"] = default
-    for prefix, optimizer in parts.items():
+        parts["default"] = default
+    for case, optimizer in parts.items():
         if not isinstance(optimizer, Optimizer):
             raise TypeError(
-                f"The optimizer for {prefix[:-1]} must be an Optimizer object, such as "
+                f"The optimizer for {case} must be an Optimizer object, such as "
                 f"`Adam(1e-3)` or `Optimizer(transformation)`, not {type(optimizer).__name__}."
+            )
+        if hasattr(optimizer, "loss_scale"):
+            raise TypeError(
+                f"The optimizer for {case} scales the loss, which all the cases share. Wrap the "
+                "whole instead: `LossScaleOptimizer(CaseOptimizer(...))`."
             )
     if not parts or len(set(parts.values())) < len(parts):
         raise ValueError(
             "A CaseOptimizer needs at least one optimizer, and a separate one for each case. To "
             "share one, join the predicates with `or`."
         )
-    return parts
+    return {f"{_STATE}{case}/": optimizer for case, optimizer in parts.items()}

@@ -68,6 +68,11 @@ class QuantizedVariable(View):
         """The variable that this one wraps."""
         return self._variable
 
+    @property
+    def initial_value(self) -> Array:  # type: ignore[override]
+        """What the variable started as, read like its present value."""
+        return self.on_read(self._variable.initial_value)
+
     def on_read(self, value: Array) -> Array:
         if self.quantizer is None or not should_quantize():
             return value
@@ -87,8 +92,9 @@ class QuantizedVariable(View):
         return " ".join(words)
 
     def __repr__(self) -> str:
-        text = super().__repr__()
-        return text if self.innermost.distributed else text.replace(", numpy=", " numpy=")
+        text = Variable.__repr__(self).replace(", numpy=", " numpy=")
+        kind = "DistributedVariable" if self.innermost.distributed else "Variable"
+        return text.replace("Variable", kind, 1)
 
 
 def check_quantizer(quantizer: Any) -> None:
