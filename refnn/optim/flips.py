@@ -24,7 +24,7 @@ from refnn.tree import Tree
 
 
 class BopState(NamedTuple):
-    count: Array
+    count: Array  # type: ignore[assignment]
     m: Tree
 
 

@@ -51,11 +51,11 @@ class Quantizer:
         return outputs
 
 
-def _quantize(quantizer: Quantizer, x: Array) -> Array:
+def apply_quantizer(quantizer: Quantizer, x: Array) -> Array:
     return to_dtype(quantizer.forward(x), x.dtype)
 
 
-quantize = custom_vjp(_quantize, nondiff_argnums=[0])
+quantize = custom_vjp(apply_quantizer, nondiff_argnums=[0])
 quantize.defvjp(
     lambda quantizer, x: (quantize(quantizer, x), x),
     lambda quantizer, x, g: (to_dtype(g * quantizer.slope(x), x.dtype),),
