@@ -4,13 +4,56 @@ Start with `base`. Then `bindings` says where weights are kept, `calls` how a la
 `combinators` how layers are joined.
 """
 
+from refnn.stack.activations import (
+    Elu,
+    Exp,
+    FastGelu,
+    Gelu,
+    Glu,
+    HardSigmoid,
+    HardTanh,
+    LeakyRelu,
+    Log,
+    ParametricRelu,
+    Relu,
+    Selu,
+    Sigmoid,
+    Softplus,
+    Swish,
+    Tanh,
+)
+from refnn.stack.assertions import AssertFunction, AssertShape, PrintShape, assert_shape
+from refnn.stack.attention import Attention, AttentionQKV, CausalAttention, PureAttention
 from refnn.stack.base import Fn, Layer, PureLayer
+from refnn.stack.basic import (
+    ArgMax,
+    Dense,
+    Dropout,
+    Embedding,
+    Flatten,
+    LogSoftmax,
+    LogSumExp,
+    Max,
+    Mean,
+    Min,
+    Negate,
+    RandomUniform,
+    Softmax,
+    StopGradient,
+    Sum,
+    ThresholdToBinary,
+    ToFloat,
+    Weights,
+    log_softmax,
+    one_hot,
+)
 from refnn.stack.bindings import (
     EMPTY_STATE,
     EMPTY_WEIGHTS,
     GET_STATE_FROM_CACHE,
     GET_WEIGHTS_FROM_CACHE,
 )
+from refnn.stack.bridges import from_module, to_module
 from refnn.stack.combinators import (
     Bidirectional,
     Branch,
@@ -20,8 +63,40 @@ from refnn.stack.combinators import (
     SerialWithSideOutputs,
 )
 from refnn.stack.control import BatchLeadingAxes, Cache, Chunk, Cond, Scan
+from refnn.stack.convolution import AvgPool, CausalConv, Conv, MaxPool, SumPool
 from refnn.stack.errors import LayerError
 from refnn.stack.files import flatten_weights_and_state, unflatten_weights_and_state
+from refnn.stack.initializers import (
+    GlorotNormalInitializer,
+    GlorotUniformInitializer,
+    KaimingNormalInitializer,
+    KaimingUniformInitializer,
+    LeCunNormalInitializer,
+    LeCunUniformInitializer,
+    OrthogonalInitializer,
+    RandomNormalInitializer,
+    RandomUniformInitializer,
+    ScaledInitializer,
+)
+from refnn.stack.metrics import (
+    Accuracy,
+    BinaryCrossEntropy,
+    CategoryAccuracy,
+    CategoryCrossEntropy,
+    CrossEntropyLoss,
+    L2Loss,
+    WeightedCategoryAccuracy,
+    WeightedCategoryCrossEntropy,
+)
+from refnn.stack.normalization import BatchNorm, LayerNorm
+from refnn.stack.recurrent import GRU, LSTM, GRUCell, LSTMCell
+from refnn.stack.reversible import (
+    ReversibleHalfResidual,
+    ReversibleLayer,
+    ReversibleSelect,
+    ReversibleSerial,
+    ReversibleSwap,
+)
 from refnn.stack.routing import (
     Add,
     Concatenate,
@@ -35,15 +110,31 @@ from refnn.stack.routing import (
     SubtractTop,
     Swap,
 )
+from refnn.stack.sequences import EncoderDecoderMask, PaddingMask, PositionalEncoding, ShiftRight
 from refnn.stack.shapes import ShapeDtype, signature, to_list
 
 # fmt: off
 __all__ = [
     "Layer", "PureLayer", "Fn", "LayerError", "EMPTY_WEIGHTS", "EMPTY_STATE",
     "GET_WEIGHTS_FROM_CACHE", "GET_STATE_FROM_CACHE", "ShapeDtype", "signature", "to_list",
-    "flatten_weights_and_state", "unflatten_weights_and_state", "Serial", "Parallel", "Branch",
-    "Residual", "Select", "Drop", "Dup", "Swap", "Concatenate", "Split", "Scan", "Cond", "Chunk",
-    "Cache", "SerialWithSideOutputs", "FlattenList", "Add", "SubtractTop", "Multiply", "Gate",
-    "BatchLeadingAxes", "Bidirectional",
+    "flatten_weights_and_state", "unflatten_weights_and_state", "from_module", "to_module",
+    "Serial", "Parallel", "Branch", "Residual", "Select", "Drop", "Dup", "Swap", "Concatenate",
+    "Split", "Scan", "Cond", "Chunk", "Cache", "SerialWithSideOutputs", "FlattenList", "Add",
+    "SubtractTop", "Multiply", "Gate", "BatchLeadingAxes", "Bidirectional", "ReversibleLayer",
+    "ReversibleSerial", "ReversibleHalfResidual", "ReversibleSwap", "ReversibleSelect",
+    "PrintShape", "AssertShape", "AssertFunction", "assert_shape", "Dense", "Embedding", "Dropout",
+    "Weights", "RandomUniform", "Flatten", "ToFloat", "Negate", "StopGradient", "Softmax",
+    "LogSoftmax", "LogSumExp", "Mean", "Min", "Max", "Sum", "ArgMax", "ThresholdToBinary",
+    "one_hot", "log_softmax", "Relu", "ParametricRelu", "LeakyRelu", "Elu", "Selu", "Gelu",
+    "FastGelu", "Sigmoid", "Tanh", "HardSigmoid", "HardTanh", "Softplus", "Exp", "Log", "Swish",
+    "Glu", "BatchNorm", "LayerNorm", "Conv", "CausalConv", "MaxPool", "SumPool", "AvgPool",
+    "LSTMCell", "LSTM", "GRUCell", "GRU", "Attention", "AttentionQKV", "PureAttention",
+    "CausalAttention", "ShiftRight", "PaddingMask", "EncoderDecoderMask", "PositionalEncoding",
+    "CategoryAccuracy", "WeightedCategoryAccuracy", "CategoryCrossEntropy",
+    "WeightedCategoryCrossEntropy", "BinaryCrossEntropy", "L2Loss", "CrossEntropyLoss", "Accuracy",
+    "RandomNormalInitializer", "RandomUniformInitializer", "ScaledInitializer",
+    "GlorotNormalInitializer", "GlorotUniformInitializer", "LeCunNormalInitializer",
+    "LeCunUniformInitializer", "KaimingNormalInitializer", "KaimingUniformInitializer",
+    "OrthogonalInitializer",
 ]
 # fmt: on

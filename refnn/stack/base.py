@@ -119,8 +119,7 @@ class Layer:
         """
         weights = GET_WEIGHTS_FROM_CACHE if weights is None else weights
         state = GET_STATE_FROM_CACHE if state is None else state
-        key = binding(self).key if rng is None else lambda: rng
-        outputs, self.state = calls.apply(self, x, weights, state, key)
+        outputs, self.state = calls.apply(self, x, weights, state, calls.key_for(self, rng))
         return outputs
 
     def pure_fn(
@@ -131,8 +130,7 @@ class Layer:
         This is the function to give to `grad` and `jit`. A layer that calls its own sublayers
         passes `use_cache`, so that a later use, which is given markers, finds these values.
         """
-        key = binding(self).key if rng is None else lambda: rng
-        outputs, new_state = calls.apply(self, x, weights, state, key)
+        outputs, new_state = calls.apply(self, x, weights, state, calls.key_for(self, rng))
         if is_marker(state):
             return outputs, GET_STATE_FROM_CACHE
         if use_cache:
@@ -172,7 +170,7 @@ class Layer:
         A layer that hasn't been initialized needs a signature, from the file or from here. Arrays
         that don't fit raise LayerError, and nothing changes.
         """
-        self.weights, self.state = files.load(self, file_name, weights_only, input_signature)
+        files.load(self, file_name, weights_only, input_signature)
         return self.weights, self.state
 
     @property
@@ -238,14 +236,16 @@ class Layer:
 
     def __repr__(self) -> str:
         shown = self.sublayers if self._sublayers_to_print is None else self._sublayers_to_print
-        lines = "\n".join(filter(None, map(str, shown)))
-        return (
-            f"{self._heading()}[\n{textwrap.indent(lines, '  ')}\n]" if lines else self._heading()
-        )
+        lines = "\n".join(filter(None, map(str, shown)))  # a layer with no name is invisible
+        heading = self.name + self._counts()
+        return f"{heading}[\n{textwrap.indent(lines, '  ')}\n]" if lines else heading
+
+    def _counts(self) -> str:
+        counts = ("in", self.n_in), ("out", self.n_out)
+        return "".join(f"_{word}{n}" for word, n in counts if n != 1)
 
     def _heading(self) -> str:
-        counts = ("in", self.n_in), ("out", self.n_out)
-        return self.name + "".join(f"_{word}{n}" for word, n in counts if n != 1)
+        return (self.name or type(self).__name__.lstrip("_")) + self._counts()
 
     def _part(self, part: Part) -> Any:
         value = gather(self, part)

@@ -30,7 +30,7 @@ from refnn.stack.bindings import (
     gather,
     store,
 )
-from refnn.stack.errors import LayerError, Step, describe_stack
+from refnn.stack.errors import LayerError, Step, StructureError, describe_stack
 from refnn.stack.shapes import Stack, as_stack, from_stack, signature
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ INITIALIZING: Scope[Initialization | None] = Scope("layer initialization", None)
 def run(layer: Layer, inputs: Any, key: LazyKey, beneath: Stack = ()) -> Any:
     """Return a layer's outputs. `beneath` is the rest of the stack, to show in an error."""
     initialization = INITIALIZING.get()
-    with _blaming(layer, "forward", inputs, beneath):
+    with blaming(layer, "forward", inputs, beneath):
         _check_inputs(layer, inputs)
         _check_weights(layer)
         if layer.has_backward and initialization is None:
@@ -78,8 +78,11 @@ def run_sublayer(parent: Layer, index: int, stack: Stack, key: LazyKey | None = 
 
 def apply(layer: Layer, inputs: Any, weights: Any, state: Any, key: LazyKey) -> tuple[Any, Any]:
     """Return a layer's outputs and new state, and change nothing."""
-    with _blaming(layer, "forward", inputs, only_path=True):
+    try:
         bindings = bound(layer, weights, state)
+    except StructureError as error:
+        error.path[0] = error.path[0]._replace(stack=describe_stack(inputs))
+        raise
     with bindings, INITIALIZING.set(None):
         return run(layer, inputs, key), gather(layer, "state")
 
@@ -89,8 +92,12 @@ def apply_plainly(
 ) -> tuple[Any, Any]:
     """Like `apply`, but pass over the layer's own `backward`."""
     with bound(layer, weights, state, within):
-        key = binding(layer).key if rng is None else lambda: rng
-        return _forward(layer, inputs, key), gather(layer, "state")
+        return _forward(layer, inputs, key_for(layer, rng)), gather(layer, "state")
+
+
+def key_for(layer: Layer, rng: Array | None) -> LazyKey:
+    """Return `rng`, or for None the layer's own key."""
+    return binding(layer).key if rng is None else lambda: rng
 
 
 def initial_values(layer: Layer, input_signature: Any, rng: Array | None) -> tuple[Any, Any]:
@@ -121,7 +128,7 @@ def _initialize_on_the_way(layer: Layer, inputs: Any, initialization: Initializa
 
 def _initialize(layer: Layer, input_signature: Any) -> None:
     _begin_anew(layer)
-    with _blaming(layer, "init", input_signature):
+    with blaming(layer, "init", input_signature):
         layer.init_weights_and_state(input_signature)
     if not layer.sublayers:
         layer._weight_count = len(tree.leaves(gather(layer, "weights")))
@@ -160,7 +167,7 @@ def _run_with_own_backward(layer: Layer, inputs: Any, rng: Array) -> Any:
 
     def backward(residuals: Any, cotangents: Any) -> tuple[Any, ...]:
         (inputs, weights, state, rng), (outputs, new_state) = residuals
-        with _blaming(layer, "backward", inputs):
+        with blaming(layer, "backward", inputs):
             of_inputs, of_weights = layer.backward(
                 inputs, outputs, cotangents[0], weights, state, new_state, rng
             )
@@ -181,21 +188,22 @@ def _nested_like(values: Any, gradients: Any) -> Any:
 
 
 @contextmanager
-def _blaming(
-    layer: Layer, action: str, inputs: Any, beneath: Stack = (), only_path: bool = False
-) -> Iterator[None]:
+def blaming(layer: Layer, action: str, inputs: Any, beneath: Stack = ()) -> Iterator[None]:
+    """Turn an exception into this layer's LayerError, or add the layer to the path of one."""
+
+    def values() -> Stack:
+        return (() if inputs is None else as_stack(inputs)) + beneath
+
     try:
         yield
     except LayerError as error:
-        stack = describe_stack(as_stack(inputs) + beneath)
-        error.path[: int(only_path)] = [Step(layer._heading(), layer._origin, stack)]
+        error.path.insert(0, Step(layer._heading(), layer._origin, describe_stack(values())))
         raise
     except Exception as error:
         cause = f"{type(error).__name__}: {error}"
         if action == "forward" and layer._lacks_weights():
             cause += f"\n{layer.name} has no weights. Call `init(signature(inputs))` first."
-        values = as_stack(inputs) + beneath
-        raise LayerError(layer._heading(), action, layer._origin, values, cause) from error
+        raise LayerError(layer._heading(), action, layer._origin, values(), cause) from error
 
 
 def check_count(layer: Layer, inputs: Any) -> Stack:

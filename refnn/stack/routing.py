@@ -24,8 +24,12 @@ def Select(indices: Sequence[int], n_in: int | None = None, name: str | None = N
         stack = as_stack(inputs)
         return from_stack(tuple(stack[i] for i in chosen))
 
-    name = f"Select{indices}".replace(" ", "") if name is None else name
+    name = selection_name(indices) if name is None else name
     return PureLayer(select, selection_depth(chosen, n_in), len(chosen), name)
+
+
+def selection_name(indices: Sequence[int]) -> str:
+    return f"Select{indices}".replace(" ", "")
 
 
 def selection_depth(indices: Sequence[int], n_in: int | None) -> int:

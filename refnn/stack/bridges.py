@@ -1,0 +1,118 @@
+"""Modules ask a store for parameters by name, and layers hold weights by position.
+
+Both come down to a pure function of a tree, so either can be dressed as the other.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from refnn import numpy as jnp
+from refnn import tree
+from refnn.core.array import Array
+from refnn.core.dtypes import narrow
+from refnn.modules.context import current_name
+from refnn.modules.keys import maybe_next_rng_key, next_rng_key
+from refnn.modules.module import Module
+from refnn.modules.parameters import get_current_state, get_parameter, get_state, set_state
+from refnn.modules.transform import transform_with_state
+from refnn.stack.base import Layer
+from refnn.stack.bindings import gather
+from refnn.stack.calls import INITIALIZING, apply, check_count, initial_values
+from refnn.stack.combinators import checked
+from refnn.stack.shapes import ShapeDtype, from_stack, signature
+
+
+class _ModuleCode(Layer):
+    def __init__(self, fn: Callable[..., Any], n_in: int, n_out: int) -> None:
+        name = getattr(fn, "__name__", "")
+        super().__init__(n_in, n_out, name if name.isidentifier() else "FromModule")
+        self._pure = transform_with_state(fn)
+
+    def init_weights_and_state(self, input_signature: Any) -> None:
+        shapes = signature(check_count(self, input_signature))
+        zeros = tree.map(lambda x: jnp.zeros(x.shape, narrow(x.dtype)), shapes)
+        self.weights, self.state = self._pure.init(self.rng, *zeros)
+
+    def forward(self, inputs: Any) -> Any:
+        # Variables go in unread, for the modules to read under their own policies.
+        params, state = gather(self, "weights"), gather(self, "state")
+        stack = check_count(self, inputs)
+        outputs, new_state = self._pure.apply(params or {}, state or {}, self.rng, *stack)
+        if new_state:
+            self.state = new_state
+        return outputs
+
+
+def from_module(fn: Callable[..., Any], n_in: int = 1, n_out: int = 1) -> Layer:
+    """Make a layer of a function that builds and calls modules, and takes `n_in` arguments.
+
+    Its weights and state are the `params` and `state` of `transform_with_state(fn)`, which `init`
+    runs on zeros with the layer's key.
+
+    >>> import refnn as hk
+    >>> layer = from_module(lambda x: hk.Linear(2, with_bias=False)(x))
+    >>> signature(layer.init(ShapeDtype((1, 3)))[0])
+    {'linear': {'w': ShapeDtype{shape:(3, 2), dtype:float32}}}
+    """
+    return _ModuleCode(fn, n_in, n_out)
+
+
+class StackLayer(Module):
+    """The module that `to_module` makes."""
+
+    def __init__(self, layer: Layer, name: str | None = None) -> None:
+        super().__init__(name)
+        self.layer = layer
+
+    def __call__(self, *inputs: Any) -> Any:
+        x = from_stack(inputs)
+        weight_shapes, state = self.layer.weights_and_state_signature(signature(x))
+
+        @functools.cache
+        def initial() -> tuple[Any, Any]:
+            with INITIALIZING.set(None):
+                return initial_values(self.layer, signature(x), next_rng_key())
+
+        def parameter(index: int, path: tree.Path, like: ShapeDtype) -> Array:
+            def init(_: Any, dtype: Any) -> Array:
+                return jnp.asarray(tree.leaves(initial()[0])[index], dtype)
+
+            return get_parameter(_parameter_name(path), like.shape, like.dtype, init)
+
+        def stored_state() -> Any:
+            return get_state("state", (), init=lambda *_: initial()[1])
+
+        likes, structure = tree.flatten(weight_shapes)
+        weights = structure.unflatten(map(parameter, range(len(likes)), structure.paths(), likes))
+        # A state with no arrays is kept out of the store, so that plain `transform` takes it.
+        if tree.leaves(state) or "state" in get_current_state().get(current_name(), ()):
+            state = stored_state()
+        rng = maybe_next_rng_key()  # without one, `next_rng_key` explains, if a layer does draw
+        outputs, state = apply(
+            self.layer, x, weights, state, next_rng_key if rng is None else lambda: rng
+        )
+        if tree.leaves(state):
+            stored_state()  # so that `init` returns the state from before this call
+            set_state("state", state)
+        return outputs
+
+
+def to_module(layer: Layer, name: str | None = None) -> Module:
+    """Make a module of a layer, inside a transformed function. Call it with the layer's inputs.
+
+    Each weight is a parameter named by its place in the weights, so getters and policies reach
+    it. The state is one entry. The layer's own weights and state are neither used nor changed.
+
+    >>> import refnn as hk
+    >>> from refnn import stack as tl
+    >>> model = hk.transform(lambda x: to_module(tl.Serial(tl.Relu(), tl.Dense(2)), "net")(x))
+    >>> list(model.init(hk.random.PRNGKey(0), jnp.ones((1, 3)))["net"])
+    ['weights_1_0', 'weights_1_1']
+    """
+    return StackLayer(checked("to_module", layer), name)
+
+
+def _parameter_name(path: tree.Path) -> str:
+    words = [str(*vars(key).values()).replace("/", "_") for key in path]
+    return "_".join(["weights", *words])
