@@ -30,7 +30,7 @@ __all__ = [
 Initializer: TypeAlias = Callable[[Sequence[int], Any], Array]
 
 # The standard deviation that is left when a standard normal is cut off at -2 and 2: about 0.88.
-_TRUNCATED_STDDEV = math.sqrt(1 - 4 * math.exp(-2) / math.sqrt(2 * math.pi) / math.erf(2**0.5))
+TRUNCATED_STDDEV = math.sqrt(1 - 4 * math.exp(-2) / math.sqrt(2 * math.pi) / math.erf(2**0.5))
 
 
 @dataclass(eq=False)
@@ -143,7 +143,7 @@ class VarianceScaling:
             return RandomUniform(-limit, limit)(shape, dtype)
         if self.distribution == "normal":
             return RandomNormal(math.sqrt(variance))(shape, dtype)
-        return TruncatedNormal(math.sqrt(variance) / _TRUNCATED_STDDEV)(shape, dtype)
+        return TruncatedNormal(math.sqrt(variance) / TRUNCATED_STDDEV)(shape, dtype)
 
 
 @dataclass(eq=False)

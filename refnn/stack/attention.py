@@ -1,0 +1,183 @@
+"""Attention as a network of small layers: projections, heads, and one that calls `ops.attention`.
+
+The nesting is Trax's, since it decides each projection's key and its place among the weights.
+"""
+
+import math
+from typing import Any
+
+from refnn import nn, ops
+from refnn import numpy as jnp
+from refnn.core.array import Array
+from refnn.core.errors import ShapeError
+from refnn.layers.basic import dropout as drop
+from refnn.numpy.promotion import widened
+from refnn.ops.composites import MASKED_LOGIT
+from refnn.stack.assertions import assert_shape
+from refnn.stack.base import Fn, Layer
+from refnn.stack.basic import Dense
+from refnn.stack.combinators import Branch, Parallel, Serial
+from refnn.stack.control import Cache
+from refnn.stack.routing import Select
+from refnn.stack.sequences import positions
+
+
+@assert_shape("btd,b11t->btd,b11t")
+def Attention(d_feature: int, n_heads: int = 1, dropout: float = 0.0, mode: str = "train") -> Layer:
+    """Self-attention: from `x [B, T, d_feature]` and a `PaddingMask` to a new x and that mask."""
+    return Serial(Select([0, 0, 0]), AttentionQKV(d_feature, n_heads, dropout, mode))
+
+
+@assert_shape("btq,bsk,bsv,b1xs->btd,b1xs")
+def AttentionQKV(
+    d_feature: int,
+    n_heads: int = 1,
+    dropout: float = 0.0,
+    mode: str = "train",
+    cache_KV_in_predict: bool = False,
+    q_sparsity: None = None,
+    result_sparsity: None = None,
+) -> Layer:
+    """`PureAttention`, with a `Dense(d_feature)` on the queries, keys, values and result.
+
+    With `cache_KV_in_predict`, mode "predict" projects the keys and values once and keeps them.
+    There are no sparse projections: either sparsity raises NotImplementedError.
+    """
+    if q_sparsity is not None or result_sparsity is not None:
+        raise NotImplementedError("refnn has no sparse projections. Leave both sparsities as None.")
+    q, k, v = (Dense(d_feature) for _ in range(3))
+    cached = cache_KV_in_predict and mode == "predict"
+    projections = Parallel(q, Cache(k), Cache(v)) if cached else Parallel(q, k, v)
+    return Serial(projections, PureAttention(n_heads, dropout, mode), Dense(d_feature))
+
+
+@assert_shape("btd->btd")
+def CausalAttention(
+    d_feature: int,
+    n_heads: int = 1,
+    dropout: float = 0.0,
+    max_inference_length: int = 2048,
+    use_dconv: bool = False,
+    mode: str = "train",
+) -> Layer:
+    """Self-attention on `[B, T, d_feature]`, in which no position sees a later one.
+
+    In mode "predict" each call continues the sequence, up to `max_inference_length` positions,
+    and the state keeps the keys and values so far. `n_heads` must divide `d_feature`, or it raises
+    ValueError. `use_dconv` raises NotImplementedError.
+    """
+    _check_heads(d_feature, n_heads)
+    if use_dconv:
+        raise NotImplementedError("refnn's attention has no convolutions. Leave `use_dconv` off.")
+    attend = _DotProductCausalAttention(dropout, mode, max_inference_length)
+    return _in_heads(attend, d_feature, n_heads)
+
+
+@assert_shape("btd->btd")
+def _in_heads(attend: Layer, d_feature: int, n_heads: int) -> Layer:
+    projections = [[Dense(d_feature), _SplitIntoHeads(n_heads)] for _ in range(3)]
+    return Serial(Branch(*projections), attend, _MergeHeads(n_heads), Dense(d_feature))
+
+
+@assert_shape("btd->nth")
+def _SplitIntoHeads(n_heads: int) -> Layer:
+    """From `[B, T, d]` to `[B * heads, T, d / heads]`."""
+
+    def split(x: Array) -> Array:
+        heads = _to_heads(x, n_heads)
+        return heads.reshape(len(x) * n_heads, *heads.shape[2:])
+
+    return Fn("SplitIntoHeads", split)
+
+
+@assert_shape("nth->btd")
+def _MergeHeads(n_heads: int) -> Layer:
+    return Fn(
+        "MergeHeads", lambda x: _from_heads(x.reshape(len(x) // n_heads, n_heads, *x.shape[1:]))
+    )
+
+
+class _Attending(Layer):
+    def __init__(self, dropout: float, mode: str, **layer_options: Any) -> None:
+        super().__init__(**layer_options)
+        self._dropout, self._mode = dropout, mode
+
+    def _attend(self, q: Array, k: Array, v: Array, mask: Array) -> Array:
+        """Attention on `[..., positions, size]`, with three axes or four."""
+        dtype, scale = jnp.result_type(q, k, v, 1.0), 1 / math.sqrt(q.shape[-1])
+        q, k, v = (x.astype(dtype) for x in (q, k, v))
+        rate = self._dropout if self._mode == "train" else 0
+        if not rate and self._mode != "viz":
+            operands = (jnp.array(x, copy=False, ndmin=4) for x in (q, k, v, mask))
+            return ops.attention(*operands, scale=scale).reshape(*q.shape[:-1], v.shape[-1])
+        # The composite keeps its weights to itself.
+        weights = nn.softmax(jnp.where(mask, widened(q) @ widened(k).mT * scale, MASKED_LOGIT))
+        if self._mode == "viz":
+            self.state = weights
+        return (drop(self.rng, rate, weights) @ widened(v)).astype(dtype)
+
+
+class PureAttention(_Attending):
+    """Attention with no weights: from `(q, k, v, mask)` to `(result, mask)`.
+
+    q is `[B, T, d]`, k and v are `[B, S, d]`, and `n_heads` must divide d. A query sees the keys
+    where the mask, `[B, 1, T, S]` or `[B, 1, 1, S]`, isn't zero. In mode "train" the attention
+    weights get dropout, and in mode "viz" they become the state.
+    """
+
+    def __init__(self, n_heads: int = 1, dropout: float = 0.0, mode: str = "train") -> None:
+        super().__init__(dropout, mode, n_in=4, n_out=2)
+        self._n_heads = n_heads
+
+    def forward(self, inputs: Any) -> tuple[Array, Any]:
+        *sequences, mask = inputs
+        q, k, v = (_to_heads(jnp.asarray(x), self._n_heads) for x in sequences)
+        return _from_heads(self._attend(q, k, v, jnp.asarray(mask, bool))), mask
+
+
+class _DotProductCausalAttention(_Attending):
+    """Takes q, k and v as `[B * heads, T, size]`. To predict, keeps (keys, values, their count)."""
+
+    def __init__(self, dropout: float, mode: str, capacity: int) -> None:
+        super().__init__(dropout, mode, n_in=3, name="DotProductCausalAttention")
+        self._capacity = capacity
+
+    def init_weights_and_state(self, input_signature: Any) -> None:
+        if self._mode == "predict":
+            _, k, _ = input_signature
+            empty = jnp.zeros((k.shape[0], self._capacity, k.shape[2]), k.dtype)
+            self.state = empty, empty, jnp.zeros((), jnp.int32)
+
+    def forward(self, inputs: Any) -> Array:
+        q, k, v = inputs
+        now = jnp.arange(q.shape[1])
+        if self._mode == "predict":
+            keys, values, count = map(jnp.asarray, self.state)
+            if len(keys) != len(k):
+                raise ShapeError(
+                    f"The cache has {len(keys)} rows, one for each head of each sequence, and the "
+                    f"input has {len(k)}. Call `init` with the batch size that you will decode."
+                )
+            now = positions(count, len(now), keys.shape[1], "max_inference_length")
+            k, v = keys.at[:, now].set(k), values.at[:, now].set(v)
+            self.state = k, v, count + len(now)
+        return self._attend(q, k, v, jnp.arange(k.shape[1]) <= now[:, None])
+
+
+def _check_heads(width: int, n_heads: int) -> None:
+    if n_heads < 1 or width % n_heads:
+        raise ValueError(f"{width} features can't be shared equally among {n_heads} heads.")
+
+
+def _to_heads(x: Array, n_heads: int) -> Array:
+    """From `[B, T, d]` to `[B, heads, T, d / heads]`."""
+    if x.ndim != 3:
+        raise ShapeError(f"A batch of sequences is [batch, time, features], not {x.shape}.")
+    batch, length, width = x.shape
+    _check_heads(width, n_heads)
+    return x.reshape(batch, length, n_heads, width // n_heads).swapaxes(1, 2)
+
+
+def _from_heads(x: Array) -> Array:
+    batch, n_heads, length, size = x.shape
+    return x.swapaxes(1, 2).reshape(batch, length, n_heads * size)

@@ -1,0 +1,159 @@
+"""Layers that slide a window over `[batch, *spatial, channels]`: convolutions and pools."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from refnn import lax, ops, random
+from refnn import numpy as jnp
+from refnn.core.array import Array
+from refnn.core.dtypes import Shape
+from refnn.core.errors import ShapeError
+from refnn.lax.convolution import Padding, padding_widths
+from refnn.layers.pooling import avg_pool, max_pool
+from refnn.numpy.promotion import widened
+from refnn.ops.windows import pad
+from refnn.stack.base import Fn, Layer
+from refnn.stack.basic import kernel_and_bias
+from refnn.stack.initializers import NEARLY_ZERO, GlorotNormalInitializer, Initializer
+
+
+class Conv(Layer):
+    """Convolve with `filters` kernels, and add a bias. Its weights are `(w, b)`, or `w` alone.
+
+    `dimension_numbers` names the axes of the input, the kernel and the output, and so sets the
+    rank. If the batch comes first there may be several batch axes. `padding` is that of
+    `lax.conv_general_dilated`. The kernel starts as Glorot's normal unless told otherwise.
+    """
+
+    def __init__(
+        self,
+        filters: int,
+        kernel_size: Sequence[int],
+        strides: Sequence[int] | None = None,
+        padding: Padding = "VALID",
+        dimension_numbers: Sequence[str] = ("NHWC", "HWIO", "NHWC"),
+        kernel_initializer: Initializer | None = None,
+        bias_initializer: Initializer = NEARLY_ZERO,
+        use_bias: bool = True,
+    ) -> None:
+        super().__init__()
+        kernel = dimension_numbers[1]
+        if len(kernel_size) != len(kernel) - 2:
+            raise ValueError(
+                f"A kernel {kernel} has {len(kernel) - 2} spatial axes, but `kernel_size` is "
+                f"{kernel_size}. For sequences, pass `dimension_numbers=('NWC', 'WIO', 'NWC')`."
+            )
+        self._filters, self._kernel_size, self._layout = filters, kernel_size, dimension_numbers
+        self._strides, self._padding = strides or (1,) * len(kernel_size), padding
+        glorot = GlorotNormalInitializer(kernel.index("O"), kernel.index("I"))
+        self._kernel_initializer = kernel_initializer or glorot
+        self._bias_initializer, self._use_bias = bias_initializer, use_bias
+
+    def init_weights_and_state(self, input_signature: Any) -> None:
+        inputs, kernel, outputs = self._layout
+        shape = input_signature.shape[len(self._extra_batch_axes(input_signature.shape)) :]
+        channels, window = (
+            {"I": shape[inputs.index("C")], "O": self._filters},
+            iter(self._kernel_size),
+        )
+        w_shape = tuple(channels[axis] if axis in channels else next(window) for axis in kernel)
+        b_shape = (self._filters,) + (1,) * len(outputs.partition("C")[2])
+        w_key, b_key = random.split(self.rng)
+        w = self._kernel_initializer(w_shape, w_key)
+        self.weights = (w, self._bias_initializer(b_shape, b_key)) if self._use_bias else w
+
+    def forward(self, x: Any) -> Array:
+        x = jnp.asarray(x)
+        w, b = kernel_and_bias(self.weights) if self._use_bias else (self.weights, None)
+        batch = x.shape[: len(self._extra_batch_axes(x.shape)) + 1]
+        x = x.reshape(math.prod(batch), *x.shape[len(batch) :])
+        y = lax.conv_general_dilated(x, w, self._strides, self._padding, None, None, self._layout)
+        if len(batch) > 1:
+            y = y.reshape(*batch, *y.shape[1:])
+        return y if b is None else y + b
+
+    def _extra_batch_axes(self, shape: Shape) -> Shape:
+        inputs, _, outputs = self._layout
+        extra = len(shape) - len(inputs)
+        if extra < 0 or (extra and not inputs[0] == outputs[0] == "N"):
+            raise ShapeError(
+                f"The input must have the axes {inputs}, but its shape is {shape}. For one example "
+                "write `x[None]`, and for one channel `x[..., None]`."
+            )
+        return shape[:extra]
+
+
+class CausalConv(Conv):
+    """A `Conv` of `[batch, time, channels]`, padded so that no step sees a later one."""
+
+    def __init__(
+        self,
+        filters: int,
+        kernel_width: int = 3,
+        kernel_initializer: Initializer | None = None,
+        bias_initializer: Initializer = NEARLY_ZERO,
+        use_bias: bool = True,
+    ) -> None:
+        super().__init__(
+            filters,
+            (kernel_width,),
+            padding=[(kernel_width - 1, 0)],
+            dimension_numbers=("NWC", "WIO", "NWC"),
+            kernel_initializer=kernel_initializer,
+            bias_initializer=bias_initializer,
+            use_bias=use_bias,
+        )
+
+
+def MaxPool(
+    pool_size: Sequence[int] = (2, 2), strides: Sequence[int] | None = None, padding: str = "VALID"
+) -> Layer:
+    """The largest element of each window. The strides default to 1, so windows overlap.
+
+    `pool_size` and `strides` have a size for each spatial axis. `padding` is "VALID" or "SAME".
+
+    >>> MaxPool((2,))(jnp.array([[[3], [1], [4]]])).tolist()
+    [[[3], [4]]]
+    """
+    return _pool("MaxPool", max_pool, pool_size, strides, padding)
+
+
+def AvgPool(
+    pool_size: Sequence[int] = (2, 2), strides: Sequence[int] | None = None, padding: str = "VALID"
+) -> Layer:
+    """The mean of each window, padding left out. The arguments are those of `MaxPool`."""
+    return _pool("AvgPool", avg_pool, pool_size, strides, padding)
+
+
+def SumPool(
+    pool_size: Sequence[int] = (2, 2), strides: Sequence[int] | None = None, padding: str = "VALID"
+) -> Layer:
+    """The sum of each window. The arguments are those of `MaxPool`."""
+    return _pool("SumPool", _sum_pool, pool_size, strides, padding)
+
+
+def _sum_pool(x: Array, window: Shape, strides: Shape, padding: str) -> Array:
+    padded = pad(widened(x), padding_widths(padding, x.shape, window, strides))
+    return ops.sum_pool(padded, window=window, strides=strides).astype(x.dtype)
+
+
+def _pool(
+    kind: str,
+    reduce: Callable[[Array, Shape, Shape, str], Array],
+    size: Sequence[int],
+    strides: Sequence[int] | None,
+    padding: str,
+) -> Layer:
+    def pool(x: Any) -> Array:
+        x, steps = jnp.asarray(x), strides or (1,) * len(size)
+        if not x.ndim - 2 == len(size) == len(steps):
+            raise ShapeError(
+                f"The input {x.shape} is [batch, *spatial, channels]. Give `pool_size` and "
+                f"`strides` one size for each spatial axis, unlike {size} and {steps}."
+            )
+        if not isinstance(padding, str):
+            raise ValueError(f"Pooling takes the padding 'SAME' or 'VALID', not {padding}.")
+        return reduce(x, (1, *size, 1), (1, *steps, 1), padding.upper())
+
+    return Fn(f"{kind}{size}".replace(" ", ""), pool)

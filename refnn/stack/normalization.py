@@ -1,0 +1,90 @@
+"""The two normalizations, on the functions of `layers/standardize.py`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from refnn import lax
+from refnn import numpy as jnp
+from refnn.core.array import Array
+from refnn.core.dtypes import is_float
+from refnn.layers.standardize import batch_normalize, collapsed, layer_normalize
+from refnn.numpy.promotion import widened
+from refnn.numpy.shapes import as_axes
+from refnn.stack.base import Layer
+
+
+class BatchNorm(Layer):
+    """Standardize over `axis`, then scale and offset. The default axes suit `[N, H, W, C]`.
+
+    Mode "train" uses the batch's statistics, and moves the running ones towards them by
+    `1 - momentum`. Any other mode uses the running ones, which start at 0 and 1.
+
+    The weights are `(offset, scale)`, with `()` for one that is turned off. The state is
+    `(mean, variance, number of batches)`.
+    """
+
+    def __init__(
+        self,
+        axis: int | Sequence[int] = (0, 1, 2),
+        epsilon: float = 1e-5,
+        center: bool = True,
+        scale: bool = True,
+        momentum: float = 0.999,
+        mode: str = "train",
+    ) -> None:
+        super().__init__()
+        self._axis, self._epsilon, self._momentum, self._mode = axis, epsilon, momentum, mode
+        self._center, self._scale = center, scale
+
+    def init_weights_and_state(self, input_signature: Any) -> None:
+        shape = input_signature.shape
+        axes = as_axes(self._axis, len(shape))
+        features = [size for axis, size in enumerate(shape) if axis not in axes]
+        self.weights = (
+            jnp.zeros(features, jnp.float32) if self._center else (),
+            jnp.ones(features, jnp.float32) if self._scale else (),
+        )
+        zeros = jnp.zeros(collapsed(shape, axes), jnp.float32)
+        self.state = zeros, zeros + 1, jnp.zeros((), jnp.int32)
+
+    def forward(self, x: Any) -> Array:
+        x = jnp.asarray(x)
+        if not is_float(x.dtype):
+            raise TypeError(f"BatchNorm takes floats, not {x.type}. Put `ToFloat()` before it.")
+        (offset, scale), (mean, variance, count) = self.weights, self.state
+        offset = jnp.asarray(offset, x.dtype).reshape(mean.shape) if self._center else 0.0
+        scale = jnp.asarray(scale, x.dtype).reshape(mean.shape) if self._scale else 1.0
+        if self._mode != "train":
+            standard = (widened(x) - mean) * lax.rsqrt(variance + self._epsilon)
+            return jnp.asarray(standard * scale + offset, x.dtype)
+
+        axes = as_axes(self._axis, x.ndim)
+        y, new_mean, new_variance = batch_normalize(x, axes, scale, offset, self._epsilon)
+        self.state = self._moved(mean, new_mean), self._moved(variance, new_variance), count + 1
+        return y
+
+    def _moved(self, old: Any, new: Array) -> Array:
+        return jnp.asarray(self._momentum * old + (1 - self._momentum) * new, old.dtype)
+
+
+class LayerNorm(Layer):
+    """Standardize along the last axis, then scale and offset. Its weights are `(scale, offset)`.
+
+    Without `center` it only divides by the root mean square and scales; the offset goes unused.
+    """
+
+    def __init__(self, center: bool = True, epsilon: float = 1e-6) -> None:
+        super().__init__()
+        self._center, self._epsilon = center, epsilon
+
+    def init_weights_and_state(self, input_signature: Any) -> None:
+        width, dtype = input_signature.shape[-1], input_signature.dtype
+        self.weights = jnp.ones(width, dtype), jnp.zeros(width, dtype)
+
+    def forward(self, x: Any) -> Array:
+        x, (scale, offset) = jnp.asarray(x), self.weights
+        if self._center:
+            return layer_normalize(x, [-1], scale, offset, self._epsilon)
+        wide = widened(x)
+        y = wide * lax.rsqrt(jnp.mean(wide * wide, -1, keepdims=True) + self._epsilon) * scale
+        return y.astype(jnp.result_type(x, scale, 1.0))

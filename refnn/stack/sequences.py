@@ -1,0 +1,144 @@
+"""What surrounds attention: masks, the shift that makes targets into inputs, and positions.
+
+In mode "predict" a network gets each token once, and its layers count in their state how many
+they have seen.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from refnn import numpy as jnp
+from refnn import random
+from refnn.core.array import Array
+from refnn.core.errors import ShapeError
+from refnn.layers.basic import dropout as drop
+from refnn.ops.windows import pad as pad_axes
+from refnn.stack.assertions import assert_shape
+from refnn.stack.base import Fn, Layer
+from refnn.stack.basic import stored
+from refnn.stack.initializers import GLOROT_UNIFORM
+
+
+@assert_shape("...d->...d")
+def ShiftRight(n_positions: int = 1, mode: str = "train") -> Layer:
+    """Move `[batch, time, ...]` later in time, with zeros in front. In mode "predict" do nothing.
+
+    >>> ShiftRight()(jnp.array([[5, 6, 7]])).tolist()
+    [[0, 5, 6]]
+    """
+
+    def shift(x: Any) -> Any:
+        if mode == "predict":
+            return x
+        if jnp.ndim(x) < 2:
+            raise ShapeError(f"A batch of sequences is [batch, time, ...], not {jnp.shape(x)}.")
+        others = [(0, 0)] * (jnp.ndim(x) - 2)
+        return pad_axes(jnp.asarray(x), [(0, 0), (n_positions, -n_positions), *others])
+
+    return Fn(f"ShiftRight({n_positions})", shift)
+
+
+@assert_shape("bs->b11s")
+def PaddingMask(pad: int = 0) -> Layer:
+    """From tokens `[batch, time]` to a mask `[batch, 1, 1, time]` that is false at `pad`."""
+    return Fn(f"PaddingMask({pad})", lambda x: jnp.not_equal(x, pad)[:, None, None, :])
+
+
+def EncoderDecoderMask() -> Layer:
+    """Repeat a padding mask `[B, 1, 1, S]` for each step of `[B, T, d]`: floats `[B, 1, T, S]`."""
+
+    def repeat(decoder_input: Any, mask: Any) -> Array:
+        if jnp.ndim(decoder_input) != 3:
+            raise ShapeError(
+                f"The decoder's input is [batch, time, features], not {jnp.shape(decoder_input)}."
+            )
+        mask = jnp.asarray(mask)
+        rows = jnp.zeros((jnp.shape(decoder_input)[1], 1))
+        return mask.reshape(len(mask), 1, 1, mask.shape[-1]) + rows
+
+    return Fn("EncoderDecoderMask", repeat)
+
+
+class PositionalEncoding(Layer):
+    """Add a vector for each position to `[batch, time, d]`, from a table of `max_len` rows.
+
+    The table is the weights. It starts as sines and cosines, and is trained like any other. With
+    `d_feature` it is that wide, and the weights are `(table, projection to d)`.
+
+    In mode "train" the vectors get dropout; and with probability `1 - start_from_zero_prob` the
+    first position is drawn from below `max_offset_to_add`. In mode "predict" it is where the last
+    call stopped. A position beyond the table is an error.
+    """
+
+    def __init__(
+        self,
+        max_len: int = 2048,
+        dropout: float = 0.0,
+        dropout_broadcast_dims: Sequence[int] = (-2,),
+        use_bfloat16: bool = False,
+        start_from_zero_prob: float = 1.0,
+        max_offset_to_add: int = 0,
+        d_feature: int | None = None,
+        mode: str = "train",
+    ) -> None:
+        super().__init__()
+        if dropout >= 1:
+            raise ValueError(f"`dropout` is the share to drop, so it must be under 1: {dropout}.")
+        self._max_len, self._d_feature, self._use_bfloat16 = max_len, d_feature, use_bfloat16
+        self._dropout, self._shared_axes, self._mode = dropout, dropout_broadcast_dims, mode
+        self._start_from_zero_prob, self._max_offset = start_from_zero_prob, max_offset_to_add
+
+    def init_weights_and_state(self, input_signature: Any) -> None:
+        width = input_signature.shape[-1]
+        self.weights = stored(_waves(self._max_len, self._d_feature or width), self._use_bfloat16)
+        if self._d_feature:
+            self.weights = self.weights, GLOROT_UNIFORM((self._d_feature, width), self.rng)
+        if self._mode == "predict":
+            self.state = jnp.zeros((), jnp.int32)
+
+    def forward(self, inputs: Any) -> Array:
+        x = jnp.asarray(inputs)
+        if x.ndim < 3:
+            raise ShapeError(f"A batch of sequences is [batch, time, features], not {x.shape}.")
+        table, projection = self.weights if self._d_feature else (self.weights, None)
+        rows = positions(self._start(), x.shape[1], len(table), "max_len")
+        vectors = jnp.asarray(table)[rows][None]
+        if projection is not None:
+            vectors = vectors @ projection
+        if self._mode == "train" and self._dropout:
+            vectors = drop(self.rng, self._dropout, vectors, self._shared_axes)
+        if self._mode == "predict":
+            self.state = self.state + x.shape[1]
+        return x + vectors
+
+    def _start(self) -> Any:
+        if self._mode == "predict":
+            return self.state
+        if self._mode != "train" or self._start_from_zero_prob >= 1:
+            return 0
+        offset_key, choice_key = random.split(self.rng)
+        offset = random.randint(offset_key, (), 0, self._max_offset)
+        return jnp.where(random.uniform(choice_key) < self._start_from_zero_prob, 0, offset)
+
+
+def positions(start: Any, count: int, limit: int, limit_name: str) -> Array:
+    """Return `count` positions from `start`, or raise IndexError if they don't fit in `limit`.
+
+    A start that is being traced has no value yet. Then it is indexing that raises, when it runs.
+    """
+    known = 0 if isinstance(start, Array) and start.traced else int(start)
+    if known + count > limit:
+        raise IndexError(
+            f"{count} positions from {known} on don't fit in {limit_name}={limit}. Raise "
+            f"`{limit_name}`, or to decode a new sequence, go back to the initial state."
+        )
+    return jnp.arange(count) + start
+
+
+def _waves(length: int, width: int) -> Array:
+    """A sine and a cosine at each of `width / 2` rates, from 1 radian a step towards 1/10,000."""
+    column = np.arange(width)
+    angles = np.arange(length)[:, None] * 10_000.0 ** (-2 * (column // 2) / width)
+    return jnp.asarray(np.where(column % 2, np.cos(angles), np.sin(angles)), jnp.float32)
