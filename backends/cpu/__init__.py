@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from refnn.backends.cpu import norms, pointwise, primitives, softmax, windows
+from refnn.backends.cpu import bits, norms, pointwise, primitives, softmax, windows
 from refnn.backends.cpu.compiler import compile_listing
 from refnn.backends.interface import Backend, Executable, Kernel, Listing
 from refnn.backends.reference.kernels import Kernels, table
@@ -33,7 +33,7 @@ class CpuBackend(Backend):
     def __init__(self) -> None:
         self._writing = {
             op: kernel
-            for family in (primitives, windows, pointwise, norms, softmax)
+            for family in (primitives, windows, pointwise, norms, softmax, bits)
             for op, kernel in family.KERNELS.items()
         }
         self._bare = {**table(Kernels(np, "scipy.special")), **self._writing}

@@ -179,6 +179,25 @@ class Kernels:
             a, b = a + keys[group % 3], b + keys[(group + 1) % 3] + group
         return self._xp.stack([a, b], axis=-1)
 
+    def pack_bits(self, x: Buffer) -> Buffer:
+        packed = self._xp.zeros((*x.shape[:-1], -(-x.shape[-1] // 8)), np.uint8)
+        for place in range(8):
+            bits = x[..., place::8].astype(np.uint8)
+            packed[..., : bits.shape[-1]] |= bits << place
+        return packed
+
+    def xnor_matmul(self, x: Buffer, w: Buffer, *, size: int, columns: int) -> Buffer:
+        xp, (groups, rows, width) = self._xp, x.shape
+        starts = size * xp.arange(groups * columns).reshape(groups, 1, columns)
+        w = xp.concatenate([w, xp.zeros(1, w.dtype)]).astype(np.int32)
+        differences = xp.zeros((groups, rows, columns), np.int32)
+        for i in range(width):
+            at = starts // 8 + i  # a column may start anywhere, so its byte straddles two
+            byte = (w[at] | w[at + 1] << 8) >> starts % 8
+            counted = 2 ** min(8, size - 8 * i) - 1
+            differences += xp.bitwise_count((x[:, :, i, None] ^ byte) & counted)
+        return size - 2 * differences
+
     def _combine(
         self, ufunc: Any, x: Buffer, updates: Buffer, indices: tuple[Buffer, ...]
     ) -> Buffer:

@@ -22,7 +22,7 @@ def differentiable(name: str) -> bool:
 def chosen(name: str) -> Iterator[tuple[str, Sample]]:
     """Yield the samples of an operation that are recorded, each with its key in the file."""
     rng = np.random.default_rng(0)
-    for dtype in [dtype for dtype in dtypes(name) if dtype in ("float32", "int32")] or ["uint32"]:
+    for dtype in [dtype for dtype in dtypes(name) if dtype in ("float32", "int32")] or dtypes(name):
         for group in ("ordinary", "edges"):
             for i, sample in enumerate(draw(name, dtype, group, rng)):
                 # JAX lets a NaN leak from one group of channels to another, a stated difference.

@@ -48,6 +48,11 @@ def _threefry(key: Any, counter: Any) -> Any:
     return jnp.stack(cipher.bind(*words), axis=-1)
 
 
+def _xnor_matmul(x: Any, w: Any, size: int, columns: int) -> Any:
+    x, w = (2 * jnp.unpackbits(a, axis=-1, bitorder="little").astype("int32") - 1 for a in (x, w))
+    return x[..., :size] @ w[: len(x) * columns * size].reshape(len(x), columns, size).mT
+
+
 def _cross_entropy(logits: Any, labels: Any) -> Any:
     picked = jax.nn.log_softmax(logits)[jnp.arange(len(labels)), labels]
     return -picked, jax.nn.softmax(logits)
@@ -133,6 +138,7 @@ IN_JAX: dict[str, Callable[..., Any]] = {
     "max_pool": _max_pool,
     "min": lambda x, axes, keepdims: jnp.min(x, axes, keepdims=keepdims),
     "orthonormalize": _orthonormalize,
+    "pack_bits": lambda x: jnp.packbits(x, axis=-1, bitorder="little"),
     "relu": lambda x: jnp.where(jnp.isnan(x), x, jax.nn.relu(x)),  # a stated difference
     "rsqrt": lax.rsqrt,
     "scatter_add": _scatter("add"),
@@ -148,6 +154,7 @@ IN_JAX: dict[str, Callable[..., Any]] = {
     "sum_pool_grad": lambda g, shape, **p: _transposed(lambda x: _sum_pool(x, **p), shape, g),
     "threefry": _threefry,
     "unslice": lambda x, shape, ranges: jnp.zeros(shape, x.dtype).at[np.ix_(*ranges)].set(x),
+    "xnor_matmul": _xnor_matmul,
 }
 
 

@@ -6,6 +6,8 @@ called through `refnn.numpy` and the layers.
 
 from refnn.core.composite import Composite, Trainable
 from refnn.core.operation import Operation, Primitive
+from refnn.ops.bits import pack_bits as pack_bits
+from refnn.ops.bits import xnor_matmul as xnor_matmul
 from refnn.ops.cipher import threefry as threefry
 from refnn.ops.composites import adam_update as adam_update
 from refnn.ops.composites import attention as attention

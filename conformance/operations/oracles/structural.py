@@ -142,6 +142,24 @@ def _threefry(key: Data, counter: Data) -> Data:
     return _tabulate((*np.broadcast_shapes(key.shape[:-1], counter.shape), 2), word)
 
 
+def _pack_bits(x: Data) -> Data:
+    def byte(i: Shape) -> int:
+        return sum(bit * 2**place for place, bit in enumerate(x[i[:-1]][8 * i[-1] :][:8]))
+
+    return _tabulate((*x.shape[:-1], math.ceil(x.shape[-1] / 8)), byte)
+
+
+def _xnor_matmul(x: Data, w: Data, size: int, columns: int) -> Data:
+    def sign(run: Data, place: int) -> int:
+        return 1 if run[place // 8] >> place % 8 & 1 else -1
+
+    def element(i: Shape) -> int:
+        start = (i[0] * columns + i[2]) * size
+        return sum(sign(x[i[:2]], k) * sign(w, start + k) for k in range(size))
+
+    return _tabulate((*x.shape[:2], columns), element)
+
+
 STRUCTURAL: dict[str, Oracle] = {
     "argmax": _position(max),
     "argmin": _position(min),
@@ -157,6 +175,7 @@ STRUCTURAL: dict[str, Oracle] = {
     "max": _reduce(larger),
     "min": _reduce(smaller),
     "orthonormalize": _gram_schmidt,
+    "pack_bits": _pack_bits,
     "reshape": lambda x, shape: _tabulate(
         shape, dict(zip(_indices(shape), x.flat, strict=True)).get
     ),
@@ -173,4 +192,5 @@ STRUCTURAL: dict[str, Oracle] = {
         tuple(x.shape[a] for a in axes), lambda i: x[tuple(i[axes.index(a)] for a in range(x.ndim))]
     ),
     "unslice": _unslice,
+    "xnor_matmul": _xnor_matmul,
 }

@@ -34,6 +34,7 @@ from refnn.conformance.operations.recipes.calls import (
     unary,
 )
 from refnn.core.dtypes import DType, Shape, as_dtype
+from refnn.ops.bits import bytes_for
 
 INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
 
@@ -127,6 +128,12 @@ def _scatter(dtypes: Sequence[str]) -> Recipe:
 
 _STEPS = (range(1, 5, 2), range(6, -1, -3))  # of a 5 x 7 array, 2 x 3
 _INSIDE = (range(1, 272), range(263))
+
+
+def _xnor(groups: int, rows: int, size: int, columns: int) -> Call:
+    x, w = (groups, rows, bytes_for(size)), (bytes_for(groups * columns * size),)
+    return call(x, w, size=size, columns=columns)
+
 
 TABLE = {
     "abs negative sign": unary(NUMBER),
@@ -250,5 +257,25 @@ TABLE = {
         edges=[call(edge_pairs, edges(-1, 1))],
         shapes=[call((2,), ()), call((2,), (0,)), call((1, 1, 2), (3,)), call((3, 1, 2), (4,))],
         large=[call((2,), LARGE), call((LONG, 2), ())],
+    ),
+    "pack_bits": Recipe(
+        ["bool"],
+        ordinary=[call((3, 16)), call((2, 3, 13))],
+        edges=[call(exactly([[bit] * 9 for bit in (False, True)]))],
+        shapes=[call((1,)), call((0, 9)), call((3, 0))],
+        large=[call(LARGE)],
+    ),
+    "xnor_matmul": Recipe(
+        ["uint8"],
+        ordinary=[_xnor(1, 3, 64, 4), _xnor(2, 5, 13, 3), _xnor(1, 2, 131, 5)],
+        edges=[call(exactly([[[0] * 38, [255] * 38]]), exactly([255] * 75), size=300, columns=2)],
+        shapes=[
+            _xnor(*n)
+            for n in [(0, 2, 9, 3), (2, 0, 9, 3), (2, 3, 0, 3), (2, 3, 9, 0), (3, 1, 1, 1)]
+        ],
+        large=[
+            _xnor(*n)
+            for n in [(1, 3, 2048, 1061), (2, 1061, 2051, 3), (1, 263, 70, 271), (1, LONG, 9, 2)]
+        ],
     ),
 }
