@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 from refnn import numpy as jnp
 from refnn import ops
 from refnn.core.array import Array
-from refnn.core.dtypes import Shape, as_dtype, is_float
+from refnn.core.dtypes import DType, Shape, as_dtype, is_float
 from refnn.core.errors import ShapeError
 from refnn.numpy.conversion import ArrayLike, DTypeLike
 from refnn.numpy.promotion import as_number
@@ -60,7 +60,7 @@ def conv_general_dilated(
             f"The input {x.shape} and the kernel {w.shape} must have one rank: two axes besides "
             "the spatial ones. For a single example, add a batch axis with `x[None]`."
         )
-    _check_dtypes(x, w)
+    check_dtypes(x.dtype, w.dtype)
     layout = _parse_layout(dimension_numbers, x.ndim)
     if batch_group_count != 1:
         if feature_group_count != 1:
@@ -84,26 +84,75 @@ def convolve(
     spacing: Sequence[int] | None = None,
     dilation: Sequence[int] | None = None,
     groups: int = 1,
+    *,
+    fill: float = 0,
 ) -> Array:
     """Do the layout and the padding of every convolution. `spacing` is the input's dilation."""
-    _check_dtypes(x, w)
-    (batch, channels, *spatial), (outputs, inputs, *window), _ = layout
-    ones = (1,) * len(spatial)
-    strides = _steps("strides", strides, ones)
-    spacing, dilation = _steps("input dilation", spacing, ones), _steps("dilation", dilation, ones)
-    if isinstance(padding, str) and spacing != ones:
-        raise ValueError(f"A dilated input needs (before, after) widths, not {padding!r}.")
-    x = _permuted(x, (batch, *spatial, channels))
-    spans = tuple((w.shape[axis] - 1) * step + 1 for axis, step in zip(window, dilation))
-    widths = padding_widths(padding, x.shape[1:-1], spans, strides)
-    if spacing != ones and strides == ones and groups == 1 and x.size:
-        y = _scatter(x, _permuted(w, (*window, outputs, inputs)), widths, spans, spacing, dilation)
+    check_dtypes(x.dtype, w.dtype)
+    sliding = Sliding.of(x.shape, w.shape, layout, strides, padding, spacing, dilation)
+    x, (outputs, inputs, *window) = sliding.channels_last(x), layout.rhs_spec
+    if {*sliding.spacing} - {1} and {*sliding.strides} == {groups} == {1} and x.size and not fill:
+        y = _scatter(x, _permuted(w, (*window, outputs, inputs)), sliding)
     else:
-        x = pad(x, [(0, 0), *widths, (0, 0)], spacing=(1, *spacing, 1))
-        w = _permuted(w, (*window, inputs, outputs))
-        y = ops.conv(x, w, strides=strides, dilation=dilation, groups=groups)
-    batch, channels, *spatial = layout.out_spec
-    return _permuted(y, tuple(map((batch, *spatial, channels).index, range(y.ndim))))
+        x, w = sliding.padded(x, fill), _permuted(w, (*window, inputs, outputs))
+        y = ops.conv(x, w, strides=sliding.strides, dilation=sliding.dilation, groups=groups)
+    return sliding.in_layout(y)
+
+
+class Sliding(NamedTuple):
+    """How a kernel moves over its input, checked and spelled out for each spatial axis."""
+
+    layout: ConvDimensionNumbers
+    window: Shape
+    spans: Shape  # of the window, once dilated
+    strides: Shape
+    widths: list[tuple[int, int]]
+    spacing: Shape
+    dilation: Shape
+
+    @classmethod
+    def of(
+        cls,
+        x: Shape,
+        w: Shape,
+        layout: ConvDimensionNumbers,
+        strides: Sequence[int] | None,
+        padding: Padding,
+        spacing: Sequence[int] | None = None,
+        dilation: Sequence[int] | None = None,
+    ) -> "Sliding":
+        sizes = tuple(x[axis] for axis in layout.lhs_spec[2:])
+        window = tuple(w[axis] for axis in layout.rhs_spec[2:])
+        ones = (1,) * len(sizes)
+        strides, dilation = _steps("strides", strides, ones), _steps("dilation", dilation, ones)
+        spacing = _steps("input dilation", spacing, ones)
+        if isinstance(padding, str) and spacing != ones:
+            raise ValueError(f"A dilated input needs (before, after) widths, not {padding!r}.")
+        spans = tuple((size - 1) * step + 1 for size, step in zip(window, dilation))
+        widths = padding_widths(padding, sizes, spans, strides)
+        return cls(layout, window, spans, strides, widths, spacing, dilation)
+
+    @property
+    def pads(self) -> bool:
+        """Whether `padded` changes anything."""
+        return any(map(any, self.widths)) or any(step > 1 for step in self.spacing)
+
+    def padded(self, x: Array, fill: Any) -> Array:
+        """Space out `[N, *spatial, C]` with zeros, and surround it with `fill`."""
+        widths, spacing = [(0, 0), *self.widths, (0, 0)], (1, *self.spacing, 1)
+        if not fill:
+            return pad(x, widths, spacing=spacing)
+        return pad(pad(x, [(0, 0)] * x.ndim, spacing=spacing), widths, fill)
+
+    def channels_last(self, x: Array) -> Array:
+        """Put the input in the primitive's order."""
+        batch, channels, *spatial = self.layout.lhs_spec
+        return _permuted(x, (batch, *spatial, channels))
+
+    def in_layout(self, y: Array) -> Array:
+        """Put the primitive's result in the order that was asked for."""
+        batch, channels, *spatial = self.layout.out_spec
+        return _permuted(y, tuple(map((batch, *spatial, channels).index, range(y.ndim))))
 
 
 def padding_widths(
@@ -140,10 +189,9 @@ def _explicit_widths(padding: Any, rank: int) -> list[tuple[int, int]]:
     )
 
 
-def _scatter(
-    x: Array, w: Array, widths: list[tuple[int, int]], spans: Shape, spacing: Shape, dilation: Shape
-) -> Array:
+def _scatter(x: Array, w: Array, sliding: Sliding) -> Array:
     """Convolve a spaced-out input without making its zeros: each element stamps the kernel."""
+    _, _, spans, _, widths, spacing, dilation = sliding
     if x.shape[-1] != w.shape[-1]:
         raise ShapeError(f"The kernel takes {w.shape[-1]} channels, but there are {x.shape[-1]}.")
     # The stamps cover what padding by `span - 1` on both sides would give.
@@ -195,11 +243,11 @@ def _steps(name: str, steps: Sequence[int] | None, ones: Shape) -> Shape:
     return steps
 
 
-def _check_dtypes(x: Array, w: Array) -> None:
-    if x.dtype != w.dtype:
+def check_dtypes(x: DType, w: DType) -> None:
+    if x != w:
         raise TypeError(
-            f"A convolution promotes nothing, and its input is {x.dtype} but its kernel is "
-            f"{w.dtype}. Convert one of them with `.astype`."
+            f"A convolution promotes nothing, and its input is {x} but its kernel is {w}. "
+            "Convert one of them with `.astype`."
         )
 
 

@@ -9,6 +9,7 @@ from refnn import ops, random
 from refnn.core.array import Array
 from refnn.core.dtypes import is_float, x64
 from refnn.initializers import Initializer, TruncatedNormal
+from refnn.modules.methods import transparent
 from refnn.modules.module import Module
 from refnn.modules.parameters import get_parameter
 from refnn.numpy.shapes import as_axis
@@ -51,10 +52,15 @@ class Linear(Module):
         self.input_size = x.shape[-1]
         w_init = self.w_init or TruncatedNormal(1 / math.sqrt(max(1, self.input_size)))
         w = get_parameter("w", [self.input_size, self.output_size], x.dtype, w_init)
-        y = jnp.dot(x, w, precision=precision)
+        y = self._product(x, w)
         if self.with_bias:
             y = y + get_parameter("b", [self.output_size], x.dtype, self.b_init)
         return y
+
+    @transparent
+    def _product(self, x: Array, w: Array) -> Array:
+        """A step of its own, so that a quantized layer can replace it."""
+        return jnp.dot(x, w)
 
 
 class Sequential(Module):

@@ -8,7 +8,7 @@ from refnn import pad
 from refnn.core.array import Array
 from refnn.core.errors import ShapeError
 from refnn.initializers import Initializer
-from refnn.lax.convolution import Padding, convolve
+from refnn.lax.convolution import Padding
 from refnn.layers.convolution_parts import Convolution, add_bias, get_kernel, of_rank, with_batch
 
 
@@ -67,7 +67,7 @@ class ConvND(Convolution):
             )
         w = get_kernel(self, x, (channels // groups, self.output_channels), channels // groups)
         sliding = self.stride, self.padding, self.lhs_dilation, self.kernel_dilation
-        y = add_bias(self, convolve(x, w, self.dimension_numbers, *sliding, groups))
+        y = add_bias(self, self._product(x, w, *sliding, groups))
         return y if y.ndim == inputs.ndim else y[0]
 
 

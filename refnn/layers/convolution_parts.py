@@ -10,8 +10,9 @@ from refnn.core.array import Array
 from refnn.core.dtypes import Shape
 from refnn.core.errors import ShapeError
 from refnn.initializers import Initializer, TruncatedNormal
-from refnn.lax.convolution import ConvDimensionNumbers
+from refnn.lax.convolution import ConvDimensionNumbers, convolve
 from refnn.layers.formats import get_channel_index
+from refnn.modules.methods import transparent
 from refnn.modules.module import Module
 from refnn.modules.parameters import get_parameter
 from refnn.pad import per_axis
@@ -46,6 +47,11 @@ class Convolution(Module):
         self.data_format, self.channel_index = data_format, get_channel_index(data_format)
         data = (0, n + 1, *range(1, n + 1)) if self.channel_index == -1 else tuple(range(n + 2))
         self.dimension_numbers = ConvDimensionNumbers(data, (n + 1, n, *range(n)), data)
+
+    @transparent
+    def _product(self, x: Array, w: Array, *steps: Any, fill: float = 0) -> Array:
+        """A step of its own, so that a quantized layer can replace it."""
+        return convolve(x, jnp.asarray(w), self.dimension_numbers, *steps, fill=fill)
 
 
 def of_rank(general: Callable[..., None], data_format: str) -> Callable[..., None]:
@@ -88,8 +94,8 @@ def get_kernel(layer: Convolution, x: Array, channels: Shape, inputs_per_output:
         )
     fan_in = math.prod(layer.kernel_shape) * inputs_per_output
     w_init = layer.w_init or TruncatedNormal(1 / math.sqrt(max(1, fan_in)))
-    w = jnp.asarray(get_parameter("w", shape, x.dtype, w_init))
-    return w if layer.mask is None else w * layer.mask
+    w = get_parameter("w", shape, x.dtype, w_init)
+    return w if layer.mask is None else jnp.asarray(w) * layer.mask
 
 
 def add_bias(layer: Convolution, y: Array) -> Array:

@@ -8,7 +8,7 @@ from refnn.core.array import Array
 from refnn.core.dtypes import Shape
 from refnn.core.errors import ShapeError
 from refnn.initializers import Initializer
-from refnn.lax.convolution import Padding, convolve, padding_widths
+from refnn.lax.convolution import Padding, padding_widths
 from refnn.layers.convolution_parts import Convolution, add_bias, get_kernel, of_rank, with_batch
 from refnn.pad import per_axis
 
@@ -68,8 +68,7 @@ class ConvNDTranspose(Convolution):
             wanted = self.output_shape or [None] * len(sizes)
             axes = zip(sizes, wanted, self.kernel_shape, self.stride)
             padding = [_undoing(str(padding), *axis) for axis in axes]
-        y = convolve(x, w, self.dimension_numbers, None, padding, spacing=self.stride)
-        y = add_bias(self, y)
+        y = add_bias(self, self._product(x, w, None, padding, self.stride, None, 1))
         return y if y.ndim == inputs.ndim else y[0]
 
 

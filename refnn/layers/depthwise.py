@@ -1,14 +1,15 @@
 """A depthwise convolution filters each channel alone: it has as many groups as channels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.core.errors import ShapeError
 from refnn.initializers import Initializer
-from refnn.lax.convolution import Padding, convolve
+from refnn.lax.convolution import Padding
 from refnn.layers.convolution_parts import Convolution, add_bias, get_kernel, of_rank
+from refnn.modules.methods import transparent
 from refnn.modules.module import Module
 from refnn.pad import per_axis
 
@@ -57,7 +58,7 @@ class DepthwiseConvND(Convolution):
         channels = x.shape[self.channel_index]
         w = get_kernel(self, x, (1, channels * self.channel_multiplier), 1)
         sliding = self.stride, self.padding, self.lhs_dilation, self.rhs_dilation
-        return add_bias(self, convolve(x, w, self.dimension_numbers, *sliding, channels))
+        return add_bias(self, self._product(x, w, *sliding, channels))
 
 
 class DepthwiseConv1D(DepthwiseConvND):
@@ -100,12 +101,18 @@ class SeparableDepthwiseConv2D(Module):
         super().__init__(name=name)
         height, width = per_axis(kernel_shape, 2, "kernel_shape")
         shared = {"padding": padding, "w_init": w_init, "data_format": data_format}
-        self._down: DepthwiseConvND = DepthwiseConv2D(
+        self._down = self._part(first=True)(
             channel_multiplier, [height, 1], stride, with_bias=False, **shared
         )
-        self._across: DepthwiseConvND = DepthwiseConv2D(
+        self._across = self._part(first=False)(
             1, [1, width], with_bias=with_bias, b_init=b_init, **shared
         )
 
     def __call__(self, inputs: Any) -> Array:
         return self._across(self._down(inputs))
+
+    @transparent
+    def _part(self, first: bool) -> Callable[..., DepthwiseConvND]:
+        """What builds each of the two. A quantized layer replaces it."""
+        kind: type[DepthwiseConvND] = DepthwiseConv2D
+        return kind

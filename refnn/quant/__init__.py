@@ -4,10 +4,26 @@ functions   the sign and its kin
 base        what a quantizer is: values, and a made-up slope
 quantizers  the usual ones
 training    clipping latent weights, and counting flips
+getters     quantizing the parameters of any model
+packed      how an array of two values is stored as bits
+packing     finding the parameters that can be stored so
+xnor        products taken on the bits
+layers      Linear and the convolutions, quantized
 """
 
 from refnn.quant.base import Quantizer
 from refnn.quant.functions import hard_tanh, heaviside, leaky_tanh, sign
+from refnn.quant.getters import quantize_parameters
+from refnn.quant.layers import (
+    QuantConv1D,
+    QuantConv2D,
+    QuantConv2DTranspose,
+    QuantConv3D,
+    QuantDepthwiseConv2D,
+    QuantLinear,
+    QuantSeparableConv2D,
+)
+from refnn.quant.packing import pack, unpack
 from refnn.quant.quantizers import (
     ApproxSign,
     DoReFa,
@@ -29,6 +45,13 @@ __all__ = [
     "FlipRatio",
     "MagnitudeAwareSign",
     "NoOp",
+    "QuantConv1D",
+    "QuantConv2D",
+    "QuantConv2DTranspose",
+    "QuantConv3D",
+    "QuantDepthwiseConv2D",
+    "QuantLinear",
+    "QuantSeparableConv2D",
     "Quantizer",
     "SteHeaviside",
     "SteSign",
@@ -39,5 +62,8 @@ __all__ = [
     "hard_tanh",
     "heaviside",
     "leaky_tanh",
+    "pack",
+    "quantize_parameters",
     "sign",
+    "unpack",
 ]

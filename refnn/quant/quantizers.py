@@ -108,7 +108,10 @@ class MagnitudeAwareSign(_Clipped):
 
     def scale(self, x: Array) -> Array:
         """Return the mean of |x| over every axis but the last."""
-        return jnp.mean(abs(x), axis=tuple(range(x.ndim - 1)))
+        sizes, axes = abs(x), tuple(range(x.ndim - 1))
+        # Rounding may take a mean out of its terms' range. Then quantizing again would change it.
+        least, most = jnp.min(sizes, axes, initial=jnp.inf), jnp.max(sizes, axes, initial=0)
+        return jnp.clip(jnp.mean(sizes, axes), least, most)
 
     def forward(self, x: Array) -> Array:
         return self.scale(x) * sign(x)

@@ -1,0 +1,217 @@
+"""A Quant layer is the ordinary one, with a getter on its kernel and a step around its product."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+from refnn import lax
+from refnn import numpy as jnp
+from refnn.core.array import Array
+from refnn.core.autodiff import vjp
+from refnn.core.custom import custom_vjp
+from refnn.core.interceptors import Function
+from refnn.layers.basic import Linear
+from refnn.layers.convolution import Conv1D, Conv2D, Conv3D
+from refnn.layers.convolution_parts import Convolution
+from refnn.layers.convolution_transposed import Conv2DTranspose, ConvNDTranspose
+from refnn.layers.depthwise import DepthwiseConv2D, SeparableDepthwiseConv2D
+from refnn.modules.hooks import PARAMETER_GETTERS, GetterContext
+from refnn.modules.methods import transparent
+from refnn.quant.getters import read_through
+from refnn.quant.packed import Packed, channel_scale
+from refnn.quant.quantizers import MagnitudeAwareSign, get_quantizer
+from refnn.quant.xnor import lower_value, xnor_convolve, xnor_dot
+from refnn.variables.quantized import Quantize, check_kernel_quantizer
+
+Identifier = str | Quantize | None
+Steps = tuple[Any, ...]  # a convolution's strides, padding and so on
+
+
+class _Quantized:
+    """Stands before a layer that has a parameter `w` and a step `_product(x, w, ...)`."""
+
+    input_quantizer: Quantize | None
+    kernel_quantizer: Quantize | None
+    pad_values: float
+
+    def __init__(
+        self,
+        *args: Any,
+        input_quantizer: Identifier = None,
+        kernel_quantizer: Identifier = None,
+        pad_values: float = 0.0,
+        **kwargs: Any,
+    ) -> None:
+        if not isinstance(pad_values, Real):
+            raise TypeError(f"`pad_values` is the one number to pad with, not {pad_values!r}.")
+        self.input_quantizer = get_quantizer(input_quantizer)
+        self.kernel_quantizer = get_quantizer(kernel_quantizer)
+        check_kernel_quantizer(self.kernel_quantizer)
+        self.pad_values = float(pad_values)
+        super().__init__(*args, **kwargs)
+
+    def __call__(self, inputs: Any, **options: Any) -> Array:
+        with PARAMETER_GETTERS.push(self._get_kernel):
+            return super().__call__(inputs, **options)  # type: ignore[misc, no-any-return]
+
+    def _get_kernel(self, next_getter: Function, value: Any, context: GetterContext) -> Any:
+        value = next_getter(value)  # any policy casts first
+        if context.module is not self or context.name != "w":  # type: ignore[comparison-overlap]
+            return value
+        w = read_through(self.kernel_quantizer, value, context, isinstance(self, ConvNDTranspose))
+        return w.unpacked() if isinstance(w, Packed) and not self._can_use_bits(w) else w
+
+    def _can_use_bits(self, w: Packed) -> bool:
+        transposed = isinstance(self, ConvNDTranspose)
+        return self._counts(scaled=w.scale is not None) and w.transposed == transposed
+
+    def _counts(self, scaled: bool) -> bool:
+        """Say whether two-valued weights would make each output a whole number, times a scale."""
+        # A transposed kernel's scale lies along its inputs, and so can't be taken out of the sum.
+        uneven = scaled and isinstance(self, ConvNDTranspose)
+        masked = getattr(self, "mask", None) is not None
+        return lower_value(self.input_quantizer) is not None and not (uneven or masked)
+
+    def _product(self, x: Array, w: Any, *steps: Any, **_: Any) -> Array:
+        x = x if self.input_quantizer is None else self.input_quantizer(x)
+        if isinstance(w, Packed):
+            scale, y = w.scale, _packed_product(self, steps, x, replace(w, scale=None))
+        elif isinstance(self.kernel_quantizer, MagnitudeAwareSign) and self._counts(scaled=True):
+            # Scale after summing, as the bits must. Otherwise a sum of 0 would be a rounding error
+            # of either sign, and the next layer's inputs would change when this one is packed.
+            scale = lax.stop_gradient(channel_scale(w))
+            y = self._plain_product(steps, x, w / jnp.where(scale == 0, 1, scale))
+        else:
+            return self._plain_product(steps, x, w)
+        trailing = y.ndim - 2 if getattr(self, "channel_index", -1) == 1 else 0
+        return y if scale is None else y * scale.reshape(-1, *(1,) * trailing)
+
+    def _plain_product(self, steps: Steps, x: Array, w: Array) -> Array:
+        padding = {"fill": self.pad_values} if isinstance(self, Convolution) else {}
+        return super()._product(x, w, *steps, **padding)  # type: ignore[misc, no-any-return]
+
+    def _xnor_product(self, steps: Steps, x: Array, w: Packed) -> Array:
+        low = lower_value(self.input_quantizer)
+        assert low is not None
+        if isinstance(self, Convolution):
+            return xnor_convolve(x, w, low, self.dimension_numbers, *steps, fill=self.pad_values)
+        return xnor_dot(x, w, low)
+
+
+def _packed_product(layer: _Quantized, steps: Steps, x: Array, w: Packed) -> Array:
+    """Bits have no gradient, so `x` is given the one that the unpacked kernel would give it."""
+
+    @custom_vjp
+    def xnor_product(x: Array, bits: Array) -> Array:
+        return layer._xnor_product(steps, x, replace(w, bits=bits))
+
+    def backward(arguments: tuple[Array, Array], g: Array) -> tuple[Array, None]:
+        x, bits = arguments
+        kernel = replace(w, bits=bits).unpacked()
+        return vjp(lambda x: layer._plain_product(steps, x, kernel), x)[1](g)[0], None
+
+    xnor_product.defvjp(lambda *arguments: (xnor_product(*arguments), arguments), backward)
+    y: Array = xnor_product(x, w.bits)
+    return y
+
+
+def _constructor(ordinary: type, *kernel_names: str) -> Callable[..., None]:
+    """Make the `__init__` that shows `ordinary`'s arguments and then the keywords added to them.
+
+    `kernel_names` are Larq's names for the quantizers of this layer's kernels, in their order.
+    Each defaults to `kernel_quantizer`.
+    """
+
+    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        for name in kernel_names:
+            own = kwargs.pop(name, None)
+            setattr(
+                self, name, get_quantizer(kwargs.get("kernel_quantizer") if own is None else own)
+            )
+        if len(kernel_names) == 1:
+            kwargs["kernel_quantizer"] = getattr(self, *kernel_names)
+        _Quantized.__init__(self, *args, **kwargs)
+
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    shared = inspect.signature(_Quantized.__init__).parameters.values()
+    vars(__init__)["__signature__"] = inspect.Signature(
+        [
+            *inspect.signature(vars(ordinary)["__init__"]).parameters.values(),
+            *(parameter for parameter in shared if parameter.kind is keyword),
+            *(inspect.Parameter(name, keyword, default=None) for name in kernel_names),
+        ]
+    )
+    return __init__
+
+
+class QuantLinear(_Quantized, Linear):
+    """`input_quantizer(x) @ kernel_quantizer(w) + b`. The other arguments are those of `Linear`.
+
+    A quantizer is a function, a name that `get_quantizer` knows (else ValueError), or None. What
+    is stored and trained is the latent `w`, in full precision.
+
+    >>> import refnn as hk
+    >>> with hk.new_context():
+    ...     tenths = hk.initializers.Constant(0.1)
+    ...     binary = {"input_quantizer": "ste_sign", "kernel_quantizer": "ste_sign"}
+    ...     QuantLinear(1, w_init=tenths, **binary)([0.3, -2.0, 0.5]).tolist()
+    [1.0]
+    """
+
+    __init__ = _constructor(Linear)
+
+
+class QuantConv1D(_Quantized, Conv1D):
+    """`Conv1D` with the quantizers of `QuantLinear`. It pads with `pad_values`, unquantized."""
+
+    __init__ = _constructor(Conv1D)
+
+
+class QuantConv2D(_Quantized, Conv2D):
+    """`Conv2D` with the quantizers of `QuantLinear`. It pads with `pad_values`, unquantized."""
+
+    __init__ = _constructor(Conv2D)
+
+
+class QuantConv3D(_Quantized, Conv3D):
+    """`Conv3D` with the quantizers of `QuantLinear`. It pads with `pad_values`, unquantized."""
+
+    __init__ = _constructor(Conv3D)
+
+
+class QuantConv2DTranspose(_Quantized, Conv2DTranspose):
+    """`Conv2DTranspose`, quantized. `pad_values` surrounds the spaced-out input; its gaps are 0."""
+
+    __init__ = _constructor(Conv2DTranspose)
+
+
+class QuantDepthwiseConv2D(_Quantized, DepthwiseConv2D):
+    """`DepthwiseConv2D`, quantized. `depthwise_quantizer` is Larq's name for `kernel_quantizer`."""
+
+    __init__ = _constructor(DepthwiseConv2D, "depthwise_quantizer")
+
+
+class QuantSeparableConv2D(_Quantized, SeparableDepthwiseConv2D):
+    """`SeparableDepthwiseConv2D`, made of two `QuantDepthwiseConv2D`. Channels never mix.
+
+    Only the first has the `input_quantizer`, and each pads its own input with `pad_values`. Larq's
+    `depthwise_quantizer` and `pointwise_quantizer` replace `kernel_quantizer` in the first and the
+    second.
+    """
+
+    __init__ = _constructor(SeparableDepthwiseConv2D, "depthwise_quantizer", "pointwise_quantizer")
+    depthwise_quantizer: Quantize | None
+    pointwise_quantizer: Quantize | None
+
+    @transparent
+    def _part(self, first: bool) -> Callable[..., Any]:
+        return functools.partial(
+            QuantDepthwiseConv2D,
+            input_quantizer=self.input_quantizer if first else None,
+            kernel_quantizer=self.depthwise_quantizer if first else self.pointwise_quantizer,
+            pad_values=self.pad_values,
+            name="depthwise_conv2_d",
+        )

@@ -1,0 +1,111 @@
+"""A packed entry stands in `params` for an array of two values, at one bit for each element.
+
+It is a dict of arrays, so whatever can save or trace a tree can save or trace it. Facts that a
+trace must know are kept in its keys and in the types of empty arrays, which also take no bytes:
+
+packed_v1   empty, [0, *shape]: the version of the format, and the array's shape and dtype
+bits        uint8: all the elements as one run, output by output. A set bit is +1, a clear one -1
+scale       optional: what to multiply by, along the last axis
+unsigned    optional and empty: a clear bit is 0
+transposed  optional and empty: the outputs lie along the second last axis, not the last
+"""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from refnn import numpy as jnp
+from refnn import ops
+from refnn.core.array import Array
+from refnn.core.dtypes import DType, Shape
+from refnn.ops.bits import BYTE, bytes_for
+
+MARKER = "packed_v1"
+_FLAGS = ("unsigned", "transposed")
+_BITS_OF_BYTES = np.unpackbits(np.arange(256, dtype=BYTE)[:, None], axis=1, bitorder="little")
+
+
+def is_packed(value: Any) -> bool:
+    """Say whether this is a packed entry, of any version."""
+    return isinstance(value, Mapping) and any(
+        str(key).startswith("packed_v") and not isinstance(x, Mapping) for key, x in value.items()
+    )
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Packed:
+    """A packed entry, read. `shape` and `dtype` are those of the array that it stands for."""
+
+    shape: Shape
+    dtype: DType
+    bits: Array
+    scale: Array | None = None
+    unsigned: bool = False
+    transposed: bool = False
+
+    @classmethod
+    def of(cls, values: Array, transposed: bool) -> Self | None:
+        """Pack an array. None if that would lose something, or save nothing."""
+        if not values.size:
+            return None
+        scale = channel_scale(values)
+        unsigned = bool((values >= 0).all() and (values == 0).any())
+        bits = ops.pack_bits(_outputs_first(values > 0, transposed).ravel())
+        for kept in [None, scale][: 1 + (scale.size < values.size)]:
+            packed = cls(values.shape, values.dtype, bits, kept, unsigned, transposed)
+            if (packed.unpacked() == values).all():
+                return packed
+        return None
+
+    @classmethod
+    def read(cls, entry: Mapping[str, Any]) -> Self:
+        """Raises ValueError for an entry of another version, or one that has been damaged."""
+        if not {MARKER, "bits"} <= entry.keys() <= {MARKER, "bits", "scale", *_FLAGS}:
+            raise ValueError(
+                f"This refnn reads packed entries with the keys {MARKER!r} and 'bits', but this "
+                f"one has {sorted(entry)}. If a newer refnn packed it, upgrade."
+            )
+        shape, dtype = entry[MARKER].shape[1:], entry[MARKER].dtype
+        bits, count = jnp.asarray(entry["bits"]), bytes_for(math.prod(shape))
+        scale = jnp.asarray(entry["scale"], dtype) if "scale" in entry else None
+        if bits.type[:2] != ((count,), BYTE) or (scale is not None and scale.shape != shape[-1:]):
+            raise ValueError(
+                f"A packed array of shape {shape} has uint8[{count}] for its bits, not "
+                f"{bits.type}, and any scale has the shape {shape[-1:]}. Packed params can't be "
+                "cast or updated leaf by leaf: `unpack` them first."
+            )
+        return cls(shape, dtype, bits, scale, *(flag in entry for flag in _FLAGS))
+
+    def entry(self) -> dict[str, Array]:
+        """Return the form that is stored."""
+        entry = {MARKER: jnp.zeros((0, *self.shape), self.dtype), "bits": self.bits}
+        entry |= {} if self.scale is None else {"scale": self.scale}
+        return entry | {flag: jnp.zeros(0, BYTE) for flag in _FLAGS if getattr(self, flag)}
+
+    def unpacked(self) -> Array:
+        """Return the array that this stands for."""
+        flat = jnp.asarray(_BITS_OF_BYTES)[self.bits].ravel()[: math.prod(self.shape)]
+        if len(self.shape) > 1:
+            sizes, axis = list(self.shape), _output_axis(self.transposed)
+            stored = flat.reshape(sizes.pop(axis), *sizes)
+            # Raveling copies into the usual order, so that products round as they did before.
+            flat = jnp.moveaxis(stored, 0, axis).ravel()
+        values = flat.astype(self.dtype).reshape(self.shape)
+        values = values if self.unsigned else 2 * values - 1
+        return values if self.scale is None else values * self.scale
+
+
+def channel_scale(values: Array) -> Array:
+    """Return the largest magnitude for each index along the last axis."""
+    return jnp.max(abs(values), axis=tuple(range(values.ndim - 1)), initial=0)
+
+
+def _output_axis(transposed: bool) -> int:
+    return -2 if transposed else -1
+
+
+def _outputs_first(x: Array, transposed: bool) -> Array:
+    return jnp.moveaxis(x, _output_axis(transposed), 0) if x.ndim > 1 else x

@@ -1,0 +1,107 @@
+"""Packing's errors and odd corners, the tuned XNOR kernel at any width, and the example."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import refnn as hk
+from refnn import numpy as jnp
+from refnn import ops, quant
+from refnn.conformance.compare import assert_identical
+
+X = jnp.linspace(-1, 1, 12).reshape(2, 6)
+
+
+def binary(x):
+    return quant.QuantLinear(3, input_quantizer="ste_sign", kernel_quantizer="ste_sign")(x)
+
+
+def pure(f):
+    model = hk.without_apply_rng(hk.transform(f))
+    return model.apply, model.init(0, X)
+
+
+@pytest.mark.parametrize("backend", ["reference", "cpu"])
+def test_the_xnor_product_at_every_width(backend):
+    rng = np.random.default_rng(0)
+    for size in [*range(1, 200), *range(2040, 2057)]:
+        x, w = rng.choice([-1, 1], (2, 3, size)), rng.choice([-1, 1], (2, 5, size))
+        with hk.use_backend(backend):
+            bits = [ops.pack_bits(jnp.asarray(signs > 0)) for signs in (x, w.ravel())]
+            assert ops.xnor_matmul(*bits, size=size, columns=5).tolist() == (x @ w.mT).tolist()
+
+
+def test_packing_takes_variables_numpy_and_packed_params():
+    apply, params = pure(binary)
+    packed = quant.pack(apply, params, X)
+    for same in hk.variables.from_tree(params), hk.device_get(params), packed:
+        hk.tree.map(assert_identical, quant.pack(apply, same, X), packed)
+    assert_identical(apply(hk.device_get(packed), X), apply(params, X))
+
+
+def test_small_parameters_are_packed_only_where_that_saves_bytes():
+    def scaled(x, quantizer):
+        with hk.custom_getter(quant.quantize_parameters(quantizer)):
+            init = hk.initializers.RandomNormal()
+            return hk.Linear(3, b_init=init)(x) * hk.get_parameter("gain", [], init=init)
+
+    for quantizer, small in [("ste_sign", True), ("magnitude_aware_sign", False)]:
+        apply, params = pure(lambda x, quantizer=quantizer: scaled(x, quantizer))
+        packed = quant.pack(apply, params, X)
+        assert isinstance(packed["linear"]["b"], dict) == small
+        assert isinstance(packed["~"]["gain"], dict) == small
+        assert_identical(apply(packed, X), apply(params, X))
+
+
+def test_a_cast_that_cannot_take_bits_fails_when_packing():
+    def halved(x):
+        with hk.custom_getter(lambda next_getter, w, _: next_getter(w.astype("float16"))):
+            return binary(x)
+
+    with pytest.raises(ValueError, match="can't take its packed params.*Policy"):
+        quant.pack(*pure(halved), X)
+
+
+def test_arguments_in_the_wrong_order():
+    apply, params = pure(binary)
+    with pytest.raises(TypeError, match=r"pack\(apply, params"):
+        quant.pack(params, apply, X)
+    with pytest.raises(TypeError, match="`where` is a function"):
+        quant.quantize_parameters("ste_sign", "w")
+    with hk.new_context(), pytest.raises(TypeError, match="one number"):
+        quant.QuantConv2D(1, 3, pad_values=[1, 1])
+
+
+def test_dorefa_for_activations_warns_on_a_kernel():
+    with hk.new_context(), pytest.warns(UserWarning, match='mode="weights"'):
+        quant.QuantDepthwiseConv2D(1, 3, depthwise_quantizer="dorefa_quantizer")
+    with pytest.warns(UserWarning, match='mode="weights"'):
+        quant.quantize_parameters(quant.DoReFa(2))
+
+
+def test_a_layer_prints_and_is_intercepted_as_one_call():
+    calls = []
+
+    def note(method, args, kwargs, context):
+        calls.append(context.method_name)
+        return method(*args, **kwargs)
+
+    with hk.new_context(rng=0), hk.intercept_methods(note):
+        layer = quant.QuantLinear(3, kernel_quantizer="ste_sign")
+        layer(X)
+    assert repr(layer) == "QuantLinear(output_size=3, kernel_quantizer='ste_sign')"
+    assert calls == ["__init__", "__call__"]
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "bop"])
+def test_the_example_learns_and_packs(optimizer):
+    example = Path(__file__).parent.parent / "examples" / "binary_digits.py"
+    command = [sys.executable, example, "--optimizer", optimizer, "--epochs", "5"]
+    output = subprocess.check_output(command, text=True).replace(",", "")
+    latent, packed = re.findall(r"(\d+) bytes of kernels.* ([\d.]+)%", output)
+    assert int(latent[0]) == 32 * int(packed[0])
+    assert float(packed[1]) == float(latent[1]) > 90
