@@ -55,7 +55,7 @@ class Dense(Layer):
         if not self._use_bias:
             return jnp.dot(x, self.weights)
         w, b = kernel_and_bias(self.weights)
-        return jnp.dot(x, w) + b
+        return jnp.add(jnp.dot(x, w), b)
 
 
 class Embedding(Layer):

@@ -87,4 +87,4 @@ class LayerNorm(Layer):
             return layer_normalize(x, [-1], scale, offset, self._epsilon)
         wide = widened(x)
         y = wide * lax.rsqrt(jnp.mean(wide * wide, -1, keepdims=True) + self._epsilon) * scale
-        return y.astype(jnp.result_type(x, scale, 1.0))
+        return jnp.asarray(y, jnp.result_type(x, scale, 1.0))

@@ -52,7 +52,7 @@ class _Cell(Layer):
 
 
 def _affine(x: Any, hidden: Any, w: Any, b: Any) -> Array:
-    return jnp.dot(jnp.concatenate([x, hidden], axis=-1), w) + b
+    return jnp.add(jnp.dot(jnp.concatenate([x, hidden], axis=-1), w), b)
 
 
 class LSTMCell(_Cell):
@@ -137,7 +137,7 @@ def GRU(n_units: int, mode: str = "train") -> Layer:
     return Serial(*layers, name=f"GRU_{n_units}", sublayers_to_print=[])
 
 
-def _with_zero_carry(multiple: int) -> Layer:
+def _with_zero_carry(multiple: int) -> Any:
     def zeros(x: Any) -> Array:
         if jnp.ndim(x) != 3:
             raise ShapeError(f"A sequence is [batch, time, features], not {jnp.shape(x)}.")

@@ -56,7 +56,7 @@ def EncoderDecoderMask() -> Layer:
             )
         mask = jnp.asarray(mask)
         rows = jnp.zeros((jnp.shape(decoder_input)[1], 1))
-        return mask.reshape(len(mask), 1, 1, mask.shape[-1]) + rows
+        return jnp.add(mask.reshape(len(mask), 1, 1, mask.shape[-1]), rows)
 
     return Fn("EncoderDecoderMask", repeat)
 
@@ -103,8 +103,8 @@ class PositionalEncoding(Layer):
         if x.ndim < 3:
             raise ShapeError(f"A batch of sequences is [batch, time, features], not {x.shape}.")
         table, projection = self.weights if self._d_feature else (self.weights, None)
-        rows = positions(self._start(), x.shape[1], len(table), "max_len")
-        vectors = jnp.asarray(table)[rows][None]
+        table = jnp.array(table, copy=False, ndmin=3)  # older checkpoints already have this axis
+        vectors = table[:, positions(self._start(), x.shape[1], table.shape[1], "max_len")]
         if projection is not None:
             vectors = vectors @ projection
         if self._mode == "train" and self._dropout:
@@ -134,7 +134,7 @@ def positions(start: Any, count: int, limit: int, limit_name: str) -> Array:
             f"{count} positions from {known} on don't fit in {limit_name}={limit}. Raise "
             f"`{limit_name}`, or to decode a new sequence, go back to the initial state."
         )
-    return jnp.arange(count) + start
+    return jnp.add(jnp.arange(count), start)
 
 
 def _waves(length: int, width: int) -> Array:

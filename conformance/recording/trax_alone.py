@@ -1,0 +1,39 @@
+"""Import Trax's layers on today's JAX, with no TensorFlow.
+
+    pip install jax==0.10.2 gin-config==0.5.0 absl-py six
+    pip install --no-deps trax==1.4.1
+
+Trax imports TensorFlow for its datasets, its files and a second backend, and the layers need none
+of those. So this puts stand-ins in `sys.modules`: use it only in a process of its own.
+"""
+
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+
+def load_layers() -> Any:
+    """Return the names of `trax.layers`, with the two of `trax.shapes` that `refnn.stack` has."""
+    spec = find_spec("trax")
+    if spec is None:
+        raise ModuleNotFoundError("No module named 'trax'", name="trax")
+    # A bare package with Trax's path finds its submodules, and skips its `__init__`.
+    _stand_in("trax", __path__=spec.submodule_search_locations)
+    _stand_in("trax.fastmath.tf", TF_BACKEND={"name": "tensorflow-numpy"})
+    _stand_in("tensorflow_datasets")
+    never = type("Never", (), {})  # Trax asks whether things are instances of these
+    tensorflow = _stand_in("tensorflow", TensorShape=never, DType=never)
+    sys.modules["tensorflow.compat.v2"] = tensorflow
+    vars(tensorflow)["compat"] = _stand_in("tensorflow.compat", v2=tensorflow)
+
+    layers, shapes = import_module("trax.layers"), import_module("trax.shapes")
+    extras = {"ShapeDtype": shapes.ShapeDtype, "signature": shapes.signature}
+    return SimpleNamespace(**vars(layers) | extras)
+
+
+def _stand_in(name: str, **attributes: Any) -> ModuleType:
+    module = sys.modules[name] = ModuleType(name)
+    vars(module).update(attributes)
+    return module

@@ -1,0 +1,88 @@
+"""The stack layers' error messages, their place among refnn's other parts, and their vectors."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+import refnn
+from refnn import conformance
+from refnn import stack as tl
+
+KEY = refnn.random.PRNGKey(0)
+
+
+def ones(*shape, dtype=np.float32):
+    return np.ones(shape, dtype)
+
+
+@pytest.mark.parametrize(
+    ("layer", "inputs", "repair"),
+    [
+        (tl.Dense(2), ones(), "0-d input"),
+        (tl.Flatten(), ones(3), "Lower `n_axes_to_keep`"),
+        (tl.BatchNorm(0), ones(2, 3, dtype=np.int32), r"ToFloat\(\)"),
+        (tl.Conv(2, (2, 2)), ones(4, 4, 1), r"x\[None\]"),
+        (tl.MaxPool(), ones(1, 4, 1), "one size for each spatial axis"),
+        (tl.LSTM(3), ones(1, 2, 4), r"Dense\(3\)"),
+        (tl.GRU(3), ones(2, 3), r"\[batch, time, features\]"),
+        (tl.ShiftRight(), ones(3), r"\[batch, time, ...\]"),
+        (tl.PaddingMask(), ones(3), "bs"),
+        (tl.PositionalEncoding(2), ones(1, 3, 4), "Raise `max_len`"),
+        (tl.PureAttention(3), (ones(1, 2, 4),) * 3 + (ones(1, 1, 1, 2),), "among 3 heads"),
+        (tl.L2Loss(), (ones(2, 1), ones(2), ones(2)), "must have one shape"),
+    ],
+)
+def test_bad_input_shows_the_repair(layer, inputs, repair):
+    with pytest.raises(tl.LayerError, match=repair):
+        layer.init(tl.signature(inputs))
+        layer(inputs)
+
+
+@pytest.mark.parametrize(
+    "layer", [tl.Dense(2), tl.Embedding(3, 2), tl.LayerNorm(), tl.PositionalEncoding(), tl.LSTM(2)]
+)
+def test_a_call_before_init_says_so(layer):
+    with pytest.raises(tl.LayerError, match="Call `init"):
+        layer(ones(1, 2, 2, dtype=np.int32))
+
+
+def test_decoding_another_batch_size():
+    layer = tl.CausalAttention(4, 2, max_inference_length=3, mode="predict")
+    layer.init(tl.ShapeDtype((2, 1, 4)))
+    with pytest.raises(tl.LayerError, match="the batch size that you will decode"):
+        layer(ones(1, 1, 4))
+
+
+@pytest.mark.parametrize("sync", [False, True])
+def test_replicas_draw_alike_only_with_sync(sync):
+    strategy = refnn.distribute.MirroredStrategy(["cpu:0", "cpu:1"])
+    layer, keys = tl.RandomUniform(sync=sync), refnn.random.split(KEY)
+    draws = strategy.run(lambda key: layer.pure_fn((), (), (), key[0])[0], (strategy.split(keys),))
+    expected = [refnn.random.uniform(keys[0 if sync else i]).item() for i in range(2)]
+    assert [draw.item() for draw in strategy.local_results(draws)] == expected
+
+
+def test_layers_reach_the_composites_that_modules_use():
+    network = tl.Serial(
+        tl.LayerNorm(), tl.CausalAttention(4), tl.BatchNorm((0, 1)), tl.Dropout(0.5)
+    )
+    weights, state = network.init(tl.ShapeDtype((2, 3, 4)))
+    program = str(refnn.make_program(network.pure_fn)(ones(2, 3, 4), weights, state, KEY))
+    for op in ("layer_norm", "attention", "batch_norm", "dropout"):
+        assert f"= {op}(" in program
+
+
+@pytest.mark.parametrize(
+    ("model", "name", "wrong"),
+    [
+        ("mlp", "BatchNorm", {"epsilon": 1e-4}),
+        ("cnn", "BatchNorm", {"epsilon": 1e-3}),  # its variances are several times the MLP's
+        ("transformer", "LayerNorm", {"epsilon": 1e-4}),
+        ("lstm", "CategoryCrossEntropy", {"label_smoothing": 1e-3}),
+    ],
+)
+def test_the_bounds_catch_a_wrong_constant(monkeypatch, model, name, wrong):
+    monkeypatch.setattr(tl, name, partial(getattr(tl, name), **wrong))
+    report = conformance.run(["reference"], k=f"test_stack_models.py and TL-25 and eager-{model}")
+    assert any("out of bounds" in case.message for case in report.cases if not case.ok)
