@@ -102,6 +102,11 @@ def key_for(layer: Layer, rng: Array | None) -> LazyKey:
 
 def initial_values(layer: Layer, input_signature: Any, rng: Array | None) -> tuple[Any, Any]:
     """Return new weights and state for a layer, and change nothing."""
+    if {type(entry) for entry in as_stack(input_signature)} == {int}:
+        raise TypeError(
+            f"`init` takes a signature, but {input_signature} looks like a shape. Pass "
+            "`ShapeDtype(shape)`, or `signature(inputs)`."
+        )
     with bound(layer, GET_WEIGHTS_FROM_CACHE, GET_STATE_FROM_CACHE), initializing(layer):
         if rng is not None:
             layer.rng = rng

@@ -68,7 +68,7 @@ def load(layer: Layer, path: Path, weights_only: bool, input_signature: Any) -> 
     with blaming(layer, "init_from_file", input_signature):
         if is_blank and input_signature is None:
             raise ValueError("Neither it nor the file has shapes yet. Pass an `input_signature`.")
-        weights, state = contents["flat_weights"], contents.get("flat_state")
+        weights, state = contents["flat_weights"], contents.get("flat_state", [])
         _check_shapes(path, weights, tree.leaves(like[0]))
         if not weights_only and len(state) != len(tree.leaves(like[1])):
             raise ValueError(

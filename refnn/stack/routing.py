@@ -92,7 +92,8 @@ class Split(Layer):
         self._axis = axis
 
     def forward(self, inputs: Any) -> Stack:
-        return tuple(jnp.split(*check_count(self, inputs), self.n_out, self._axis))
+        (x,) = check_count(self, inputs)
+        return tuple(jnp.split(x, self.n_out, self._axis))
 
 
 class _Unnest(PureLayer):

@@ -1,0 +1,208 @@
+"""Combinators against a model of the stack, the cost of `init`, and the wording of errors."""
+
+import copy
+import pickle
+import random
+import re
+
+import numpy as np
+import pytest
+
+import refnn
+from refnn import numpy as jnp
+from refnn import stack as tl
+
+KEY = refnn.random.PRNGKey(0)
+
+
+def model(tree, stack):
+    """Pop a tree's inputs from a list, top first, and return its outputs."""
+    kind, *parts = tree
+    if kind == "leaf":
+        n_in, function = parts
+        return list(function([stack.pop(0) for _ in range(n_in)]))
+    if kind == "parallel":
+        return [y for part in parts for y in model(part, stack)]
+    if kind == "branch":
+        copies = [list(stack) for _ in parts]
+        outputs = [y for part, own in zip(parts, copies) for y in model(part, own)]
+        stack[:] = min(copies, key=len)
+        return outputs
+    made = 0  # in series: how many values at the top are the parts' own
+    for part in parts:
+        height = len(stack)
+        outputs = model(part, stack)
+        made = max(made - (height - len(stack)), 0) + len(outputs)
+        stack[:0] = outputs
+    return [stack.pop(0) for _ in range(made)]
+
+
+class Mix(tl.Layer):
+    """Each output depends on the weight, and on every input and its position."""
+
+    def init_weights_and_state(self, input_signature):
+        self.weights = refnn.random.randint(self.rng, (), 1, 100)
+
+    def mixed(self, xs):
+        total = sum((i + 2) * x for i, x in enumerate(xs))
+        return tuple((self.weights * total + j) % 1009 for j in range(self.n_out))
+
+    def forward(self, inputs):
+        outputs = self.mixed(inputs if self.n_in != 1 else [inputs])
+        return outputs[0] if self.n_out == 1 else outputs
+
+
+def random_tree(draw, depth, made):
+    """Return a layer, and its tree for the model. One that was `made` before may come again."""
+    kind = draw.choice(["serial", "parallel", "branch"] * depth + ["mix", "select", "again"])
+    if kind == "again" and made:
+        return draw.choice(made)
+    if kind == "select":
+        indices = draw.choices(range(3), k=draw.randint(1, 3))
+        return tl.Select(indices), ("leaf", max(indices) + 1, lambda xs: [xs[i] for i in indices])
+    if kind in ("mix", "again"):
+        layer = Mix(draw.randint(1, 3), draw.randint(0, 3))
+        tree = "leaf", layer.n_in, layer.mixed
+    else:
+        layers, trees = zip(
+            *[random_tree(draw, depth - 1, made) for _ in range(draw.randint(2, 3))]
+        )
+        layer, tree = getattr(tl, kind.title())(*layers), (kind, *trees)
+    made.append((layer, tree))
+    always = tl.Fn("Always", lambda: True)
+    wrappers = [lambda x: tl.Chunk(x, 2), tl.BatchLeadingAxes, lambda x: tl.Cond(always, x, x)]
+    return (draw.choice(wrappers)(layer) if draw.random() < 0.15 else layer), tree
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_trees_agree_with_the_model(seed):
+    layer, tree = random_tree(random.Random(seed), 3, [])
+    layer = tl.Serial(layer)
+    inputs = tuple(
+        jnp.asarray(np.random.default_rng(seed).integers(0, 1009, (layer.n_in + 2, 4, 1)))
+    )
+    weights, state = layer.init(tl.signature(inputs), KEY)
+    stack = list(inputs)
+    outputs = model(tree, stack)
+    assert (len(inputs) - len(stack), len(outputs)) == (layer.n_in, layer.n_out)
+    assert tl.to_list(layer(inputs)) == tl.to_list(outputs + stack)
+    jitted, _ = refnn.jit(layer.pure_fn)(inputs, weights, state, KEY)
+    assert tl.to_list(jitted) == tl.to_list(outputs + stack)
+    with pytest.raises(tl.LayerError):
+        layer(inputs[: layer.n_in - 1])
+
+
+def test_init_runs_each_layer_once_however_deep():
+    calls = []
+    layer = tl.Serial(tl.Dense(2), tl.Fn("Count", lambda x: calls.append(x) or x))
+    for wrap in [tl.Residual, lambda x: tl.Chunk(x, 2), tl.BatchLeadingAxes, tl.Serial] * 4:
+        layer = wrap(layer)
+    layer.init(tl.ShapeDtype((2, 2)))
+    assert len(calls) == 1
+    assert calls[0].traced
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, refnn.grad], ids=["forward", "gradient"])
+def test_a_jitted_mlp_is_the_program_of_the_modules(transform):
+    x = jnp.ones((4, 3))
+    layer = tl.Serial(tl.Dense(8), tl.Relu(), tl.Dense(2))
+    modules = refnn.transform(lambda x: refnn.nets.MLP([8, 2])(x))
+    weights, state = layer.init(tl.signature(x))
+
+    def operations(function, parameters):
+        program = refnn.make_program(transform(lambda p: function(p).sum()))(parameters)
+        return [(equation.op.name, equation.params) for equation in program.equations]
+
+    ours = operations(lambda w: layer.pure_fn(x, w, state, KEY)[0], weights)
+    assert ours == operations(lambda p: modules.apply(p, None, x), modules.init(KEY, x))
+
+
+def test_init_under_jit_keeps_real_weights():
+    def make():
+        return tl.Serial(tl.Dense(2), tl.Residual(tl.Dense(2)))
+
+    shape, layer = tl.ShapeDtype((1, 3)), make()
+    refnn.jit(lambda key: layer.init(shape, key))(KEY)
+    assert tl.to_list(layer.weights) == tl.to_list(make().init(shape, KEY)[0])
+    assert layer.rng.tolist() == KEY.tolist()
+
+
+def test_a_copy_has_its_own_weights_and_keeps_its_sharing():
+    shared = tl.Dense(1, use_bias=False)
+    layer = tl.Serial(shared, shared)
+    layer.init(tl.ShapeDtype((1,)))
+    twin = copy.deepcopy(layer)
+    twin.sublayers[1].weights = jnp.array([[3.0]])
+    assert twin(jnp.ones(1)).tolist() == [9]
+    assert layer(jnp.ones(1)).tolist() != [9]
+
+
+def test_a_reversible_series_has_second_derivatives_and_takes_integers():
+    def total(x):
+        cube = tl.ReversibleHalfResidual(tl.Fn("Power", lambda x, n: x**n))
+        return tl.ReversibleSerial(cube, cube)((0.0, x, 3))[0]
+
+    assert float(refnn.grad(refnn.grad(total))(2.0)) == 24
+
+
+def message(call):
+    with pytest.raises(tl.LayerError) as caught:
+        call()
+    assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
+    return re.sub(rf"{re.escape(__file__)}:\d+", "HERE", str(caught.value))
+
+
+def test_underflow_names_the_sublayer_and_shows_the_stack():
+    layer = tl.Serial(tl.Serial(tl.Add(), tl.Multiply(), name="Inner"))
+    assert message(lambda: layer((jnp.ones(2), jnp.arange(2)))).splitlines() == [
+        "Multiply_in2 failed in forward. TypeError: Multiply has n_in=2, but the stack holds 1. "
+        "Pass several inputs as a tuple, and see to it that earlier layers leave enough.",
+        "  Serial_in3, made at HERE, on the stack (float32[2], int32[2])",
+        "    Inner_in3, made at HERE, on the stack (float32[2], int32[2])",
+        "      Multiply_in2, made at HERE, on the stack (float32[2])",
+    ]
+
+
+def test_the_origin_of_a_subclass_is_where_it_was_called():
+    class Broken(tl.Layer):
+        def __init__(self):
+            super().__init__()
+
+    with pytest.raises(tl.LayerError) as caught:
+        Broken()(1.0)
+    assert caught.value.path[0].origin == f"{__file__}:{caught.tb.tb_lineno}"
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda: tl.Serial(tl.Dense(2))(jnp.ones(2)), r"Dense_2 has no weights\. Call `init"),
+        (lambda: tl.Serial(tl.Dense(2, use_bias=False))(jnp.ones(2)), "has no weights"),
+        (lambda: tl.Serial(tl.Dup())(1.0, weights=()), "must be a tuple of 1"),
+        (lambda: tl.AssertShape("aa", "Square!")(jnp.ones((2, 3))), "be 2 but is 3. Square!"),
+        (lambda: tl.Cond(tl.Serial(), tl.Serial())((jnp.ones(2), 1.0)), "must give a scalar"),
+        (lambda: tl.Add()((1, 2, 3)), "Put the layer in a Serial"),
+    ],
+)
+def test_errors_give_the_repair(call, words):
+    assert re.search(words, message(call))
+
+
+def test_a_shape_is_no_signature():
+    with pytest.raises(TypeError, match="ShapeDtype"):
+        tl.Serial(tl.Dense(2)).init((4, 3))
+
+
+def test_a_branch_of_weights_is_refused_with_a_hint():
+    with pytest.raises(ValueError, match="takes no inputs.*Put it in a Serial"):
+        tl.Branch(tl.Weights(lambda shape, key: jnp.ones(shape), (2,)), None)
+
+
+def test_loading_needs_shapes_and_a_file_of_layers(tmp_path):
+    layer, path = tl.Serial(tl.Dense(2)), tmp_path / "model"
+    layer.init(tl.ShapeDtype((3,)))
+    layer.save_to_file(path)
+    assert "input_signature" in message(lambda: tl.Dense(2).init_from_file(path))
+    refnn.checkpoint.save(path, {"linear": {"w": jnp.ones(2)}})
+    with pytest.raises(ValueError, match="no file of `save_to_file`"):
+        layer.init_from_file(path)
