@@ -12,7 +12,8 @@ import refnn
 from refnn import backends, optim
 from refnn import numpy as jnp
 from refnn.distribute import MirroredStrategy, MirroredVariable
-from refnn.distribute.replicas import all_sum, current_replica, meet
+from refnn.distribute.replicas import current_replica, meet
+from refnn.distribute.values import add_up
 from refnn.variables import (
     IndexedSlices,
     Variable,
@@ -53,8 +54,8 @@ def test_a_meeting_runs_once_outside_the_replicas():
     assert held == [([0, 1, 2], None, here), (["alone"], None, here)]
 
 
-def test_all_sum_passes_over_none():
-    result = STRATEGY.run(lambda: all_sum([index(), None, 5.0 if index() else None]))
+def test_add_up_passes_over_none():
+    result = STRATEGY.run(lambda: meet(add_up, [index(), None, 5.0 if index() else None]))
     assert STRATEGY.local_results(result) == ([3, None, 10],) * 3
 
 
@@ -107,7 +108,7 @@ def test_replicas_that_disagree_are_named():
     for replica, error, message in [
         (lambda: (v if index() else w).assign(1.0), RuntimeError, "'w:0', 'v:0'"),
         (lambda: (v.assign if index() else v.assign_add)(1.0), RuntimeError, "different writes"),
-        (lambda: all_sum(1) if index() else v.assign(1.0), RuntimeError, "1 waits in add_up"),
+        (lambda: meet(add_up, 1) if index() else v.assign(1.0), RuntimeError, "1 waits in add_up"),
         (lambda: optimizer.apply_gradients([(1.0, [v, w, w][index()])]), RuntimeError, "one order"),
         (lambda: [0] * index(), ValueError, "one structure"),
     ]:

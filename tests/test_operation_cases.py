@@ -196,7 +196,7 @@ def test_a_classic_fault_is_caught(fault):
 
 def test_a_buffer_that_keeps_the_last_run_is_caught():
     total = np.zeros((5, 7), np.float32)
-    with pytest.raises(AssertionError, match="inside a program"):
+    with pytest.raises(AssertionError, match="between other calls"):
         kernel = lambda x: np.maximum(total, abs(x), out=total)
         run_checks("abs", kernel, check=check_inside_a_program)
 

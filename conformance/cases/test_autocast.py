@@ -302,3 +302,28 @@ def test_around_a_mirrored_variable(autocast, half, distribute):
     first, second = strategy.local_results(strategy.run(read))
     holds(first, 1, np.float16)
     holds(second, 1, np.float16)
+
+
+@clause("CAST-1", "CAST-9")
+def test_the_words_that_callers_match_on(variables, jnp):
+    wrap = variables.create_autocast_variable
+    with pytest.raises(ValueError, match="variable must be of type"):
+        wrap(jnp.ones(()))
+    with pytest.raises(ValueError, match="variable must be a floating point"):
+        wrap(variables.Variable(1))
+    x, half = wrap(variables.Variable(1.0)), jnp.ones((), jnp.float16)
+    words = "conversion requested dtype float32 for Tensor with dtype float16"
+    for write in (x.assign, x.assign_add, x.assign_sub):
+        with pytest.raises(ValueError, match=words):
+            write(half)
+
+
+@clause("CAST-1")
+def test_freezing_or_constraining_a_view_reaches_the_variable(variables, optax):
+    x = variables.create_autocast_variable(variables.Variable(2.0))
+    x.constraint = lambda value: value.clip(0, 1)
+    optax.SGD(0.125).minimize(lambda: x * x, [x])
+    x.trainable = False
+    with variables.GradientTape() as tape:
+        y = x * x
+    assert (float(x), x.trainable, tape.gradient(y, x)) == (1, False, None)

@@ -512,3 +512,14 @@ def test_an_optimizer_rescues_an_autocast_weight(mixed_precision, variables, opt
     learned = train(mixed_precision.LossScaleOptimizer(optax.SGD(2.0**26)))
     assert learned.dtype == F32
     assert_within(learned, 3, 2.0**-9)  # one of float16's steps
+
+
+@clause("SCALE-11")
+def test_minimize_inside_the_block_of_a_plain_tape_only(variables, mixed_precision, optax):
+    w, scale = variables.Variable(1.0), mixed_precision.LossScale(4)
+    optimizer = mixed_precision.LossScaleOptimizer(optax.SGD(0.125), scale)
+    with variables.GradientTape() as tape:
+        optimizer.minimize(2 * w, [w], tape=tape)
+    with pytest.raises(TypeError):
+        optimizer.minimize(lambda: 2 * w, [w], tape=mixed_precision.LossScaleGradientTape(scale))
+    assert float(w) == 0.75

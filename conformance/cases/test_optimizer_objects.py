@@ -194,3 +194,29 @@ def test_state_that_does_not_fit(optax, variables):
     with pytest.raises(ValueError):
         other.minimize(lambda: w * w, [w])
     assert values(w) == [1]
+
+
+@clause("OPT-24")
+def test_unnamed_variables_keep_their_state_in_any_order(variables, optax):
+    def start():
+        return variables.Variable(1.0), variables.Variable(1.0), optax.SGD(0.125, momentum=0.5)
+
+    a, b, first = start()
+    first.minimize(lambda: a + 100 * b, [a, b])
+    a, b, second = start()
+    second.restore_later(variables.to_tree(first.state_variables()))
+    second.minimize(lambda: a + 100 * b, [b, a])
+    assert float(a) == 1 - 0.125 * 1.5
+
+
+@clause("OPT-18")
+def test_a_variable_as_the_learning_rate_is_read_at_every_step(variables, optax, jax):
+    rate, w = variables.Variable(0.5), variables.Variable(1.0)
+    optimizer = optax.SGD(rate)
+    step = jax.jit(lambda: optimizer.minimize(lambda: w + 0, [w]))
+    for value in (0.25, 0.0, 0.125):
+        rate.assign(value)
+        step()
+    assert float(w) == 0.625
+    with pytest.raises(AttributeError):
+        optimizer.learning_rate = 0.0

@@ -396,3 +396,18 @@ def test_parameters_that_are_variables(hk, variables, mixed_precision, mixed, pr
     assert_identical(tape.gradient(y, params)["leaf"]["w"], F32(3))
     assert_identical(mixed.cast_to_compute(params)["leaf"]["w"], F16(1))
     assert_identical(params["leaf"]["w"].value(), FINE)
+
+
+@clause("POLICY-14")
+def test_a_variable_given_to_a_constructor_stays_one(hk, variables, mixed_precision):
+    class Holder(hk.Module):
+        def __init__(self, held):
+            super().__init__()
+            self.held = held
+
+    v = variables.Variable(1.0)
+    with (
+        hk.new_context(),
+        mixed_precision.push_policy(Holder, mixed_precision.parse_policy("c=f16")),
+    ):
+        assert Holder(v).held is v

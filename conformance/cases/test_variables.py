@@ -1,9 +1,11 @@
 """Cases for spec/variables.md."""
 
 import contextlib
+import contextvars
 import copy
 import operator
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -660,3 +662,19 @@ def test_state_is_set_in_a_loop_and_a_branch(variables, hk):
             "skipped": 0,
             "taken": 1,
         }
+
+
+@clause("VAR-12")
+def test_threads_lose_no_jitted_write(variables, jax, jnp):
+    total = variables.Variable(jnp.zeros(50_000))
+    add_one = jax.jit(lambda: total.assign_add(jnp.ones(50_000), read_value=False))
+    with ThreadPoolExecutor(4) as pool:
+        for job in [pool.submit(contextvars.copy_context().run, add_one) for _ in range(200)]:
+            job.result()
+    assert_identical(total.numpy(), np.full(50_000, 200, np.float32))
+
+
+@clause("VAR-26")
+def test_from_tree_passes_on_options(variables):
+    (v,) = variables.from_tree([0.0], trainable=False, aggregation="mean")
+    assert (v.trainable, v.aggregation) == (False, "mean")

@@ -4,9 +4,13 @@ Reads and writes go through the interpreter. A trace can therefore turn them int
 outputs of its program, and every program stays pure.
 """
 
+import threading
 from typing import Any
 
 from refnn.core.interpreter import Interpreter, current
+
+# Held from a read to the write that depends on it, so that threads lose no update.
+UPDATING = threading.RLock()
 
 
 class Cell:

@@ -11,6 +11,7 @@ from typing import Any
 from refnn.backends.interface import Executable
 from refnn.core import scope
 from refnn.core.array import Array
+from refnn.core.cell import UPDATING
 from refnn.core.interpreter import EVALUATE, current
 from refnn.core.lowering import lower
 from refnn.core.placement import current_backend
@@ -41,6 +42,12 @@ class _Replay:
         return True
 
     def __call__(self, args: list[Array]) -> Any:
+        if not self.closure.writes:
+            return self._run(args)
+        with UPDATING:
+            return self._run(args)
+
+    def _run(self, args: list[Array]) -> Any:
         inputs = args + self.closure.read_cells()
         if current() is not EVALUATE:
             return self.closure.finish(self._interpret(len(args), *inputs))

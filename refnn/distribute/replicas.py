@@ -9,16 +9,18 @@ import ctypes
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, TypeVar
 
 from refnn.core.interpreter import current
 from refnn.core.scope import Scope
-from refnn.distribute.values import add_up
-from refnn.tree import Tree
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+# Seconds between looks. A signal that comes just before a wait begins doesn't end that wait, and an
+# exception that lands in a finalizer is lost.
+_PATIENCE = 0.1
 
 
 class _Meeting(NamedTuple):
@@ -82,7 +84,10 @@ class Replica:
     def resume(self, reply: Any) -> _Meeting | _Returned:
         """Let the replica run until it meets or returns. What it raises is raised here."""
         self._replies.put(reply)
-        report = self._reports.get()
+        report = None
+        while report is None:
+            with suppress(Empty):
+                report = self._reports.get(timeout=_PATIENCE)
         if isinstance(report, BaseException):
             report.add_note(f"Raised in replica {self.index}.")
             raise report
@@ -92,12 +97,12 @@ class Replica:
         """End the thread, wherever it is."""
         self._stopped = True
         self._replies.put(None)
-        if self._busy:  # Ctrl-C reaches only the main thread, so pass it on
-            ctypes.pythonapi.PyThreadState_SetAsyncExc(
-                ctypes.c_ulong(self.thread.ident or 0), ctypes.py_object(_Stop)
-            )
-        if self.thread.is_alive():
-            self.thread.join()
+        while self.thread.is_alive():
+            if self._busy:  # Ctrl-C reaches only the main thread, so pass it on
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(
+                    ctypes.c_ulong(self.thread.ident or 0), ctypes.py_object(_Stop)
+                )
+            self.thread.join(_PATIENCE)
 
 
 # A cached program would read the copies of the replica that traced it, hence "inline".
@@ -154,8 +159,3 @@ def meet(function: Callable[[list[T]], R], value: T) -> R:
         )
     result: R = replica.attend(_Meeting(function, value))
     return result
-
-
-def all_sum(values: Tree) -> Tree:
-    """Return the sum over the replicas of a tree of arrays. A None in all of them stays None."""
-    return meet(add_up, values)

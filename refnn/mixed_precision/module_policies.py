@@ -11,6 +11,8 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from refnn import tree
+from refnn.core.array import Mutable
 from refnn.core.interceptors import Function
 from refnn.core.scope import Scope
 from refnn.mixed_precision.policy import Policy
@@ -98,7 +100,12 @@ class _Policies:
     def __call__(self, method: Function, args: Any, kwargs: Any, context: MethodContext) -> Any:
         policy, inherited = self.of(context.module), current_policy()
         if policy:
-            args, kwargs = policy.cast_to_compute((args, kwargs))
+            # A constructor keeps what it is given, and a Variable that it kept must stay one.
+            spared = Mutable if context.method_name == "__init__" else ()
+            cast = policy.cast_to_compute
+            args, kwargs = tree.map(
+                lambda x: x if isinstance(x, spared) else cast(x), (args, kwargs)
+            )
         elif context.method_name != "__init__" or str not in map(type, self.table):
             return method(*args, **kwargs)  # it has no policy, and no path can yet give it one
         with (

@@ -12,6 +12,7 @@ from refnn import tree
 from refnn.core.array import Array
 from refnn.mixed_precision.loss_scale import LossScale, check_loss_scale, unscaled
 from refnn.mixed_precision.scales import all_finite
+from refnn.mixed_precision.tape import LossScaleGradientTape
 from refnn.optim.objects import Gradients, Optimizer
 from refnn.optim.slots import check_fit
 from refnn.variables import GradientTape, Variable
@@ -93,6 +94,11 @@ class LossScaleOptimizer(Optimizer):
     def _gradients(
         self, loss: Any, var_list: Any, tape: GradientTape
     ) -> list[tuple[Any, Variable]]:
+        if isinstance(tape, LossScaleGradientTape):
+            raise TypeError(
+                "This optimizer and this tape would both scale the loss. Use a plain GradientTape, "
+                "or give the tape to the `inner_optimizer`."
+            )
         # As a function, so that even a loss which is already computed is scaled on the tape.
         scaled = self.get_scaled_loss(loss if callable(loss) else lambda: loss)
         pairs = self.inner_optimizer._gradients(scaled, var_list, tape)

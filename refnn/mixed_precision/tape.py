@@ -79,8 +79,9 @@ class LossScaleGradientTape(GradientTape):
             scale = failed.adjusted
             return _judged([backward(scale.loss_scale) for backward, _ in replicas], scale)
 
-        first = _judged([gradients for _, gradients in replicas], self._scale.read())
-        last: _Attempt = while_loop(lambda attempt: attempt.again, retry, first)
+        last = _judged([gradients for _, gradients in replicas], self._scale.read())
+        if last.again.traced or last.again:  # most steps needn't pay for tracing the loop
+            last = while_loop(lambda attempt: attempt.again, retry, last)
         self._scale.write(last.adjusted)
         return last
 

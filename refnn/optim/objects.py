@@ -6,6 +6,7 @@ copies can't drift apart, and a program without replicas takes the same path.
 
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence, ValuesView
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from refnn import numpy as jnp
@@ -79,7 +80,7 @@ class Optimizer:
     ) -> list[tuple[Any, Variable]]:
         """Return the (gradient, variable) pairs that `minimize` applies."""
         if callable(loss):
-            with tape:
+            with nullcontext() if tape.recording else tape:
                 if not callable(var_list):
                     tape.watch(as_weights(var_list))
                 loss = loss()
@@ -128,6 +129,14 @@ class Optimizer:
                 totals[weight] = totals[weight] + gradient if weight in totals else gradient
         for variable, value in self._slots_for([variables]).step(totals):
             variable.assign(value if keep is None else jnp.where(keep, value, variable.stored()))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("learning_rate", "lr"):  # Keras's way, which would do nothing here
+            raise AttributeError(
+                "An optimizer's settings are fixed. Give it a Variable as its learning rate, and "
+                "assign to that."
+            )
+        super().__setattr__(name, value)
 
     @property
     def built(self) -> bool:

@@ -1,11 +1,12 @@
 """The usual optimizers. Each is a chain: find a direction, then step against it.
 
-A learning rate is a number or a schedule.
+A learning rate is a number, a schedule or a Variable.
 """
 
 from typing import Any
 
-from refnn.optim.base import GradientTransformation, chain, stateless
+from refnn.core.array import Mutable
+from refnn.optim.base import GradientTransformation, chain, map_updates, stateless
 from refnn.optim.moments import scale_by_adam, scale_by_rms
 from refnn.optim.transformations import add_decayed_weights, scale, scale_by_schedule, trace
 
@@ -96,6 +97,8 @@ def _momentum(decay: Any, nesterov: bool, dtype: Any = None) -> GradientTransfor
 def _descend(learning_rate: Any) -> GradientTransformation:
     if learning_rate is None:
         return _IDENTITY
+    if isinstance(learning_rate, Mutable):  # read at every step
+        return stateless(lambda updates, _: map_updates(lambda g: -learning_rate * g, updates))
     if callable(learning_rate):
         return scale_by_schedule(lambda count: -learning_rate(count))
     if not hasattr(learning_rate, "__neg__"):

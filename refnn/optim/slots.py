@@ -73,9 +73,11 @@ class Slots:
 
 
 def _by_name(weights: Iterable[Variable]) -> dict[str, Variable]:
-    """Name each weight once, without its views. Of two called "w", the second becomes "w_1"."""
+    """Name each weight once, without its views. Of two called "w", the younger is "w_1"."""
     named: dict[str, Variable] = {}
-    for weight in dict.fromkeys(weight.innermost for weight in weights):
+    for weight in sorted(
+        {weight.innermost for weight in weights}, key=lambda weight: weight.serial
+    ):
         name = base = weight.name.removesuffix(":0")
         count = 0
         while name in named:

@@ -31,8 +31,8 @@ class AutoCastVariable(View):
         super().__init__(variable)
         if not is_float(self.true_dtype):
             raise ValueError(
-                f"Only a floating point variable can be autocast, but {self.name!r} stores "
-                f"{self.true_dtype}. Use it as it is."
+                f"To be autocast, a variable must be a floating point one, but {self.name!r} "
+                f"stores {self.true_dtype}. Use it as it is."
             )
 
     def on_read(self, value: Array) -> Array:

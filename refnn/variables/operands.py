@@ -39,7 +39,8 @@ def as_stored(value: Any, dtype: DType, name: str) -> Array:
     if given != dtype and not converts:
         raise ValueError(
             f"The variable {name!r} stores {dtype}, but was given {given}. Convert the value with "
-            f'`.astype("{dtype}")`, or compute it outside any autocast scope.'
+            f'`.astype("{dtype}")`, or compute it outside any autocast scope. (As TensorFlow puts '
+            f"it: conversion requested dtype {dtype} for Tensor with dtype {given}.)"
         )
     if _kind(given) > _kind(dtype) and np.size(value):
         raise TypeError(

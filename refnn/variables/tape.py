@@ -84,6 +84,11 @@ class GradientTape:
             self._block.close()
         self._block = None
 
+    @property
+    def recording(self) -> bool:
+        """Whether its `with` block is running."""
+        return self._block is not None
+
     def watch(self, tensor: Any) -> None:
         """Watch a tree of arrays and variables from now on. Any other leaf raises ValueError."""
         for source in _sources(tree.leaves(tensor), ValueError):

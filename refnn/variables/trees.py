@@ -12,17 +12,19 @@ from refnn.tree import map as map_leaves
 from refnn.variables.variable import Variable
 
 
-def from_tree(tree: Any, wrap: Callable[[Variable], Variable] | None = None) -> Any:
+def from_tree(tree: Any, wrap: Callable[[Variable], Variable] | None = None, **options: Any) -> Any:
     """Return `tree` with each leaf as a Variable named by its path, passed through `wrap`.
 
-    A leaf that is a Variable already isn't copied.
+    `options`, such as `trainable=False`, go to `Variable`. A leaf that is one already is kept.
 
     >>> from_tree({"linear": {"b": 0.5}})
     {'linear': {'b': <Variable 'linear/b:0' shape=() dtype=float32, numpy=0.5>}}
     """
 
     def convert(path: Path, leaf: Any) -> Variable:
-        variable = leaf if isinstance(leaf, Variable) else Variable(leaf, name=path_name(path))
+        variable = (
+            leaf if isinstance(leaf, Variable) else Variable(leaf, name=path_name(path), **options)
+        )
         return variable if wrap is None else wrap(variable)
 
     return map_with_path(convert, tree)

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import inspect
 import itertools
-import threading
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, Self
@@ -17,7 +16,7 @@ import numpy as np
 
 from refnn import numpy as jnp
 from refnn.core.array import Array
-from refnn.core.cell import Cell
+from refnn.core.cell import UPDATING, Cell
 from refnn.core.dtypes import DType, as_dtype
 from refnn.core.errors import ShapeError
 from refnn.core.escape import lasting_cell
@@ -35,7 +34,6 @@ AGGREGATIONS = ("none", "sum", "mean", "only_first_replica")
 OWNERS: weakref.WeakValueDictionary[Cell, Variable] = weakref.WeakValueDictionary()
 
 _serials = itertools.count()
-_writing = threading.RLock()  # so that threads which add to one variable lose no update
 
 
 class _VariableType(type):
@@ -167,7 +165,7 @@ class Variable(Writes, metaclass=_VariableType):
 
 def update_cell(cell: Cell, change: Change, *operands: Array) -> None:
     """Update one copy of a variable. Gradients will pass to the variable, not to the operands."""
-    with _writing:
+    with UPDATING:
         old = cell.get()
         new = as_stored(change(old, *operands), old.dtype, cell.name)
         if new.shape != old.shape:

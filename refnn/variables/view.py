@@ -26,8 +26,8 @@ class View(Variable):
     def __init__(self, variable: Variable) -> None:
         if not isinstance(variable, Variable):
             raise ValueError(
-                f"{type(self).__name__} wraps a Variable, but got {type(variable).__name__}. "
-                "Make one first, with `Variable(value)`."
+                f"To be wrapped in {type(self).__name__}, a variable must be of type Variable, not "
+                f"{type(variable).__name__}. Make one first, with `Variable(value)`."
             )
         self._variable = variable
 
@@ -60,6 +60,13 @@ class View(Variable):
         if name.startswith("_"):
             raise AttributeError(f"{type(self).__name__} has no attribute {name!r}.")
         return getattr(self._variable, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Tapes and optimizers ask the variable that owns the cells.
+        if name in ("trainable", "constraint"):
+            setattr(self.innermost, name, value)
+        else:
+            super().__setattr__(name, value)
 
     def __repr__(self) -> str:
         if not self.innermost.distributed:
