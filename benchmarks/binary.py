@@ -5,14 +5,13 @@ import os
 import sys
 from functools import partial
 
-from measure import Row, milliseconds, report
+from measure import Row, report, taking_turns
 
 import refnn
 from refnn import quant
 
 WIDTH = 4096
 SPEEDUPS = {1: 5, 16: 1.5, 256: 1}  # the least, for each batch size
-TURNS = 3
 
 
 @refnn.without_apply_rng
@@ -29,18 +28,17 @@ def binary(x: refnn.Array) -> refnn.Array:
 
 
 def race() -> list[Row]:
-    """The contenders take turns. The binary layer's time includes quantizing its inputs."""
+    """The binary layer's time includes quantizing its inputs."""
     inputs = refnn.random.normal(refnn.random.PRNGKey(0), (max(SPEEDUPS), WIDTH))
     params = dense.init(1, inputs[:1])
     packed = quant.pack(binary.apply, params, inputs[:1])
     rows = []
     for batch, speedup in SPEEDUPS.items():
         x = inputs[:batch]
-        runs = (
+        floats, bits = taking_turns(
             partial(refnn.jit(dense.apply), params, x),
             partial(refnn.jit(binary.apply), packed, x),
         )
-        floats, bits = map(min, zip(*[map(milliseconds, runs) for _ in range(TURNS)]))
         rows.append(Row(f"batch {batch}, packed against float32", "ms", floats, bits, 1 / speedup))
     return rows
 

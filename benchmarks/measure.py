@@ -30,6 +30,11 @@ def milliseconds(run: Run) -> float:
     return 1e3 * min(times)
 
 
+def taking_turns(*runs: Run, turns: int = 3) -> list[float]:
+    """Each one's best time. They alternate, so that a slow spell of the machine hits them all."""
+    return list(map(min, zip(*[list(map(milliseconds, runs)) for _ in range(turns)])))
+
+
 def megabytes(run: Run) -> float:
     """The peak of a first run, so that the buffers which `jit` plans are counted."""
     tracemalloc.start()

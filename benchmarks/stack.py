@@ -2,9 +2,10 @@
 
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
-from measure import Row, megabytes, milliseconds, report
+from measure import Row, megabytes, report, taking_turns
 
 import refnn
 from refnn import stack as tl
@@ -60,15 +61,12 @@ def mlp_rows() -> Iterator[Row]:
         (lambda weights, x: layer.pure_fn(x, weights, state, KEY)[0], weights),
     ]
 
-    def time(transform: Callable[[Any], Any], function: Any, parameters: Any) -> float:
-        jitted = refnn.jit(transform(function))
-        return milliseconds(lambda: jitted(parameters, x))
-
     def gradient(function: Any) -> Any:
         return refnn.grad(lambda *args: (function(*args) ** 2).mean())
 
     for what, transform in [("forward", lambda f: f), ("gradient", gradient)]:
-        of_modules, of_layers = (time(transform, *model) for model in models)
+        runs = [partial(refnn.jit(transform(f)), parameters, x) for f, parameters in models]
+        of_modules, of_layers = taking_turns(*runs)
         yield Row(f"A Serial MLP against modules, jitted {what}", "ms", of_modules, of_layers, 1.05)
 
 

@@ -486,7 +486,7 @@ def test_chunk(tl, Counter, numbers, ready):
         assert plain(ready(tl.Chunk(centre, size), x)(x)) == [-1.5, -0.5, 0.5, 1.5]
     assert plain(ready(tl.Chunk(Counter(), 2), x)(x)) == [11, 21, 32, 42]
     assert tl.Chunk(centre, 0) is centre
-    with pytest.raises(tl.LayerError):
+    with pytest.raises(tl.LayerError, match="Chunk size 3 must divide batch size 4"):
         tl.Chunk(centre, 3, pass_unchunkable=False)(x)
 
 

@@ -96,8 +96,8 @@ def Chunk(layer: Layer, chunk_size: int, pass_unchunkable: bool = True) -> Layer
         batch = scan_length(inputs, None)
         if batch % chunk_size and not pass_unchunkable:
             raise ValueError(
-                f"A chunk size of {chunk_size} doesn't divide the batch of {batch}. Choose one "
-                "that does, or let `pass_unchunkable=True` run such a batch whole."
+                f"Chunk size {chunk_size} must divide batch size {batch}. Choose a size that "
+                "does, or let `pass_unchunkable=True` run such a batch whole."
             )
         leading = (1, batch) if batch % chunk_size else (batch // chunk_size, chunk_size)
         return _regrouped(inputs, 1, leading)
