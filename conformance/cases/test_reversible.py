@@ -171,3 +171,47 @@ def test_gradients_are_taken_at_the_rebuilt_inputs(tl, trained, inputs):
     square = tl.ReversibleHalfResidual(tl.Fn("Square", lambda x: x * x))
     _, of_x, of_context = trained(tl.ReversibleSerial(square, Forgetful([0, 1])), inputs)
     assert (of_x, of_context) == ([1] * 4, [2 + 2 * 10] * 4)
+
+
+@clause("REV-4")
+@pytest.mark.parametrize("order", ["grad", "jit of grad", "grad of jit"])
+def test_the_second_run_has_the_scopes_of_the_first(tl, hk, jax, jnp, key, order):
+    weighted = tl.from_module(lambda x: x * hk.get_parameter("w", [], init=jnp.ones))
+    layer, one = tl.ReversibleSerial(tl.ReversibleHalfResidual(weighted)), jnp.float32(1)
+    weights, state = layer.init(tl.signature((one, one)), rng=key)
+
+    def f(y):
+        with hk.new_context(), hk.custom_getter(lambda get, value, _: get(10 * value)):
+            return layer.pure_fn((one, y), weights, state, key)[0][0]
+
+    slope = jax.grad(jax.jit(f) if order == "grad of jit" else f)
+    assert (jax.jit(slope) if order == "jit of grad" else slope)(one) == 10
+
+
+@clause("REV-3", "REV-4")
+@pytest.mark.parametrize("where", ["before", "within", "repeated"])
+def test_shared_state_is_replayed_as_it_was_met(tl, jax, jnp, key, where):
+    class Growing(tl.Layer):
+        def init_weights_and_state(self, input_signature):
+            self.state = jnp.float32(0)
+
+        def forward(self, x):
+            self.state = self.state + 1
+            return x * self.state
+
+    shared, Half, one = Growing(), tl.ReversibleHalfResidual, jnp.float32(1)
+    twice = Half(shared, shared)
+    layer = {
+        "before": tl.Serial(shared, twice),
+        "within": tl.ReversibleSerial(Half(shared), twice),
+        "repeated": tl.ReversibleSerial(Half(shared), twice, twice),
+    }[where]
+    weights, state = layer.init(tl.signature((one, one)), rng=key)
+
+    def f(y):
+        return layer.pure_fn((one, y), weights, state, key)[0][0]
+
+    assert jax.grad(f)(one) == f(2 * one) - f(one)  # f is linear
+    if where != "before":
+        outputs, new_state = layer.pure_fn((one, one), weights, state, key)
+        assert layer.reverse(outputs, weights, state, new_state, key) == (1, 1)

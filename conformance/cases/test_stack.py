@@ -736,3 +736,67 @@ def test_a_module_draws_keys_and_keeps_late_state(tl, hk, jax, KeyKeeper, number
     _, state = model.apply(params, state, key, x)
     assert plain(state["net"]["state"]) == plain((x, jax.random.split(key)[1]))
     assert plain(model.apply(params, state, key, numbers(2))[0]) == 1
+
+
+@clause("STACK-32")
+def test_hooks_meet_the_weights_of_modules_once(tl, hk, jnp, Scale, numbers, key):
+    def net(x):
+        inner = tl.from_module(lambda x: x * hk.get_parameter("w", [], init=jnp.ones))
+        with (
+            hk.custom_creator(lambda create, *args: 2 * create(*args[:3])),
+            hk.custom_getter(lambda next_getter, value, _: next_getter(10 * value)),
+        ):
+            return tl.to_module(tl.Serial(inner, Scale(3)), "net")(x)
+
+    model = hk.transform(net)
+    params = model.init(key, numbers(1))
+    assert plain(params) == {"net": {"weights_0_~_w": 2, "weights_1": 6}}
+    assert plain(model.apply(params, None, numbers(1))) == 20 * 60
+
+
+@clause("STACK-32")
+def test_weights_may_not_share_a_name(tl, hk, jnp, numbers, key):
+    class Ambiguous(tl.Layer):
+        def init_weights_and_state(self, input_signature):
+            self.weights = {"q": {"proj_w": jnp.ones(2)}, "q_proj": {"w": jnp.zeros(2)}}
+
+    with pytest.raises(ValueError, match="weights_q_proj_w"):
+        hk.transform(lambda x: tl.to_module(Ambiguous())(x)).init(key, numbers(1))
+
+
+@clause("STACK-28")
+def test_missing_weights_are_no_empty_array(tl, Scale, numbers):
+    with pytest.raises(tl.LayerError, match="has no weights"):
+        tl.Serial(Scale())(numbers([[1], [2]]))
+
+
+@clause("STACK-19")
+def test_backward_sees_the_weights_of_the_call(tl, jax, Scale, numbers, ready, key):
+    class Own(Scale):
+        has_backward = True
+
+        def backward(self, inputs, output, grad, *_):
+            return grad * self.weights, grad * inputs
+
+    layer = ready(Own(2), numbers(1))
+    assert jax.grad(lambda x: layer.pure_fn(x, numbers(5), (), key)[0])(numbers(1)) == 5
+
+
+@clause("STACK-29")
+def test_asking_for_a_signature_leaves_a_layer_uninitialized(tl, Scale, numbers, ready, tmp_path):
+    x, path, blank = numbers(1), tmp_path / "model", tl.Serial(Scale())
+    ready(tl.Serial(Scale(5)), x).save_to_file(path, True, tl.signature(x))
+    blank.weights_and_state_signature(tl.signature(x))
+    assert plain(blank.init_from_file(path, weights_only=True)[0]) == (5,)
+
+
+@clause("STACK-29")
+def test_the_state_in_a_file_must_fit(tl, Scale, numbers, ready, tmp_path):
+    x, wider, path = numbers([1]), numbers([1, 2]), tmp_path / "model"
+    layer, other = ready(tl.Cache(Scale(5)), x), ready(tl.Cache(Scale(5)), wider)
+    layer(x), other(wider)
+    layer.save_to_file(path, input_signature=tl.signature(x))
+    assert plain(layer.init_from_file(path)[1]) == ([5], ())
+    with pytest.raises(tl.LayerError, match="weights_only"):
+        other.init_from_file(path)
+    assert plain(other.state) == ([5, 10], ())

@@ -5,7 +5,7 @@ change the arguments or the result, call `next` several times, or not call it at
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from refnn.core.scope import Scope
@@ -43,6 +43,10 @@ class InterceptorStack:
             yield
         finally:  # not back to the old stack, which would undo an `install` made in the block
             self._stack.assign(self._stack.get()[:-1])
+
+    def suspended(self) -> AbstractContextManager[object]:
+        """Leave out every interceptor, for a `with` block."""
+        return self._stack.set(())
 
     def install(self, interceptor: Function | None) -> None:
         """Make `interceptor` the outermost one, until the next `install` replaces it."""

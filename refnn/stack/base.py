@@ -108,6 +108,8 @@ class Layer:
                 return GET_WEIGHTS_FROM_CACHE, GET_STATE_FROM_CACHE
         weights, state = calls.initial_values(self, input_signature, rng)
         self.weights, self.state = weights, state
+        if not under_way:
+            self._count_weights()
         if rng is not None:
             self.rng = rng
         return weights, state
@@ -167,10 +169,12 @@ class Layer:
     ) -> tuple[Any, Any]:
         """Take weights and state from a file of `save_to_file`, and return both.
 
-        A layer that hasn't been initialized needs a signature, from the file or from here. Arrays
-        that don't fit raise LayerError, and nothing changes.
+        A layer that hasn't been initialized needs a signature, from the file or from here. With
+        `weights_only`, one from here also resets the state. Arrays that don't fit raise LayerError,
+        and nothing changes.
         """
         files.load(self, file_name, weights_only, input_signature)
+        self._count_weights()
         return self.weights, self.state
 
     @property
@@ -196,7 +200,12 @@ class Layer:
     @property
     def weights(self) -> Any:
         """A tree of arrays or Variables. In `forward` the Variables have been read."""
-        return self._part("weights")
+        weights = self._part("weights")
+        # Arithmetic would take () for an empty array, and might not fail.
+        is_empty = isinstance(weights, tuple) and not weights
+        if is_empty and is_bound(self) and not calls.INITIALIZING.get() and self._lacks_weights():
+            raise ValueError("It read `self.weights`, which is empty.")
+        return weights
 
     @weights.setter
     def weights(self, weights: Any) -> None:
@@ -254,6 +263,11 @@ class Layer:
     def _own_key(self) -> Array:
         given: Array | None = self._given_key.get()
         return PRNGKey(self._default_seed) if given is None else given
+
+    def _count_weights(self) -> None:
+        for layer in first_uses(self):
+            if not layer.sublayers:
+                layer._weight_count = len(tree.leaves(gather(layer, "weights")))
 
     def _lacks_weights(self) -> bool:
         makes_some = type(self).init_weights_and_state is not Layer.init_weights_and_state

@@ -146,12 +146,12 @@ def store(layer: Layer, part: Part, value: Any) -> None:
 
 
 def bound(
-    layer: Layer, weights: Any, state: Any, within: Bindings | None = None
+    layer: Layer, weights: Any, state: Any, *, within_call: bool = False
 ) -> AbstractContextManager[Any]:
     """Give new bindings to `layer` and all under it. A marker stands for the present value.
 
-    If this is only part of a larger call, pass that call's bindings as `within`: it may have used
-    some of the layers already.
+    `within_call` says that this is part of the call under way, which may have used some of the
+    layers already.
     """
     given = {"weights": scatter(layer, "weights", weights), "state": scatter(layer, "state", state)}
 
@@ -166,6 +166,6 @@ def bound(
         new = Binding.holding(
             owner.name, value(owner, "weights"), value(owner, "state"), binding(owner).key
         )
-        new.first_use = within[owner].first_use if within and owner in within else place
+        new.first_use = binding(owner).first_use if within_call and is_bound(owner) else place
         bindings[owner] = new
     return BOUND.set(bindings)

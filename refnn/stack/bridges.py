@@ -4,6 +4,7 @@ Both come down to a pure function of a tree, so either can be dressed as the oth
 """
 
 import functools
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -11,13 +12,16 @@ from refnn import numpy as jnp
 from refnn import tree
 from refnn.core.array import Array
 from refnn.core.dtypes import narrow
-from refnn.modules.context import current_name
+from refnn.modules.context import current_frame, current_name
+from refnn.modules.errors import MissingRNGError
+from refnn.modules.hooks import PARAMETER_GETTERS
 from refnn.modules.keys import maybe_next_rng_key, next_rng_key
 from refnn.modules.module import Module
 from refnn.modules.parameters import get_current_state, get_parameter, get_state, set_state
+from refnn.modules.store import ABSENT, Store
 from refnn.modules.transform import transform_with_state
 from refnn.stack.base import Layer
-from refnn.stack.bindings import gather
+from refnn.stack.bindings import gather, scatter
 from refnn.stack.calls import INITIALIZING, apply, check_count, initial_values
 from refnn.stack.combinators import checked
 from refnn.stack.shapes import ShapeDtype, from_stack, signature
@@ -38,7 +42,11 @@ class _ModuleCode(Layer):
         # Variables go in unread, for the modules to read under their own policies.
         params, state = gather(self, "weights"), gather(self, "state")
         stack = check_count(self, inputs)
-        outputs, new_state = self._pure.apply(params or {}, state or {}, self.rng, *stack)
+        try:
+            rng = self.rng
+        except MissingRNGError:  # in `to_module`; the modules will say so if they do draw
+            rng = None
+        outputs, new_state = self._pure.apply(params or {}, state or {}, rng, *stack)
         if new_state:
             self.state = new_state
         return outputs
@@ -74,17 +82,25 @@ class StackLayer(Module):
             with INITIALIZING.set(None):
                 return initial_values(self.layer, signature(x), next_rng_key())
 
-        def parameter(index: int, path: tree.Path, like: ShapeDtype) -> Array:
+        def parameter(index: int, name: str, like: ShapeDtype, of_module: bool) -> Array:
             def init(_: Any, dtype: Any) -> Array:
                 return jnp.asarray(tree.leaves(initial()[0])[index], dtype)
 
-            return get_parameter(_parameter_name(path), like.shape, like.dtype, init)
+            if not of_module:
+                return get_parameter(name, like.shape, like.dtype, init)
+            # As with `lift`, creators and getters meet it once, in the module that asks for it.
+            context, path = current_frame("to_module").context, current_name()
+            if isinstance(context.params, Store) and context.params.get(path, name) is ABSENT:
+                context.params.put(path, name, init(like.shape, like.dtype))
+            with PARAMETER_GETTERS.suspended():
+                return get_parameter(name, like.shape)
 
         def stored_state() -> Any:
             return get_state("state", (), init=lambda *_: initial()[1])
 
         likes, structure = tree.flatten(weight_shapes)
-        weights = structure.unflatten(map(parameter, range(len(likes)), structure.paths(), likes))
+        names, of_modules = _parameter_names(structure), _of_modules(self.layer, weight_shapes)
+        weights = structure.unflatten(map(parameter, range(len(likes)), names, likes, of_modules))
         # A state with no arrays is kept out of the store, so that plain `transform` takes it.
         if tree.leaves(state) or "state" in get_current_state().get(current_name(), ()):
             state = stored_state()
@@ -113,6 +129,20 @@ def to_module(layer: Layer, name: str | None = None) -> Module:
     return StackLayer(checked("to_module", layer), name)
 
 
-def _parameter_name(path: tree.Path) -> str:
-    words = [str(*vars(key).values()).replace("/", "_") for key in path]
-    return "_".join(["weights", *words])
+def _parameter_names(structure: tree.Structure) -> list[str]:
+    names = [
+        "_".join(["weights", *(str(*vars(key).values()).replace("/", "_") for key in path)])
+        for path in structure.paths()
+    ]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"Two weights would be the parameter {repeated[0]!r}. Rename one of them.")
+    return names
+
+
+def _of_modules(layer: Layer, weights: Any) -> list[bool]:
+    """Say of each weight whether it is that of a `from_module`."""
+    return [
+        isinstance(owner, _ModuleCode)
+        for owner, own in scatter(layer, "weights", weights).items()
+        for _ in tree.leaves(own)
+    ]

@@ -6,8 +6,9 @@ reaches it, so a combinator needs only a `forward`, and no layer is traced twice
 
 from __future__ import annotations
 
+import contextvars
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -18,11 +19,9 @@ from refnn.core.interpreter import Interpreter, current, interpreter
 from refnn.core.scope import Scope
 from refnn.random.keys import fold_in
 from refnn.stack.bindings import (
-    BOUND,
     EMPTY_STATE,
     GET_STATE_FROM_CACHE,
     GET_WEIGHTS_FROM_CACHE,
-    Bindings,
     LazyKey,
     binding,
     bound,
@@ -72,7 +71,7 @@ def run_sublayer(parent: Layer, index: int, stack: Stack, key: LazyKey | None = 
     if binding(layer).first_use in (None, (parent, index)):
         return as_stack(run(layer, given, key, beneath)) + beneath
     # A later use has only a marker in the state, so what it writes is dropped.
-    with bound(layer, GET_WEIGHTS_FROM_CACHE, GET_STATE_FROM_CACHE):
+    with bound(layer, GET_WEIGHTS_FROM_CACHE, GET_STATE_FROM_CACHE, within_call=True):
         return as_stack(run(layer, given, key, beneath)) + beneath
 
 
@@ -87,12 +86,18 @@ def apply(layer: Layer, inputs: Any, weights: Any, state: Any, key: LazyKey) -> 
         return run(layer, inputs, key), gather(layer, "state")
 
 
-def apply_plainly(
-    layer: Layer, inputs: Any, weights: Any, state: Any, rng: Any, within: Bindings | None = None
-) -> tuple[Any, Any]:
+@contextmanager
+def rerunning(layer: Layer, weights: Any, state: Any, rng: Array | None) -> Iterator[None]:
+    """Give a layer the weights, state and key of one run, to repeat or to undo that run."""
+    with bound(layer, weights, state, within_call=True):
+        binding(layer).key = key_for(layer, rng)
+        yield
+
+
+def apply_plainly(layer: Layer, inputs: Any, weights: Any, state: Any, rng: Any) -> tuple[Any, Any]:
     """Like `apply`, but pass over the layer's own `backward`."""
-    with bound(layer, weights, state, within):
-        return _forward(layer, inputs, key_for(layer, rng)), gather(layer, "state")
+    with rerunning(layer, weights, state, rng):
+        return layer.forward(inputs), gather(layer, "state")
 
 
 def key_for(layer: Layer, rng: Array | None) -> LazyKey:
@@ -135,8 +140,6 @@ def _initialize(layer: Layer, input_signature: Any) -> None:
     _begin_anew(layer)
     with blaming(layer, "init", input_signature):
         layer.init_weights_and_state(input_signature)
-    if not layer.sublayers:
-        layer._weight_count = len(tree.leaves(gather(layer, "weights")))
 
 
 def _begin_anew(layer: Layer) -> None:
@@ -160,11 +163,8 @@ def _forward(layer: Layer, inputs: Any, key: LazyKey) -> Any:
 
 
 def _run_with_own_backward(layer: Layer, inputs: Any, rng: Array) -> Any:
-    # The rule may run after this call has ended, so all that it needs goes in as arguments.
-    within = BOUND.get()
-
     def call(inputs: Any, weights: Any, state: Any, rng: Array) -> tuple[Any, Any]:
-        return apply_plainly(layer, inputs, weights, state, rng, within)
+        return apply_plainly(layer, inputs, weights, state, rng)
 
     def forward(*args: Any) -> tuple[Any, Any]:
         result = call(*args)
@@ -172,7 +172,7 @@ def _run_with_own_backward(layer: Layer, inputs: Any, rng: Array) -> Any:
 
     def backward(residuals: Any, cotangents: Any) -> tuple[Any, ...]:
         (inputs, weights, state, rng), (outputs, new_state) = residuals
-        with blaming(layer, "backward", inputs):
+        with blaming(layer, "backward", inputs), rerunning(layer, weights, state, rng):
             of_inputs, of_weights = layer.backward(
                 inputs, outputs, cotangents[0], weights, state, new_state, rng
             )
@@ -180,10 +180,22 @@ def _run_with_own_backward(layer: Layer, inputs: Any, rng: Array) -> Any:
 
     call.__name__ = layer.name
     rule = custom_vjp(call)
-    rule.defvjp(forward, backward)
+    rule.defvjp(_under_present_scopes(forward), _under_present_scopes(backward))
     outputs, state = rule(inputs, gather(layer, "weights"), gather(layer, "state"), rng)
     store(layer, "state", state)
     return outputs
+
+
+def _under_present_scopes(rule: Callable[..., Any]) -> Callable[..., Any]:
+    """A rule may run after the call has ended, but must meet the same getters and policies."""
+    scopes = contextvars.copy_context()
+
+    def resumed(*args: Any) -> Any:
+        copy = scopes.copy()
+        copy.run(interpreter.assign, current())  # its operations belong to whoever runs it
+        return copy.run(rule, *args)
+
+    return resumed
 
 
 def _nested_like(values: Any, gradients: Any) -> Any:

@@ -53,43 +53,49 @@ def load(layer: Layer, path: Path, weights_only: bool, input_signature: Any) -> 
     contents = checkpoint.load(path)
     if not isinstance(contents, dict) or "flat_weights" not in contents:
         raise ValueError(f"{path} is no file of `save_to_file`. Read it with `checkpoint.load`.")
+    weights, state = contents["flat_weights"], contents.get("flat_state", [])
     weights_only = weights_only or "flat_state" not in contents
-    is_blank = any(owner._lacks_weights() for owner in first_uses(layer))
-    if input_signature is None and (is_blank or not weights_only):
+    starts_anew = weights_only and input_signature is not None
+    if input_signature is None:
         input_signature = tree.map(_read, contents.get("input_signature"))
 
-    if input_signature is None:
-        like = gather(layer, "weights"), gather(layer, "state")
-    elif weights_only:
-        like = initial_values(layer, input_signature, None)
-    else:
-        like = layer.weights_and_state_signature(input_signature)
+    def misfit(like: tuple[Any, Any]) -> str | None:
+        found = _misfit("weight", path, weights, tree.leaves(like[0]))
+        if found or weights_only:
+            return found
+        found = _misfit("state array", path, state, tree.leaves(like[1]))
+        return found and f"{found} To leave the state out, pass `weights_only=True`."
+
+    # The arrays go into the layer as it is, or if they don't fit, into what `init` would make.
+    like = gather(layer, "weights"), gather(layer, "state")
+    is_blank = any(owner._lacks_weights() for owner in first_uses(layer))
+    if input_signature is not None and (is_blank or starts_anew or misfit(like)):
+        if weights_only:
+            like = initial_values(layer, input_signature, None)
+        else:
+            like = layer.weights_and_state_signature(input_signature)
 
     with blaming(layer, "init_from_file", input_signature):
         if is_blank and input_signature is None:
             raise ValueError("Neither it nor the file has shapes yet. Pass an `input_signature`.")
-        weights, state = contents["flat_weights"], contents.get("flat_state", [])
-        _check_shapes(path, weights, tree.leaves(like[0]))
-        if not weights_only and len(state) != len(tree.leaves(like[1])):
-            raise ValueError(
-                f"The state has {len(tree.leaves(like[1]))} arrays, but that in {path} has "
-                f"{len(state)}. To leave it out, pass `weights_only=True`."
-            )
+        if cause := misfit(like):
+            raise ValueError(cause)
     weights = _into_variables(tree.leaves(gather(layer, "weights")), weights)
     weights, state = unflatten_weights_and_state(weights, state, like, weights_only)
     layer.weights, layer.state = weights, like[1] if weights_only else state
 
 
-def _check_shapes(path: Path, saved: list[Any], wanted: list[Any]) -> None:
+def _misfit(what: str, path: Path, saved: list[Any], wanted: list[Any]) -> str | None:
     repair = "Build the model as it was when the file was saved."
     if len(saved) != len(wanted):
-        raise ValueError(f"It has {len(wanted)} weights, but {path} has {len(saved)}. {repair}")
+        return f"It has {len(wanted)} {what}s, but {path} has {len(saved)}. {repair}"
     for i, (found, like) in enumerate(zip(signature(saved), signature(wanted), strict=True)):
         if found.shape != like.shape:
-            raise ValueError(
-                f"Weight {i} is {describe_stack(like)}, but in {path} it is "
+            return (
+                f"{what.capitalize()} {i} is {describe_stack(like)}, but in {path} it is "
                 f"{describe_stack(found)}. {repair}"
             )
+    return None
 
 
 def _into_variables(present: list[Any], loaded: list[Any]) -> list[Any]:

@@ -5,7 +5,7 @@ layer's inputs on its way down. Memory doesn't grow with depth, at the price of 
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from refnn import numpy as jnp
 from refnn import tree
@@ -14,8 +14,8 @@ from refnn.core.autodiff import vjp
 from refnn.core.operation import barrier
 from refnn.random.keys import fold_in
 from refnn.stack.base import Layer
-from refnn.stack.bindings import binding, bound, first_uses, gather, scatter
-from refnn.stack.calls import apply_plainly, blaming, check_count, key_for, run_sublayer
+from refnn.stack.bindings import binding, first_uses, gather, scatter
+from refnn.stack.calls import apply_plainly, blaming, check_count, rerunning, run_sublayer
 from refnn.stack.combinators import Combinator, Serial, checked, stack_effect
 from refnn.stack.routing import selection_depth, selection_name
 from refnn.stack.shapes import Stack, as_stack, from_stack
@@ -46,7 +46,7 @@ class ReversibleLayer(Layer):
         def forward(inputs: Any, weights: Any) -> Stack:
             return as_stack(apply_plainly(self, inputs, weights, state, rng)[0])
 
-        with bound(self, weights, state):  # for a `reverse` that reads `self.weights`
+        with rerunning(self, weights, state, rng):  # for a `reverse` that reads `self.weights`
             inputs = from_stack(as_stack(self.reverse(output, weights, state, new_state, rng)))
         return inputs, vjp(forward, inputs, weights)[1](as_stack(grad))
 
@@ -128,8 +128,7 @@ class ReversibleHalfResidual(ReversibleLayer, Combinator):
         return stack[0]
 
     def _pure_residual(self, context: Stack, weights: Any, state: Any, rng: Any) -> Any:
-        with bound(self, weights, state):
-            binding(self).key = key_for(self, rng)
+        with rerunning(self, weights, state, rng):
             return self._residual(context)
 
     def reverse(
@@ -160,6 +159,13 @@ class ReversibleHalfResidual(ReversibleLayer, Combinator):
         return from_stack((y - added, *context)), (from_stack(of_inputs), of_weights)
 
 
+class _Run(NamedTuple):
+    weights: Any
+    state: Any
+    new_state: Any
+    rng: Any
+
+
 class ReversibleSerial(ReversibleLayer, Serial):
     """A Serial of reversible layers, which keeps no activations. Other layers raise ValueError."""
 
@@ -176,10 +182,14 @@ class ReversibleSerial(ReversibleLayer, Serial):
         self, output: Any, weights: Any = (), state: Any = (), new_state: Any = (), rng: Any = None
     ) -> Any:
         stack = as_stack(output)
-        for layer, arguments in self._last_to_first(weights, state, new_state, rng):
-            outputs, beneath = _popped(layer, stack)
-            with blaming(layer, "reverse", outputs), bound(layer, *arguments[:2]):
-                stack = as_stack(layer.reverse(outputs, *arguments)) + beneath
+        with rerunning(self, weights, state, rng):
+            for layer, run in self._last_to_first(new_state):
+                outputs, beneath = _popped(layer, stack)
+                with (
+                    blaming(layer, "reverse", outputs),
+                    rerunning(layer, run.weights, run.state, run.rng),
+                ):
+                    stack = as_stack(layer.reverse(outputs, *run)) + beneath
         return from_stack(stack)
 
     def reverse_and_grad(
@@ -193,29 +203,26 @@ class ReversibleSerial(ReversibleLayer, Serial):
     ) -> Reversal:
         stack, grads = as_stack(output), as_stack(grad)
         sums: dict[Layer, Any] = {}  # a shared layer gets a gradient from each use
-        for layer, arguments in self._last_to_first(weights, state, new_state, rng):
-            (outputs, stack), (of_outputs, grads) = _popped(layer, stack), _popped(layer, grads)
-            with blaming(layer, "backward", outputs):
-                inputs, found = layer.reverse_and_grad(outputs, of_outputs, *arguments)
-            stack, grads = as_stack(inputs) + stack, as_stack(found[0]) + grads
-            for owner, own in scatter(layer, "weights", found[1]).items():
-                sums[owner] = tree.map(jnp.add, sums[owner], own) if owner in sums else own
+        with rerunning(self, weights, state, rng):
+            for layer, run in self._last_to_first(new_state):
+                (outputs, stack), (of_outputs, grads) = _popped(layer, stack), _popped(layer, grads)
+                with blaming(layer, "backward", outputs):
+                    inputs, found = layer.reverse_and_grad(outputs, of_outputs, *run)
+                stack, grads = as_stack(inputs) + stack, as_stack(found[0]) + grads
+                for owner, own in scatter(layer, "weights", found[1]).items():
+                    sums[owner] = tree.map(jnp.add, sums[owner], own) if owner in sums else own
         of_weights = gather(self, "weights", sums) if self.sublayers else weights
         return from_stack(stack), (from_stack(grads), of_weights)
 
-    def _last_to_first(
-        self, weights: Any, state: Any, new_state: Any, rng: Any
-    ) -> list[tuple[Any, tuple[Any, ...]]]:
-        """List the sublayers, each with the weights, state, new state and key that it ran with."""
-        rng = self.rng if rng is None else rng
+    def _last_to_first(self, new_state: Any) -> list[tuple[Any, _Run]]:
+        """List the sublayers, each with what it ran with."""
         updates = scatter(self, "state", new_state) if tree.leaves(new_state) else {}
         steps = []
-        with bound(self, weights, state):
-            for index, layer in enumerate(self.sublayers):
-                given = gather(layer, "weights"), gather(layer, "state")
-                for owner in first_uses(layer).keys() & updates.keys():
-                    binding(owner).cells["state"].set(updates[owner])  # as later uses saw it
-                steps.append((layer, (*given, gather(layer, "state"), fold_in(rng, index))))
+        for index, layer in enumerate(self.sublayers):
+            given = gather(layer, "weights"), gather(layer, "state")
+            for owner in first_uses(layer).keys() & updates.keys():
+                binding(owner).cells["state"].set(updates[owner])  # as later uses saw it
+            steps.append((layer, _Run(*given, gather(layer, "state"), fold_in(self.rng, index))))
         return steps[::-1]
 
 
