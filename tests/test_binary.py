@@ -35,6 +35,33 @@ def test_the_xnor_product_at_every_width(backend):
             assert ops.xnor_matmul(*bits, size=size, columns=5).tolist() == (x @ w.mT).tolist()
 
 
+def test_packing_keeps_what_a_quantized_variable_reads_as():
+    apply, params = pure(
+        lambda x: quant.QuantLinear(2, kernel_quantizer="ste_sign")(hk.Linear(3)(x))
+    )
+    params = hk.variables.from_tree(params)
+    params["linear"]["w"] = hk.variables.QuantizedVariable(params["linear"]["w"], quant.SteSign())
+    for quantized in (False, True):
+        with hk.variables.quantized_scope(quantized):
+            assert_identical(apply(quant.pack(apply, params, X), X), apply(params, X))
+
+
+def test_a_quantizer_with_a_learned_scale_leaves_its_kernel_in_floats():
+    def model(x):
+        scale = hk.get_parameter("scale", [], init=jnp.ones)
+
+        def learned(w):
+            return scale * quant.SteSign()(w)
+
+        learned.precision = 1
+        return binary(quant.QuantLinear(4, kernel_quantizer=learned, name="first")(x))
+
+    apply, params = pure(model)
+    packed = quant.pack(apply, params, X)
+    assert_identical(packed["first"]["w"], params["first"]["w"])
+    assert_identical(apply(packed, X), apply(params, X))
+
+
 def test_packing_takes_variables_numpy_and_packed_params():
     apply, params = pure(binary)
     packed = quant.pack(apply, params, X)

@@ -56,6 +56,27 @@ def test_a_copy_is_a_quantized_view_of_a_copy(clone):
         assert (y.tolist(), y.precision, y.quantizer) == ([0, 2], 2, x.quantizer)
 
 
+def test_a_scaled_bop_update_is_not_rounded():
+    w, scaled = jnp.array([1.0, 0.25]), optim.chain(optim.bop(0, 1), optim.scale(0.125))
+    updates, _ = scaled.update(jnp.array([1.0, -1.0]), scaled.init(w), w)
+    assert optim.apply_updates(w, updates).tolist() == [1 - 2 / 8, 0.25 + 0.75 / 8]
+    assert_identical(optim.apply_updates(w, refnn.tree.map(jnp.zeros_like, updates)), w)
+
+
+def test_bop_refuses_a_variable_of_more_bits():
+    w = QuantizedVariable(Variable([0.5, -0.25]), quant.SteTern())
+    with pytest.raises(ValueError, match="has 2 bits"):
+        optim.Bop().apply_gradients([(jnp.ones(2), w)])
+    assert w.numpy().tolist() == [0.5, -0.25]
+
+
+def test_a_warning_names_the_line_of_the_caller():
+    with refnn.new_context(), pytest.warns(UserWarning, match="DoReFa") as caught:
+        quant.QuantLinear(1, kernel_quantizer="DoReFaQuantizer")
+        QuantizedVariable.from_variable(Variable(1.0), quant.DoReFa())
+    assert [warning.filename for warning in caught] == [__file__] * 2
+
+
 def test_a_bop_update_adds_like_an_array():
     w, bop = np.float32([0.3, -0.7]), optim.bop()
     updates, _ = bop.update(np.float32([1, 1]), bop.init(w), w)

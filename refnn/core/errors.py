@@ -1,4 +1,7 @@
-"""The two kinds of mistake that the engine names."""
+"""The two kinds of mistake that the engine names, and how it warns of others."""
+
+import sys
+import warnings
 
 
 class ShapeError(TypeError, ValueError):
@@ -7,3 +10,11 @@ class ShapeError(TypeError, ValueError):
 
 class TracedValueError(TypeError):
     """Python asked for the data of a value that is being traced or differentiated."""
+
+
+def warn(message: str, kind: type[Warning] = UserWarning) -> None:
+    """Warn at the user's line, however many of refnn's frames lie between."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("refnn."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, kind, stacklevel=level)

@@ -4,14 +4,13 @@ The layer projects its inputs and splits them into heads. `ops.attention` does t
 """
 
 import math
-import warnings
 from typing import Any
 
 from refnn import numpy as jnp
 from refnn import ops
 from refnn.core.array import Array
 from refnn.core.dtypes import Shape
-from refnn.core.errors import ShapeError
+from refnn.core.errors import ShapeError, warn
 from refnn.initializers import Initializer, VarianceScaling
 from refnn.layers.basic import Linear
 from refnn.modules.methods import transparent
@@ -49,7 +48,7 @@ class MultiHeadAttention(Module):
         super().__init__(name=name)
         if w_init_scale is not None:
             advice = f"Pass `w_init=VarianceScaling({w_init_scale})` alone."
-            warnings.warn(f"`w_init_scale` is deprecated. {advice}", DeprecationWarning, 4)
+            warn(f"`w_init_scale` is deprecated. {advice}", DeprecationWarning)
             if w_init is not None:
                 raise ValueError(f"`w_init` and `w_init_scale` say the same thing. {advice}")
             w_init = VarianceScaling(w_init_scale)

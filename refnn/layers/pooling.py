@@ -1,7 +1,6 @@
 """Pooling reduces each window to one number. Padding takes no part in the result."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -9,7 +8,7 @@ from refnn import numpy as jnp
 from refnn import ops
 from refnn.core.array import Array
 from refnn.core.dtypes import BOOL, Shape, is_float
-from refnn.core.errors import ShapeError
+from refnn.core.errors import ShapeError, warn
 from refnn.lax.convolution import padding_widths
 from refnn.modules.module import Module
 from refnn.numpy.promotion import as_number, float_dtype, widened
@@ -93,11 +92,10 @@ def _plan(
     if padding not in ("SAME", "VALID"):
         raise ValueError(f"Invalid padding {padding!r}: pooling takes 'SAME' or 'VALID'.")
     if any(isinstance(sizes, int) and sizes != 1 for sizes in (window_shape, strides)):
-        warnings.warn(
+        warn(
             "A single number as `window_shape` or `strides` skips the first axis, which under vmap "
             "is no batch axis. Give the sizes of one example instead, such as (2, 2, 1) for 2.",
             DeprecationWarning,
-            stacklevel=3,
         )
     window, steps = (_for_each_axis(x, sizes, channel_axis) for sizes in (window_shape, strides))
     return padding_widths(padding, x.shape, window, steps), {"window": window, "strides": steps}

@@ -41,7 +41,7 @@ class MaskedNode(NamedTuple):
 @tree.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class Rounded:
-    """An update that is meant to land on whole numbers, so its sum with a parameter is rounded.
+    """An update that is meant to land on whole numbers, so a near miss is rounded.
 
     A plain array won't do: for many a float `w`, no float `step` makes `w + step` exactly -1.
     """
@@ -50,7 +50,12 @@ class Rounded:
     __array_ufunc__ = None  # so that adding this to a NumPy array comes here too
 
     def __radd__(self, parameter: Any) -> Array:
-        return jnp.round(jnp.add(parameter, self.step))
+        return self.landing(jnp.add(parameter, self.step))
+
+    def landing(self, total: Array) -> Array:
+        """Undo rounding errors and nothing more, since the step may have been scaled on its way."""
+        whole, error = jnp.round(total), 2 * float(jnp.finfo(total.dtype).eps) * abs(self.step)
+        return jnp.where(abs(total - whole) <= error, whole, total)
 
 
 def apply_updates(params: Tree, updates: Tree) -> Tree:
@@ -63,7 +68,7 @@ def apply_updates(params: Tree, updates: Tree) -> Tree:
     """
     sums = map_updates(lambda update, p: to_dtype(p + update, p.dtype), _steps(updates), params)
     return tree.map(
-        lambda u, p: jnp.round(p) if _is_rounded(u) else p, updates, sums, is_leaf=_is_rounded
+        lambda u, p: u.landing(p) if _is_rounded(u) else p, updates, sums, is_leaf=_is_rounded
     )
 
 

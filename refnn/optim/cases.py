@@ -4,11 +4,11 @@ It is one optimizer to whatever stands outside it: there is one meeting of the r
 of steps, and one decision to skip a step.
 """
 
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from refnn.core.array import Array
+from refnn.core.errors import warn
 from refnn.distribute.replicas import meet
 from refnn.optim.objects import Gradients, Optimizer, as_weights
 from refnn.optim.slots import check_fit
@@ -88,7 +88,7 @@ class CaseOptimizer(Optimizer):
                 )
         if left := [v.name for v, owner in owners.items() if owner is None]:
             message = f"No `default_optimizer` provided, so nothing will train {left}."
-            warnings.warn(message, UserWarning, stacklevel=2)
+            warn(message)
         for optimizer in self.optimizers:
             optimizer.build([v for v in variables if owners[v.innermost] is optimizer])
         return owners

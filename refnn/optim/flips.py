@@ -4,6 +4,7 @@ A latent weight's size is really inertia. Bop keeps that in its own state, as an
 gradient, and flips a weight once the average has pushed against it hard enough.
 """
 
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -19,8 +20,9 @@ from refnn.optim.base import (
     map_updates,
     next_count,
 )
-from refnn.optim.objects import Optimizer
+from refnn.optim.objects import Gradients, Optimizer
 from refnn.tree import Tree
+from refnn.variables.variable import Variable
 
 
 class BopState(NamedTuple):
@@ -71,11 +73,26 @@ def _flipped(w: Array, m: Array, threshold: Any) -> Array:
 
 
 class Bop(Optimizer):
-    """`bop` as an object. Give it the binary variables only, with a `CaseOptimizer`."""
+    """`bop` as an object. Give it the binary variables only, with a `CaseOptimizer`.
+
+    A variable that is quantized to more than one bit raises ValueError.
+    """
 
     def __init__(self, threshold: Any = 1e-8, gamma: Any = 1e-4, name: str = "Bop") -> None:
         super().__init__(bop(threshold, gamma))
         self.name = name
+
+    def _step(
+        self, gradients: Gradients, variables: Sequence[Variable], keep: Array | None
+    ) -> None:
+        for variable in variables:
+            if (bits := getattr(variable, "precision", None)) not in (None, 1):
+                raise ValueError(
+                    f"Bop would make {variable.name} ±1, but it has {bits} bits. Share out the "
+                    "variables: `CaseOptimizer((Bop.is_binary_variable, Bop()), "
+                    "default_optimizer=...)`."
+                )
+        super()._step(gradients, variables, keep)
 
     @staticmethod
     def is_binary_variable(var: Any) -> bool:

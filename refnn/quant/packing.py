@@ -12,13 +12,14 @@ from refnn import numpy as jnp
 from refnn import tree
 from refnn.core.array import Array
 from refnn.core.dtypes import ArrayType, is_float
+from refnn.core.errors import TracedValueError
 from refnn.core.interceptors import Function
 from refnn.core.trace import Trace, eval_shape
 from refnn.modules.errors import describe
 from refnn.modules.store import Bundles
 from refnn.quant.getters import BINARY_READS, BinaryRead
 from refnn.quant.packed import Packed, is_packed
-from refnn.variables.trees import to_tree
+from refnn.variables.variable import Variable
 
 Key = tuple[str, str]  # a module's path, and a parameter's name
 
@@ -42,7 +43,8 @@ def pack(apply: Function, params: Mapping[str, Any], /, *args: Any, **kwargs: An
             "The call is `pack(apply, params, *args, **kwargs)`, with the arguments of `apply`, "
             f"but it got {describe(apply)} and {describe(params)}."
         )
-    params = unpack(to_tree(params))
+    # In a quantized scope `apply` sees a view's quantized values, so those are what it must get.
+    params = unpack(tree.map(lambda x: x.exported() if isinstance(x, Variable) else x, params))
     floats = {
         (path, name): jnp.asarray(x)
         for path, bundle in params.items()
@@ -54,16 +56,16 @@ def pack(apply: Function, params: Mapping[str, Any], /, *args: Any, **kwargs: An
         result = apply(_replaced(params, entries), *args, **kwargs)
         return [x for x in tree.leaves(result) if isinstance(x, Array)]
 
-    entries = {}
-    for key, read in _only_binary(run, floats).items():
-        values = read.quantizer(floats[key].astype(read.value.dtype))
-        if packed := Packed.of(jnp.asarray(values, floats[key].dtype), read.transposed):
-            entries[key] = packed.entry()
+    entries = {
+        key: packed.entry()
+        for key, read in _only_binary(run, floats).items()
+        if (packed := _packed(floats[key], read))
+    }
     if not entries:
         raise ValueError(
-            "The model has no binary weights to pack: no parameter is read only through a "
-            "quantizer of precision 1 that gives it two values. Pass a Quant layer "
-            '`kernel_quantizer="ste_sign"`, or use `quantize_parameters`.'
+            "The model has no binary weights to pack: no Quant layer or `quantize_parameters` "
+            "getter is the only reader of a parameter, with a quantizer of precision 1 that gives "
+            'it two values. Pass a Quant layer `kernel_quantizer="ste_sign"`, or use that getter.'
         )
     try:
         eval_shape(run, entries)
@@ -83,6 +85,14 @@ def unpack(packed: Any) -> Any:
     return tree.map(
         lambda x: Packed.read(x).unpacked() if is_packed(x) else x, packed, is_leaf=is_packed
     )
+
+
+def _packed(latent: Array, read: BinaryRead) -> Packed | None:
+    try:
+        values = read.quantizer(latent.astype(read.value.dtype))
+        return Packed.of(jnp.asarray(values, latent.dtype), read.transposed)
+    except (TracedValueError, ValueError):  # it has parameters of its own, so works only in `apply`
+        return None
 
 
 def _only_binary(run: Function, floats: dict[Key, Array]) -> dict[Key, BinaryRead]:

@@ -238,7 +238,7 @@ _BY_NAME: dict[str, type[Quantizer]] = {
     "ste_tern": SteTern,
     "swish_sign": SwishSign,
 }
-_BY_NAME |= {kind.__name__: kind for kind in _BY_NAME.values()}
+_BY_NAME |= {kind.__name__: kind for kind in _BY_NAME.values()} | {"DoReFaQuantizer": DoReFa}
 
 
 def get_quantizer(identifier: str | Quantize | None) -> Quantize | None:

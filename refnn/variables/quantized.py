@@ -4,7 +4,6 @@ One step of training is far too small to move a weight from -1 to +1. So steps a
 value, which is quantized at each read, and the gradient comes back through the quantizer.
 """
 
-import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from numbers import Integral
@@ -12,6 +11,7 @@ from typing import Any, Self
 
 from refnn import numpy as jnp
 from refnn.core.array import Array
+from refnn.core.errors import warn
 from refnn.core.scope import Scope
 from refnn.variables.variable import Variable
 from refnn.variables.view import View
@@ -120,4 +120,4 @@ def check_precision(what: str, bits: Any) -> None:
 def check_kernel_quantizer(quantizer: Any) -> None:
     """Warn if `quantizer` says that it is unfit for weights. Call this on attaching it to some."""
     if reason := getattr(quantizer, "kernel_warning", None):
-        warnings.warn(reason, UserWarning, stacklevel=3)
+        warn(reason)
