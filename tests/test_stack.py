@@ -155,7 +155,7 @@ def message(call):
 def test_underflow_names_the_sublayer_and_shows_the_stack():
     layer = tl.Serial(tl.Serial(tl.Add(), tl.Multiply(), name="Inner"))
     assert message(lambda: layer((jnp.ones(2), jnp.arange(2)))).splitlines() == [
-        "Multiply_in2 failed in forward. TypeError: Multiply has n_in=2, but the stack holds 1. "
+        "Multiply_in2 failed in forward. ValueError: Multiply has n_in=2, but the stack holds 1. "
         "Pass several inputs as a tuple, and see to it that earlier layers leave enough.",
         "  Serial_in3, made at HERE, on the stack (float32[2], int32[2])",
         "    Inner_in3, made at HERE, on the stack (float32[2], int32[2])",

@@ -610,6 +610,13 @@ def test_a_wrong_number_of_outputs_fails(tl, numbers, n_out):
         tl.Serial(tl.Fn("Twice", lambda x: (x, x), n_out))(numbers(1))
 
 
+@clause("STACK-27")
+@pytest.mark.parametrize(("values", "cause"), [((1, 2), "ValueError"), ((1,), "TypeError")])
+def test_the_cause_of_running_short(tl, numbers, values, cause):
+    with pytest.raises(tl.LayerError, match=cause):
+        tl.Serial(tl.Add(), tl.Add())(numbers(*values))
+
+
 @clause("STACK-28")
 def test_one_error_shows_the_path(tl, Counter, numbers, ready):
     original = ZeroDivisionError("too wide")

@@ -9,7 +9,7 @@ from typing import Any
 
 from refnn import numpy as jnp
 from refnn.stack.base import Fn, Layer
-from refnn.stack.calls import check_count, initializing, run_sublayer
+from refnn.stack.calls import check_count, initializing, run, run_sublayer
 from refnn.stack.routing import Add, Concatenate, Select, unnested
 from refnn.stack.shapes import Stack, as_stack, from_stack, result_signature
 
@@ -86,7 +86,9 @@ class Serial(Combinator):
         if not self.sublayers:
             return inputs
         stack = as_stack(inputs)
-        for index in range(len(self.sublayers)):
+        for index, layer in enumerate(self.sublayers):
+            if len(stack) < layer.n_in and isinstance(inputs, tuple | list):
+                run(layer, stack, lambda: self.rng)  # to refuse a short tuple, not a bare array
             stack = run_sublayer(self, index, stack)
         return from_stack(stack)
 
