@@ -1,11 +1,9 @@
 """A packed 4096x4096 binary layer against the float32 one, under `jit` and on one thread."""
 
-import multiprocessing
-import os
 import sys
 from functools import partial
 
-from measure import Row, report, taking_turns
+from measure import Row, fresh_processes, report, taking_turns
 
 import refnn
 from refnn import quant
@@ -44,7 +42,5 @@ def race() -> list[Row]:
 
 
 if __name__ == "__main__":
-    # BLAS reads these when it is loaded, so the race needs a fresh process.
-    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
+    with fresh_processes() as pool:
         sys.exit(report(pool.apply(race)))

@@ -1,8 +1,11 @@
 """What the benchmarks share. Every target is a ratio to a baseline measured in the same run."""
 
+import multiprocessing
+import os
 import time
 import tracemalloc
 from collections.abc import Callable, Iterable
+from multiprocessing.pool import Pool
 from typing import Any, NamedTuple
 
 from rich.console import Console
@@ -17,6 +20,12 @@ class Row(NamedTuple):
     baseline: float
     measured: float
     limit: float | None  # the most that measured / baseline may be
+
+
+def fresh_processes() -> Pool:
+    """A pool that runs each task in a new process, on one thread. BLAS reads that when it loads."""
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+    return multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1)
 
 
 def milliseconds(run: Run) -> float:

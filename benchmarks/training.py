@@ -1,12 +1,10 @@
 """One training step under `jit`: against PyTorch's eager one, and in bfloat16. Needs torch."""
 
 import functools
-import multiprocessing
-import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 
-from measure import Row, milliseconds, report
+from measure import Row, fresh_processes, milliseconds, report
 from workloads import NAMES, Step, refnn_step, torch_step
 
 MakeStep = Callable[[str], Step]
@@ -21,7 +19,7 @@ def _time(make_step: MakeStep, name: str) -> float:
 
 def race(name: str, *contenders: MakeStep) -> list[float]:
     """Return each one's best time. They take turns, each time in a fresh process."""
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+    with fresh_processes() as pool:
         turns = [[pool.apply(_time, (step, name)) for step in contenders] for _ in range(TURNS)]
     return list(map(min, zip(*turns)))
 
@@ -37,5 +35,4 @@ def rows(names: Sequence[str]) -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
     sys.exit(report(rows(sys.argv[1:] or NAMES)))

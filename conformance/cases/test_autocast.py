@@ -8,15 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from refnn.conformance.cases.readings import holds
 from refnn.conformance.clauses import clause
 from refnn.conformance.compare import assert_identical
 
 OPERATORS = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow"]
 COMPARISONS = ["lt", "le", "gt", "ge", "eq", "ne"]
-
-
-def holds(x, expected, dtype=np.float32):
-    assert_identical(np.asarray(x.numpy()), np.asarray(expected, dtype))
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ from collections import OrderedDict, namedtuple
 import numpy as np
 import pytest
 
+from refnn.conformance.cases.readings import holds
 from refnn.conformance.clauses import clause
-from refnn.conformance.compare import assert_identical
 from refnn.core.dtypes import NAMES, as_dtype
 
 Pair = namedtuple("Pair", "first second")
@@ -31,10 +31,6 @@ def round_trip(checkpoint, path):
 def bits(x):
     data = np.asarray(x)
     return data.shape, data.dtype, data.tobytes()
-
-
-def holds(variable, expected):
-    assert_identical(np.asarray(variable.numpy()), np.asarray(expected, np.float32))
 
 
 @clause("CKPT-1")

@@ -4,13 +4,10 @@ import numpy as np
 import pytest
 
 from refnn.conformance import vectors
+from refnn.conformance.cases.readings import holds
 from refnn.conformance.cases.staircases import BOPS, label
 from refnn.conformance.clauses import clause
 from refnn.conformance.compare import assert_identical, assert_within
-
-
-def holds(x, expected, dtype=np.float32):
-    assert_identical(np.asarray(x.numpy()), np.asarray(expected, dtype))
 
 
 @pytest.fixture

@@ -11,8 +11,8 @@ from refnn.core.dtypes import BOOL, Shape, is_float
 from refnn.core.errors import ShapeError, warn
 from refnn.lax.convolution import padding_widths
 from refnn.modules.module import Module
-from refnn.numpy.promotion import as_number, float_dtype, widened
-from refnn.ops.elementwise import to_dtype
+from refnn.numpy.promotion import as_number, float_dtype
+from refnn.ops.elementwise import to_dtype, widened
 from refnn.ops.windows import pad
 
 Sizes: TypeAlias = int | Sequence[int]

@@ -8,8 +8,8 @@ from refnn import ops
 from refnn.core.array import Array
 from refnn.core.dtypes import is_float
 from refnn.numpy.conversion import convert
-from refnn.numpy.promotion import as_float, pair, widened
-from refnn.ops.elementwise import to_dtype
+from refnn.numpy.promotion import as_float, pair
+from refnn.ops.elementwise import to_dtype, widened
 
 # These make a mean of 0 and a variance of 1 a fixed point of a layer (Klambauer et al., 2017).
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805

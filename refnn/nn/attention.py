@@ -14,8 +14,8 @@ from refnn.core.dtypes import BOOL, Shape, is_float
 from refnn.core.errors import ShapeError
 from refnn.core.operation import stop_gradient
 from refnn.nn.probabilities import logsumexp, softmax
-from refnn.numpy.promotion import widened
 from refnn.ops.composites import MASKED_LOGIT
+from refnn.ops.elementwise import widened
 
 
 def dot_product_attention(

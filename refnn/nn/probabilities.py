@@ -12,9 +12,9 @@ from refnn.core.array import Array
 from refnn.core.dtypes import BOOL, as_dtype
 from refnn.core.errors import ShapeError
 from refnn.core.operation import stop_gradient
-from refnn.numpy.promotion import as_float, widened
+from refnn.numpy.promotion import as_float
 from refnn.numpy.shapes import as_axes, as_axis
-from refnn.ops.elementwise import to_dtype
+from refnn.ops.elementwise import to_dtype, widened
 
 Axis = int | tuple[int, ...] | None
 

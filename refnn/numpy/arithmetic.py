@@ -15,10 +15,9 @@ from refnn.numpy.promotion import (
     constant,
     float_pair,
     pair,
-    widened,
 )
 from refnn.numpy.shapes import broadcast_to, refuse_out
-from refnn.ops.elementwise import scalar
+from refnn.ops.elementwise import scalar, widened
 
 
 def add(x: ArrayLike, y: ArrayLike, /) -> Array:

@@ -14,8 +14,9 @@ from refnn.core.errors import ShapeError
 from refnn.numpy.contractions import factors
 from refnn.numpy.conversion import DTypeLike, asarray, convert
 from refnn.numpy.creation import arange
-from refnn.numpy.promotion import promoted, widened
+from refnn.numpy.promotion import promoted
 from refnn.numpy.shapes import moveaxis, refuse_out, transpose
+from refnn.ops.elementwise import widened
 from refnn.ops.shapes import to_shape
 
 LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"

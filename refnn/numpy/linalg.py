@@ -6,8 +6,9 @@ from refnn.core.array import Array
 from refnn.core.errors import ShapeError
 from refnn.numpy.arithmetic import abs, sqrt
 from refnn.numpy.conversion import ArrayLike, convert
-from refnn.numpy.promotion import as_float, widened
+from refnn.numpy.promotion import as_float
 from refnn.numpy.shapes import Axes, as_axes, squeeze
+from refnn.ops.elementwise import widened
 
 __all__ = ["norm"]
 

@@ -9,10 +9,10 @@ from refnn.core.dtypes import BOOL, as_dtype, is_float
 from refnn.numpy.arithmetic import abs
 from refnn.numpy.conversion import ArrayLike, asarray
 from refnn.numpy.creation import arange, full, zeros
-from refnn.numpy.promotion import as_number, float_pair, pair, widened
+from refnn.numpy.promotion import as_number, float_pair, pair
 from refnn.numpy.scalars import finfo
 from refnn.numpy.shapes import concatenate, ravel
-from refnn.ops.elementwise import to_dtype
+from refnn.ops.elementwise import to_dtype, widened
 
 
 def as_bool(x: ArrayLike) -> Array:

@@ -19,9 +19,9 @@ from refnn.numpy.arithmetic import round
 from refnn.numpy.conversion import ArrayLike, asarray, convert
 from refnn.numpy.creation import full, linspace
 from refnn.numpy.ordering import sort
-from refnn.numpy.promotion import widened
 from refnn.numpy.shapes import broadcast_to, concatenate, moveaxis
 from refnn.ops import windows
+from refnn.ops.elementwise import widened
 
 Margin = Callable[[Array, int, Any], Array]  # (x, width, the mode's option) -> what goes before x
 

@@ -12,7 +12,6 @@ from refnn.core.dtypes import (
     BOOL,
     FLOAT32,
     DType,
-    accumulator,
     as_dtype,
     is_float,
     narrow,
@@ -55,11 +54,6 @@ def float_dtype(dtype: DType) -> DType:
     if is_float(dtype):
         return dtype
     return np.dtype(np.float64) if dtype.itemsize == 8 else FLOAT32
-
-
-def widened(x: Array) -> Array:
-    """Return 16-bit floats as float32, so that a formula of several steps rounds only once."""
-    return to_dtype(x, accumulator(x.dtype))
 
 
 def promoted(*operands: ArrayLike, floating: bool = False) -> Sequence[Array]:

@@ -15,9 +15,9 @@ from refnn.core.operation import Operation
 from refnn.numpy import logic
 from refnn.numpy.conversion import ArrayLike, DTypeLike, asarray, convert
 from refnn.numpy.creation import full
-from refnn.numpy.promotion import as_number, constant, float_dtype, widened
+from refnn.numpy.promotion import as_number, constant, float_dtype
 from refnn.numpy.shapes import Axes, as_axes, as_axis, broadcast_to, ravel, refuse_out, transpose
-from refnn.ops.elementwise import to_dtype
+from refnn.ops.elementwise import to_dtype, widened
 from refnn.ops.shapes import reduced_shape, to_shape
 
 

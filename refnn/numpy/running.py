@@ -6,9 +6,10 @@ from refnn import ops
 from refnn.core.array import Array
 from refnn.core.dtypes import BOOL
 from refnn.numpy.conversion import ArrayLike, DTypeLike, asarray, convert
-from refnn.numpy.promotion import as_number, widened
+from refnn.numpy.promotion import as_number
 from refnn.numpy.reductions import as_terms
 from refnn.numpy.shapes import as_axis, broadcast_to, concatenate, moveaxis, ravel, refuse_out
+from refnn.ops.elementwise import widened
 from refnn.ops.shapes import slice_axis
 
 

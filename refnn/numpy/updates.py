@@ -15,8 +15,9 @@ from refnn.numpy.conversion import PYTHON_TYPES, ArrayLike, asarray, convert
 from refnn.numpy.creation import arange, ones_like, zeros
 from refnn.numpy.indexing import FILL, as_entries, axes_taken, select
 from refnn.numpy.logic import where
-from refnn.numpy.promotion import pair, widened
+from refnn.numpy.promotion import pair
 from refnn.numpy.shapes import broadcast_to, concatenate
+from refnn.ops.elementwise import widened
 from refnn.ops.indexing import INT32
 from refnn.ops.shapes import to_shape
 

@@ -10,7 +10,6 @@ import numpy as np
 
 from refnn.core.array import Array
 from refnn.core.composite import Composite, Trainable
-from refnn.core.dtypes import accumulator
 from refnn.core.errors import ShapeError
 from refnn.core.operation import stop_gradient
 from refnn.ops.cipher import threefry
@@ -24,6 +23,7 @@ from refnn.ops.elementwise import (
     sqrt,
     to_dtype,
     where,
+    widened,
 )
 from refnn.ops.indexing import INT32, gather
 from refnn.ops.linalg import matmul
@@ -31,10 +31,6 @@ from refnn.ops.reductions import max
 from refnn.ops.shapes import broadcast, iota, reshape, sum, transpose
 
 MASKED_LOGIT = -1e30
-
-
-def _widened(x: Array) -> Array:
-    return to_dtype(x, accumulator(x.dtype))
 
 
 def _exponentials(x: Array) -> tuple[Array, Array, Array]:
@@ -52,7 +48,7 @@ def _standardized(
         raise ShapeError(
             f"Expected [N, C], [C] and [C], not {x.type}, {scale.type}, {offset.type}."
         )
-    wide, count = _widened(x), x.shape[axis]
+    wide, count = widened(x), x.shape[axis]
     mean = sum(wide, axes=(axis,), keepdims=True) / count
     centered = wide - mean
     variance = sum(centered * centered, axes=(axis,), keepdims=True) / count
@@ -70,7 +66,7 @@ def relu(x: Array) -> Array:
 @Trainable
 def gelu(x: Array) -> Array:
     """The tanh approximation of GELU. (1 + tanh(u)) / 2 is sigmoid(2u), which doesn't cancel."""
-    wide = _widened(x)
+    wide = widened(x)
     u = math.sqrt(2 / math.pi) * (wide + 0.044715 * (wide * wide * wide))
     return to_dtype(wide * sigmoid(2 * u), x.dtype)
 
@@ -78,7 +74,7 @@ def gelu(x: Array) -> Array:
 @Trainable
 def softmax(x: Array) -> Array:
     """exp(x), scaled so that the last axis sums to 1."""
-    _, terms, total = _exponentials(_widened(x))
+    _, terms, total = _exponentials(widened(x))
     return to_dtype(terms / total, x.dtype)
 
 
@@ -89,7 +85,7 @@ def softmax_cross_entropy(logits: Array, labels: Array) -> tuple[Array, Array]:
         raise ShapeError(
             f"Expected logits [N, C] and labels [N], not {logits.type}, {labels.type}."
         )
-    shifted, terms, total = _exponentials(_widened(logits))
+    shifted, terms, total = _exponentials(widened(logits))
     picked = gather(shifted, iota(size=len(labels), dtype=INT32), labels)
     return to_dtype(log(total).reshape(len(labels)) - picked, logits.dtype), terms / total
 
@@ -124,12 +120,12 @@ def attention(q: Array, k: Array, v: Array, mask: Array, *, scale: float) -> tup
         raise ShapeError(
             f"Expected four arrays [B, H, _, _], not {q.type}, {k.type}, {v.type}, {mask.type}."
         )
-    logits = matmul(_widened(q), transpose(_widened(k), axes=(0, 1, 3, 2))) * scale
+    logits = matmul(widened(q), transpose(widened(k), axes=(0, 1, 3, 2))) * scale
     # A finite floor, so that a query that may see no key averages them all rather than being NaN.
     masked = where(broadcast(mask, shape=logits.shape), logits, scalar(MASKED_LOGIT, logits))
     _, terms, total = _exponentials(masked)
     weights = terms / total
-    return to_dtype(matmul(weights, _widened(v)), q.dtype), weights
+    return to_dtype(matmul(weights, widened(v)), q.dtype), weights
 
 
 @Trainable
@@ -139,7 +135,7 @@ def dropout(x: Array, key: Array, *, rate: float) -> tuple[Array, Array]:
     # The top 23 bits are the numerator of a uniform float32, over 2**23.
     threshold = math.ceil(float(np.float32(1 - rate)) * 2**23)
     kept = reshape((words[:, 0] ^ words[:, 1]) >> 9 < threshold, shape=x.shape)
-    return to_dtype(only_where(kept, _widened(x) / (1 - rate)), x.dtype), kept
+    return to_dtype(only_where(kept, widened(x) / (1 - rate)), x.dtype), kept
 
 
 @Composite
@@ -159,8 +155,8 @@ def adam_update(
 
     The corrections are scalars of the widened dtype: 1 - b1**t and 1 - b2**t.
     """
-    dtype, g = g.dtype, _widened(g)
-    mu = b1 * _widened(mu) + (1 - b1) * g
-    nu = b2 * _widened(nu) + (1 - b2) * (g * g)
+    dtype, g = g.dtype, widened(g)
+    mu = b1 * widened(mu) + (1 - b1) * g
+    nu = b2 * widened(nu) + (1 - b2) * (g * g)
     direction = (mu / mu_correction) / (sqrt(nu / nu_correction + eps_root) + eps)
     return to_dtype(direction, dtype), to_dtype(mu, dtype), to_dtype(nu, dtype)

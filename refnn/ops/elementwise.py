@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from refnn.core.array import Array, from_host
-from refnn.core.dtypes import BOOL, ArrayType, DType
+from refnn.core.dtypes import BOOL, ArrayType, DType, accumulator
 from refnn.core.errors import ShapeError
 from refnn.core.operation import Primitive, Rule, each
 from refnn.ops.rules import ANY, BITS, FLOAT, INTEGER, NUMBER, broadcast_shapes, common_type
@@ -57,6 +57,11 @@ def scalar(value: float, like: Array) -> Array:
 
 def to_dtype(x: Array, dtype: DType) -> Array:
     return x if x.dtype == dtype else cast(x, dtype=dtype)
+
+
+def widened(x: Array) -> Array:
+    """Return 16-bit floats as float32, so that a formula of several steps rounds only once."""
+    return to_dtype(x, accumulator(x.dtype))
 
 
 def only_where(condition: Array, x: Array) -> Array:

@@ -9,8 +9,7 @@ from typing import Any
 
 from refnn import numpy as jnp
 from refnn.core.array import Array
-from refnn.core.dtypes import accumulator
-from refnn.ops.elementwise import to_dtype
+from refnn.ops.elementwise import widened
 from refnn.quant.base import Quantizer
 from refnn.quant.functions import heaviside, one_or_nan, sign
 from refnn.variables.quantized import Quantize, check_precision, check_quantizer
@@ -90,7 +89,7 @@ class SwishSign(Quantizer):
 
     def slope(self, x: Array) -> Array:
         # Far out the cosh overflows. With the numerator kept finite, the quotient is then -0.
-        t = jnp.clip(self.beta * _widened(x), -1000, 1000)
+        t = jnp.clip(self.beta * widened(x), -1000, 1000)
         cosh = (jnp.exp(t) + jnp.exp(-t)) / 2
         return self.beta * (2 - t * jnp.tanh(t / 2)) / (1 + cosh)
 
@@ -183,14 +182,14 @@ class DoReFa(Quantizer):
 
     def forward(self, x: Array) -> Array:
         if self.mode == "activations":
-            return self._rounded(jnp.clip(_widened(x), 0, 1))
-        squashed = jnp.tanh(_widened(x))
+            return self._rounded(jnp.clip(widened(x), 0, 1))
+        squashed = jnp.tanh(widened(x))
         return 2 * self._rounded(squashed / (2 * _or(_peak(squashed), jnp.inf)) + 0.5) - 1
 
     def slope(self, x: Array) -> Array:
         if self.mode == "activations":
             return (x >= 0) & (x <= 1)
-        squashed = jnp.tanh(_widened(x))
+        squashed = jnp.tanh(widened(x))
         return (1 - squashed * squashed) / _or(_peak(squashed), jnp.inf)
 
     def _rounded(self, fraction: Array) -> Array:
@@ -224,7 +223,7 @@ class FakeQuant(Quantizer):
         object.__setattr__(self, "precision", self.bits)
 
     def forward(self, x: Array) -> Array:
-        x, largest = _widened(x), 2.0 ** (self.bits - 1) - 1
+        x, largest = widened(x), 2.0 ** (self.bits - 1) - 1
         scale = _or(_peak(x, self.axis) / largest, 1)
         return jnp.clip(jnp.round(x / scale), -largest, largest) * scale
 
@@ -264,11 +263,6 @@ def check_size(what: str, value: Any) -> None:
     """Raise ValueError unless `value`, the argument called `what`, is a number and not negative."""
     if not (isinstance(value, Real) and float(value) >= 0):
         raise ValueError(f"`{what}` must be a number, zero or more, but is {value!r}.")
-
-
-def _widened(x: Array) -> Array:
-    """16 bits are too few for a number that is about to be rounded, or to be an exponent."""
-    return to_dtype(x, accumulator(x.dtype))
 
 
 def _peak(x: Array, axis: int | None = None) -> Array:

@@ -11,8 +11,8 @@ from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.core.errors import ShapeError
 from refnn.layers.basic import dropout as drop
-from refnn.numpy.promotion import widened
 from refnn.ops.composites import MASKED_LOGIT
+from refnn.ops.elementwise import widened
 from refnn.stack.assertions import assert_shape
 from refnn.stack.base import Fn, Layer
 from refnn.stack.basic import Dense

@@ -11,7 +11,7 @@ from refnn.core.dtypes import Shape
 from refnn.core.errors import ShapeError
 from refnn.lax.convolution import Padding, padding_widths
 from refnn.layers.pooling import avg_pool, max_pool
-from refnn.numpy.promotion import widened
+from refnn.ops.elementwise import widened
 from refnn.ops.windows import pad
 from refnn.stack.base import Fn, Layer
 from refnn.stack.basic import kernel_and_bias

@@ -8,8 +8,8 @@ from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.core.dtypes import is_float
 from refnn.layers.standardize import batch_normalize, collapsed, layer_normalize
-from refnn.numpy.promotion import widened
 from refnn.numpy.shapes import as_axes
+from refnn.ops.elementwise import widened
 from refnn.stack.base import Layer
 
 
