@@ -16,6 +16,35 @@ from refnn.conformance.report import Report, Result, printable
 from refnn.conformance.runner import Progress, UsageError, run
 
 
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "Exit status: 0 if all passed; 1 if a case failed; 2 for wrong usage, a named "
+        "backend that can't run, or no case selected."
+    )
+    parser.add_argument(
+        "--backend",
+        action="append",
+        metavar="NAME",
+        help="a backend's name, or module:attribute; may be repeated (default: all that can run)",
+    )
+    parser.add_argument(
+        "-k",
+        default="",
+        metavar="TEXT",
+        help="a case's id, a clause's id, or an expression such as 'tanh and not float16'",
+    )
+    parser.add_argument(
+        "--seed", type=int, default=0, metavar="N", help="seed of the random inputs (default: 0)"
+    )
+    parser.add_argument(
+        "--strict",
+        action="store_true",
+        help="fail if a primitive has no kernel (always so for the built-in backends)",
+    )
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write a JSON report")
+    parser.add_argument("--junit", type=Path, metavar="FILE", help="write a JUnit XML report")
+
+
 def main(options: argparse.Namespace) -> int:
     """Return 0 if all passed, 1 if a case failed, and 2 if the run could not be made."""
     # The file is given outright, since the runner redirects sys.stdout while the cases run.

@@ -12,6 +12,10 @@ from refnn.conformance.report import printable, versions
 from refnn.ops import catalog
 
 
+def configure(parser: argparse.ArgumentParser) -> None:
+    """The command has no options."""
+
+
 def main(options: argparse.Namespace) -> int:
     """Print the versions and a table of the backends."""
     console = Console(markup=False, highlight=False, emoji=False)
