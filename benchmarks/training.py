@@ -5,16 +5,16 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 
 from measure import Row, fresh_processes, milliseconds, report
-from workloads import NAMES, Step, refnn_step, torch_step
+from workloads import WORKLOADS, Step, Workload, refnn_step, torch_step
 
-MakeStep = Callable[[str], Step]
+MakeStep = Callable[[Workload], Step]
 
 TARGETS = {"mlp-small": 0.5, "mlp": 1.15}
 TURNS = 3
 
 
 def _time(make_step: MakeStep, name: str) -> float:
-    return milliseconds(make_step(name))
+    return milliseconds(make_step(WORKLOADS[name]))
 
 
 def race(name: str, *contenders: MakeStep) -> list[float]:
@@ -35,4 +35,4 @@ def rows(names: Sequence[str]) -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    sys.exit(report(rows(sys.argv[1:] or NAMES)))
+    sys.exit(report(rows(sys.argv[1:] or list(WORKLOADS))))
