@@ -18,6 +18,7 @@ from refnn.core.operation import Operation
 from refnn.core.program import Program
 from refnn.core.remat import remat, remat_call
 from refnn.core.trace import Trace
+from refnn.core.watching import at
 
 Batched = tuple[Sequence[Array], Flags]
 
@@ -26,7 +27,8 @@ def run_batched(program: Program, args: Sequence[Array], mapped: Flags) -> Batch
     """Return the program's outputs, and which of them are mapped."""
     values = dict(zip(program.inputs, zip(args, mapped, strict=True), strict=True))
     for (op, params, inputs, outputs), dying in zip(program.equations, program.last_uses):
-        results = _apply(op, [values[i][0] for i in inputs], [values[i][1] for i in inputs], params)
+        apply = at(program.sites.get(outputs), _apply)
+        results = apply(op, [values[i][0] for i in inputs], [values[i][1] for i in inputs], params)
         values.update(zip(outputs, zip(*results, strict=True), strict=True))
         for i in dying:
             del values[i]

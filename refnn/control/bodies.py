@@ -23,6 +23,7 @@ from refnn.core.lowering import lower
 from refnn.core.operation import Operation, Rule, alias
 from refnn.core.program import Program
 from refnn.core.trace import Signature, Trace, trace
+from refnn.core.watching import announce
 from refnn.ops.elementwise import to_dtype
 
 Function = Callable[..., Any]
@@ -53,7 +54,7 @@ def compiled(program: Program, backend: Backend) -> Executable:
     known = _executables.setdefault(program, {})
     if backend not in known:
         known[backend] = lower(program, program.input_types, backend)
-    return known[backend]
+    return announce(known[backend], "body", program)
 
 
 def settle(flags: Flags, spread: Callable[[Flags], Iterable[bool]]) -> list[bool]:

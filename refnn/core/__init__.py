@@ -1,6 +1,7 @@
 """The engine. It is here to be read, in this order; each file adds one idea.
 
 scope         a value that holds for a `with` block
+watching      how a debugger follows a run (safe to skip at first)
 interceptors  functions that each get `next`
 dtypes        which dtype a mixture gives
 placement     the backend in force

@@ -22,6 +22,7 @@ from refnn.core.errors import ShapeError
 from refnn.core.interpreter import Observer, Params, interpreter
 from refnn.core.operation import Cotangents, Operation, alias
 from refnn.core.scope import Scope
+from refnn.core.watching import WATCHERS, as_gradient
 
 Function = Callable[..., Any]
 
@@ -62,6 +63,8 @@ class Tape(Observer):
     def record(self, note: Note) -> None:
         floats = [id(x) for x in note.results if is_float(x.type.dtype)]
         if floats:
+            if WATCHERS.get():
+                note = note._replace(vjp=as_gradient(note.vjp))
             self.live.update(floats)
             self.notes.append(note)
 
@@ -93,6 +96,7 @@ class Tape(Observer):
         totals: dict[int, Array] = {}
         wanted = set(map(id, sources))
 
+        @as_gradient
         def send(keys: Iterable[int], cotangents: Cotangents) -> None:
             for key, g in zip(keys, cotangents):
                 if g is not None:

@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from refnn.core.scope import Scope
+from refnn.core.watching import WATCHERS, announce
 
 Function = Callable[..., Any]
 
@@ -26,12 +27,18 @@ class InterceptorStack:
     """
 
     def __init__(self, name: str, link: Callable[[Function, Function, Any], Function]) -> None:
+        self.name = name
         self._stack: Scope[tuple[Function, ...]] = Scope(name, (), under_jit="key")
         self._link = link
         self.installed: Scope[Function | None] = Scope(f"installed among {name}", None)
 
     def __bool__(self) -> bool:
-        return bool(self._stack.get())
+        """Say whether `around` would do anything, so that a caller can spare itself the work."""
+        return bool(self._stack.get() or WATCHERS.get())
+
+    @property
+    def in_force(self) -> tuple[Function, ...]:
+        return self._stack.get()
 
     @contextmanager
     def push(self, interceptor: Function) -> Iterator[None]:
@@ -56,6 +63,8 @@ class InterceptorStack:
 
     def around(self, function: Function, context: Any) -> Function:
         """Return `function` wrapped in every interceptor, each of which is shown `context`."""
+        function = announce(function, "innermost", self)
         for interceptor in reversed(self._stack.get()):
-            function = self._link(interceptor, function, context)
-        return function
+            link = self._link(interceptor, function, context)
+            function = announce(link, "interceptor", interceptor)
+        return announce(function, self.name, context)

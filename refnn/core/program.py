@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from refnn.backends.interface import last_uses
@@ -12,6 +12,7 @@ from refnn.core.array import Array
 from refnn.core.dtypes import ArrayType
 from refnn.core.interpreter import Params
 from refnn.core.operation import Operation
+from refnn.core.watching import Site, at
 
 
 class Equation(NamedTuple):
@@ -29,6 +30,8 @@ class Program:
     equations: Sequence[Equation]
     outputs: tuple[int, ...]
     types: Sequence[ArrayType]  # of each value, by number
+    # Of each equation, by its outputs. They are kept only while someone is watching.
+    sites: Mapping[tuple[int, ...], Site] = dataclasses.field(default_factory=dict)
 
     @property
     def input_types(self) -> list[ArrayType]:
@@ -49,7 +52,8 @@ class Program:
         for (op, params, inputs, outputs), dying in zip(
             self.equations, self.last_uses, strict=True
         ):
-            results = op.results(*[values[i] for i in inputs], **params)
+            run = at(self.sites.get(outputs), op.results)
+            results = run(*[values[i] for i in inputs], **params)
             values.update(zip(outputs, results, strict=True))
             for i in dying:
                 del values[i]

@@ -24,6 +24,7 @@ from refnn.core.dtypes import ArrayType
 from refnn.core.interpreter import Interpreter, Params, current, interpreter
 from refnn.core.operation import Operation
 from refnn.core.program import Equation, Program
+from refnn.core.watching import WATCHERS, Site, current_site
 
 Function = Callable[..., Any]
 
@@ -123,6 +124,7 @@ class Trace(Interpreter):
         self.outer = current()
         self.types: list[ArrayType] = []
         self.equations: list[Equation] = []
+        self.sites: dict[tuple[int, ...], Site] = {}
         self.captured: dict[int, tuple[Array, int]] = {}  # by id: the array, and its number here
         self.reads: dict[Cell, tuple[Signature, list[Array]]] = {}
         self.writes: dict[Cell, Any] = {}
@@ -146,6 +148,8 @@ class Trace(Interpreter):
         inputs = self.numbers(args)
         results = self.placeholders(op.result_types(args, params))
         self.equations.append(Equation(op, params, inputs, self.numbers(results)))
+        if WATCHERS.get():
+            self.sites[self.equations[-1].outputs] = current_site()
         return results
 
     def read(self, cell: Cell) -> Any:
@@ -184,7 +188,7 @@ class Trace(Interpreter):
             *self.numbers(x for _, arrays in self.reads.values() for x in arrays),
         )
         closure = Closure(
-            Program(inputs, self.equations, outputs, self.types),
+            Program(inputs, self.equations, outputs, self.types, self.sites),
             [array for array, _ in self.captured.values()],
             {cell: signature for cell, (signature, _) in self.reads.items()},
             result,

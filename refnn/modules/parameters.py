@@ -147,7 +147,7 @@ def _new_parameter(context: Context, path: str, name: str, request: GetterContex
         # A parameter is rightly missing if a creator kept it out of the store during `init`.
         with suppress(MissingRNGError):
             creators = hooks.PARAMETER_CREATORS
-            if creators and _create(creators, request) is DO_NOT_STORE:
+            if creators.in_force and _create(creators, request) is DO_NOT_STORE:
                 return DO_NOT_STORE
         raise _missing_parameter(context, path, name)
 

@@ -9,6 +9,7 @@ from refnn.core.array import Array
 from refnn.core.dtypes import is_float
 from refnn.core.interceptors import Function
 from refnn.core.scope import Scope
+from refnn.core.watching import announce
 from refnn.modules.hooks import GetterContext
 from refnn.quant.packed import Packed, is_packed
 from refnn.quant.quantizers import get_quantizer
@@ -79,4 +80,4 @@ def read_through(
         # With a stand-in for this read, any use of the parameter that a trace shows is another.
         reads.append(BinaryRead(context.full_name, value, quantizer, transposed))
         return jnp.ones(value.shape, value.dtype)
-    return quantizer(value)
+    return announce(quantizer, "quantizer", quantizer)(value)

@@ -17,6 +17,7 @@ from refnn.core.array import Array
 from refnn.core.custom import custom_vjp
 from refnn.core.interpreter import Interpreter, current, interpreter
 from refnn.core.scope import Scope
+from refnn.core.watching import announce
 from refnn.random.keys import fold_in
 from refnn.stack.bindings import (
     EMPTY_STATE,
@@ -46,6 +47,10 @@ INITIALIZING: Scope[Initialization | None] = Scope("layer initialization", None)
 
 def run(layer: Layer, inputs: Any, key: LazyKey, beneath: Stack = ()) -> Any:
     """Return a layer's outputs. `beneath` is the rest of the stack, to show in an error."""
+    return announce(_run, "layer", layer)(layer, inputs, key, beneath)
+
+
+def _run(layer: Layer, inputs: Any, key: LazyKey, beneath: Stack) -> Any:
     initialization = INITIALIZING.get()
     with blaming(layer, "forward", inputs, beneath):
         _check_inputs(layer, inputs)

@@ -23,6 +23,7 @@ from refnn.core.escape import lasting_cell
 from refnn.core.interpreter import EVALUATE, current, interpreter
 from refnn.core.operation import overwrite
 from refnn.core.placement import current_backend
+from refnn.core.watching import announce
 from refnn.variables.creation import CREATORS, constructor
 from refnn.variables.operands import as_stored
 from refnn.variables.writes import Change, Write, Writes
@@ -125,7 +126,7 @@ class Variable(Writes, metaclass=_VariableType):
 
     def value(self) -> Array:
         """Read the variable, under the scopes in force. Later writes leave the result alone."""
-        return self.stored()
+        return announce(self.stored, "variable", self)()
 
     def update(self, change: Change, *operands: Array) -> None:
         """Store `change(stored value, *operands)`, which must keep the shape and the dtype."""

@@ -9,6 +9,7 @@ from typing import Any
 from refnn.core.array import Array
 from refnn.core.cell import Cell
 from refnn.core.dtypes import DType
+from refnn.core.watching import announce
 from refnn.variables.variable import Variable
 from refnn.variables.writes import Change
 
@@ -36,7 +37,7 @@ class View(Variable):
         return value
 
     def value(self) -> Array:
-        return self.on_read(self._variable.value())
+        return announce(self.on_read, "view", self)(self._variable.value())
 
     def stored(self) -> Array:
         return self._variable.stored()
