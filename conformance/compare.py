@@ -3,11 +3,43 @@
 These functions take anything that `numpy.asarray` does, so they judge any framework's arrays.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
+
+_shares: ContextVar[list[float] | None] = ContextVar("shares", default=None)
+
+
+@contextmanager
+def bounds_used() -> Iterator[list[float]]:
+    """Collect the share of its bound that each comparison in a `with` block uses.
+
+    A share is the largest ratio of an error to its bound, so it is above 1 for a comparison that
+    fails, and may be infinite. An exact comparison, whose bounds are all zero, has none.
+
+    >>> with bounds_used() as shares:
+    ...     assert_within([1.0, 2.25], [1.0, 2.0], 0.5)
+    ...     assert_identical(3, 3)
+    >>> shares
+    [0.5]
+    """
+    shares: list[float] = []
+    token = _shares.set(shares)
+    try:
+        yield shares
+    finally:
+        _shares.reset(token)
+
+
+def note_share(share: float) -> None:
+    """Report a share to `bounds_used`, for a comparison that is made without `assert_within`."""
+    if (shares := _shares.get()) is not None:
+        shares.append(share)
 
 
 def assert_within(actual: Any, expected: Any, bound: Any, what: str = "") -> None:
@@ -29,6 +61,9 @@ def assert_within(actual: Any, expected: Any, bound: Any, what: str = "") -> Non
         error = _error(actual.ravel(), expected.ravel())
         limit = np.broadcast_to(np.asarray(bound, np.float64), actual.shape).ravel()
         inside = (error == 0) | (np.isfinite(error) & (error <= limit))
+        if _shares.get() is not None and (limit > 0).any():
+            ratios = np.where(error == 0, 0, error / limit)
+            note_share(float(np.where(np.isnan(ratios), np.inf, ratios).max()))
         if inside.all():
             return
         excess = np.where(inside, -np.inf, error / limit)

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from refnn.conformance.compare import assert_identical, assert_within, ulps
+from refnn.conformance.compare import assert_identical, assert_within, bounds_used, ulps
 
 
 def test_the_bound_is_inclusive():
@@ -73,3 +73,14 @@ def test_an_ulp_is_the_gap_to_the_next_number(dtype):
 def test_integers_and_special_values_have_no_ulps():
     assert ulps([5], np.int32, 4).tolist() == [0]
     assert ulps([np.nan, np.inf], np.float32, 4).tolist() == [0, 0]
+
+
+def test_the_share_used_is_that_of_the_element_nearest_its_bound():
+    with bounds_used() as shares:
+        assert_within([3.0, 0.5, np.nan, 7.0], [0.0, 0.0, np.nan, 7.0], [12.0, 1.0, np.nan, 0.0])
+        assert_within([], [], 1.0)
+        for wrong, bound in [(3.0, 2.0), (np.nan, 2.0), (np.inf, np.inf)]:
+            with pytest.raises(AssertionError):
+                assert_within(wrong, 0.0, bound)
+    assert_within(1.0, 0.0, 4.0)
+    assert shares == [0.5, 1.5, np.inf, np.inf]

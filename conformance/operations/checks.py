@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from refnn.backends import Backend
-from refnn.conformance.compare import assert_identical, assert_within
+from refnn.conformance.compare import assert_identical, assert_within, note_share
 from refnn.conformance.operations.bounds import MOVES, Truth, truth
 from refnn.conformance.operations.makers import Data
 from refnn.conformance.operations.samples import Sample
@@ -36,6 +36,8 @@ def assert_right(name: str, results: Sequence[Data], truths: Sequence[Truth], wh
         which = f"result {i} of {what}" if len(truths) > 1 else what
         assert actual.dtype == expected.dtype, f"{which}: got {actual.dtype}, not {expected.dtype}"
         if actual.shape == expected.shape and actual.tobytes() == expected.tobytes():
+            if bound.any():
+                note_share(0.0)
             continue
         assert_within(actual, expected, bound, which)
         if name in KEEP_SIGNED_ZEROS and is_float(actual.dtype):
