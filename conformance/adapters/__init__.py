@@ -1,7 +1,7 @@
 """A case reaches a framework only through an adapter, so one case can judge any framework."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any
 
@@ -28,10 +28,16 @@ class Adapter:
     Haiku, JAX, `jax.numpy`, Optax and Trax's layers; and "variables", "mixed_precision",
     "distribute", "checkpoint" and "quant" to objects like refnn's modules of those names. A case
     that asks for a missing one is skipped.
+
+    `chapters` confines a run to those chapters of the spec, `versions` names what was tested in
+    the report, and `ignored_warnings` are pytest filters for warnings that needn't fail a case.
     """
 
     name: str
     namespaces: Mapping[str, Any]
+    chapters: tuple[str, ...] = ()
+    versions: Mapping[str, str] = field(default_factory=dict)
+    ignored_warnings: tuple[str, ...] = ()
 
 
 class _OwnNamespaces(Mapping[str, Any]):
