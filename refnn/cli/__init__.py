@@ -14,11 +14,6 @@ from refnn.version import __version__
 COMMANDS = {
     "info": "list the versions and the backends",
     "conform": "check backends against the spec",
-    "spec": "print a clause, its cases and the source that implements it",
-    "diff": "find the first operation of a function that a backend gets wrong",
-    "export": "write the operation and model cases as safetensors and JSON",
-    "inspect": "list what a checkpoint holds",
-    "convert": "turn a Haiku, Trax or Keras checkpoint into one of refnn's",
 }
 
 
