@@ -17,5 +17,6 @@ composite     an operation whose meaning is a function
 remat         trades memory for a second run
 custom        a derivative rule of the user's own
 lowering      from a program to a backend's executable
+replay        runs a traced call again
 jit           traces once and replays
 """

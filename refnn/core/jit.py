@@ -5,61 +5,16 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Iterable
-from itertools import repeat
 from typing import Any
 
-from refnn.backends.interface import Executable
 from refnn.core import scope
 from refnn.core.array import Array
-from refnn.core.cell import UPDATING
-from refnn.core.interpreter import EVALUATE, current
-from refnn.core.lowering import lower
-from refnn.core.placement import current_backend
-from refnn.core.trace import Closure, Signature, as_positions, bind_static, trace
+from refnn.core.replay import STALE, Replay
+from refnn.core.trace import Signature, as_positions, bind_static, trace
 
 Function = Callable[..., Any]
 
 MAX_PROGRAMS = 64  # for each jitted function; the one unused for longest makes way
-
-
-class _Replay:
-    """One traced call, compiled when it is first run with nobody watching."""
-
-    def __init__(self, closure: Closure) -> None:
-        self.closure = closure
-        self.output_types = closure.program.output_types
-        self.executable: Executable | None = None
-
-    def reusable(self) -> bool:
-        # Captured arrays are frozen, which would be wrong for one that a transformation follows.
-        followed = any(x.traced or current().differentiates(x) for x in self.closure.captured)
-        return self.closure.repeatable and not followed
-
-    def fits_cells(self) -> bool:
-        for cell, signature in self.closure.reads.items():
-            if Signature.split(cell.get())[1] != signature:
-                return False
-        return True
-
-    def __call__(self, args: list[Array]) -> Any:
-        if not self.closure.writes:
-            return self._run(args)
-        with UPDATING:
-            return self._run(args)
-
-    def _run(self, args: list[Array]) -> Any:
-        inputs = args + self.closure.read_cells()
-        if current() is not EVALUATE:
-            return self.closure.finish(self._interpret(len(args), *inputs))
-        backend = current_backend()
-        if self.executable is None:
-            function = functools.partial(self._interpret, len(args))
-            self.executable = lower(function, [x.type for x in inputs], backend)
-        buffers = self.executable(*[x.buffer_on(backend) for x in inputs])
-        return self.closure.finish(map(Array, self.output_types, repeat(backend), buffers))
-
-    def _interpret(self, count: int, *inputs: Array) -> list[Array]:
-        return self.closure.program(*inputs[:count], *self.closure.captured, *inputs[count:])
 
 
 def jit(
@@ -94,8 +49,10 @@ def jit(
     positions, names = _static_parameters(fun, static_argnums, static_argnames)
 
     @functools.lru_cache(maxsize=MAX_PROGRAMS)
-    def cache(*key: Any) -> list[_Replay]:
+    def cache(signature: Signature, key: Any) -> list[Replay]:
         return []
+
+    latest: list[Replay] = []  # the likeliest to fit the next call
 
     @functools.wraps(fun, updated=())
     def jitted(*args: Any, **kwargs: Any) -> Any:
@@ -107,22 +64,32 @@ def jit(
                 functools.partial(function, **by_name),
                 _key({**by_position, **by_name}),
             )
-        arrays, signature = _split_arguments(args, kwargs)
         for inlining in scope.INLINING:
             if inlining() is not None:
+                arrays, signature = _split_arguments(args, kwargs)
                 args, kwargs = signature.structure.unflatten(arrays)
                 return function(*args, **kwargs)
+        key = static, *[value() for value in scope.KEYED]
+        for replay in latest:
+            if replay.key == key:
+                matched = replay.arguments.quick_match((args, kwargs))
+                if matched is not None and (result := replay.again(matched)) is not STALE:
+                    return result
+        return look_up(function, key, *_split_arguments(args, kwargs))
+
+    def look_up(function: Function, key: Any, arrays: list[Array], signature: Signature) -> Any:
         try:
-            cached = cache(signature, static, *[value() for value in scope.KEYED])
+            cached = cache(signature, key)
         except TypeError:  # an interceptor or a node's static data is unhashable
             cached = []
-        for replay in cached:
-            if replay.fits_cells():
-                return replay(arrays)
-        replay = _Replay(trace(lambda args, kwargs: function(*args, **kwargs), signature))
+        latest[:] = cached
+        if cached and (result := cached[0].again(arrays)) is not STALE:
+            return result
+        closure = trace(lambda args, kwargs: function(*args, **kwargs), signature)
+        replay = Replay(closure, signature, key)
         if replay.reusable():
             cached[:] = [replay]
-        return replay(arrays)
+        return replay.first(arrays)
 
     return jitted
 

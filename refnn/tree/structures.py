@@ -1,0 +1,127 @@
+"""A structure is a tree without its leaves."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from refnn.tree.containers import CONTAINERS, Container, Path, container_of
+
+Tree = Any
+IsLeaf = Callable[[Any], bool] | None
+
+# A shape is None for a leaf, and otherwise (container, static data, the children's shapes).
+# Plain tuples hash and compare at C speed, which `jit` relies on.
+Shape = tuple[Container, Any, tuple[Any, ...]] | None
+
+
+@dataclasses.dataclass(unsafe_hash=True, slots=True)
+class Structure:
+    """A tree without its leaves. Structures compare and hash by value."""
+
+    _shape: Shape
+    num_leaves: int
+
+    def unflatten(self, leaves: Iterable[Any]) -> Tree:
+        """Build a tree of this structure around `leaves`."""
+        leaves = list(leaves)
+        if len(leaves) != self.num_leaves:
+            raise ValueError(f"{self} takes {self.num_leaves} leaves, not {len(leaves)}.")
+        return _build([self._shape], iter(leaves))[0]
+
+    def flatten_up_to(self, tree: Tree) -> list[Any]:
+        """List the subtrees of `tree` that stand where this structure has leaves."""
+        found: list[Any] = []
+        _match(self._shape, tree, found, ())
+        return found
+
+    def paths(self) -> list[Path]:
+        """List the way from the root to each leaf."""
+        return list(_paths(self._shape, ()))
+
+    def __repr__(self) -> str:
+        return f"Structure({_show(self._shape)})"
+
+
+# Every transformation runs these two, so they take a node's children at once, not a call for each.
+
+
+def _collect(nodes: Iterable[Any], found: list[Any], is_leaf: IsLeaf) -> tuple[Shape, ...]:
+    shapes: list[Shape] = []
+    for node in nodes:
+        container = container_of(node) if isinstance(node, tuple) else CONTAINERS.get(type(node))
+        if container is None or (is_leaf and is_leaf(node)):
+            found.append(node)
+            shapes.append(None)
+        else:
+            children, data = container.split(node)
+            shapes.append((container, data, _collect(children, found, is_leaf)))
+    return tuple(shapes)
+
+
+def _build(shapes: Iterable[Shape], leaves: Iterator[Any]) -> list[Tree]:
+    nodes = []
+    for shape in shapes:
+        if shape is None:
+            nodes.append(next(leaves))
+        else:
+            container, data, children = shape
+            nodes.append(container.join(data, _build(children, leaves)))
+    return nodes
+
+
+def _match(shape: Shape, node: Any, found: list[Any], trail: tuple[Any, ...]) -> None:
+    if shape is None:
+        found.append(node)
+        return
+    container, data, shapes = shape
+    if container_of(node) is container:
+        children, node_data = container.split(node)
+        children = list(children)
+        if node_data == data and len(children) == len(shapes):
+            for i, child in enumerate(children):
+                _match(shapes[i], child, found, (*trail, (container, data, i)))
+            return
+    place = "".join(str(step.key(static, i)) for step, static, i in trail) or "the root"
+    raise ValueError(
+        f"The trees must have the same structure, but at {place} one has {_show(shape)} and "
+        f"the other {_show(flatten(node)[1]._shape)}."
+    )
+
+
+def _paths(shape: Shape, path: Path) -> Iterator[Path]:
+    if shape is None:
+        yield path
+        return
+    container, data, children = shape
+    for i, child in enumerate(children):
+        yield from _paths(child, (*path, container.key(data, i)))
+
+
+def _show(shape: Shape) -> str:
+    if shape is None:
+        return "*"
+    container, data, children = shape
+    parts = [_show(child) for child in children]
+    cls = container.nodetype
+    if cls is dict:
+        return f"{{{', '.join(f'{key!r}: {part}' for key, part in zip(data, parts))}}}"
+    inside = ", ".join(parts)
+    if cls is None:
+        return f"{data.__name__}({inside})"
+    plain = {type(None): "None", list: f"[{inside}]", tuple: f"({inside}{',' * (len(parts) == 1)})"}
+    return plain.get(cls) or f"{cls.__name__}[{data!r}]({inside})"
+
+
+def flatten(tree: Tree, is_leaf: IsLeaf = None) -> tuple[list[Any], Structure]:
+    """Split a tree into its leaves and its structure. `is_leaf` stops the descent at a node.
+
+    >>> flatten({"b": 1, "a": (2, None)})
+    ([2, 1], Structure({'a': (*, None), 'b': *}))
+    """
+    found: list[Any] = []
+    try:
+        return found, Structure(_collect([tree], found, is_leaf)[0], len(found))
+    except RecursionError:
+        raise ValueError(
+            "This tree contains itself, or is nested deeper than Python's recursion limit allows."
+        ) from None
