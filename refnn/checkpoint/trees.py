@@ -6,6 +6,8 @@ from refnn.checkpoint.files import FileName, file_name, opened, write
 from refnn.checkpoint.layout import encode
 from refnn.checkpoint.matching import leftovers, listing, mismatches
 from refnn.checkpoint.nodes import Place, places, rebuild
+from refnn.distribute.peers import ALONE
+from refnn.distribute.variables import DistributedVariable
 from refnn.tree import Tree
 
 
@@ -15,8 +17,13 @@ def save(path: FileName, tree: Tree) -> None:
     A leaf is an Array, a NumPy array, a Variable (saved as its latent value), None, a bool, an int,
     a float or a str, and a dict's keys are str or int. Anything else, and a traced value, raises
     TypeError before the disk is touched. A write that fails raises OSError.
+
+    If the tree has variables of an MPIStrategy, every rank calls this, and rank 0 writes.
     """
-    write(file_name(path), *encode(tree))
+    path, contents = file_name(path), encode(tree)
+    shared = (x for _, x in places(tree) if isinstance(x, DistributedVariable))
+    peers = next((x.distribute_strategy.peers for x in shared), ALONE)
+    peers.once(lambda: write(path, *contents), "saves a checkpoint")
 
 
 def load(path: FileName, like: Tree = None) -> Tree:

@@ -11,11 +11,13 @@ from typing import Any, NamedTuple, Self
 
 from refnn import numpy as jnp
 from refnn import tree
-from refnn.core.array import Array
+from refnn.core.dtypes import accumulator
 from refnn.core.errors import ShapeError
 from refnn.core.scope import Scope
+from refnn.distribute.peers import ALONE
 from refnn.distribute.replicas import current_replica
 from refnn.distribute.values import combine, is_per_replica, unpack
+from refnn.numpy.promotion import float_dtype
 from refnn.tree import Tree
 from refnn.variables.creation import constructor
 from refnn.variables.variable import Variable
@@ -31,11 +33,12 @@ class ValueContext(NamedTuple):
 class Strategy:
     """One replica, with plain variables and values. Subclasses override the last three methods."""
 
-    devices: tuple[str, ...] = ("/cpu:0",)
+    devices: tuple[str, ...] = ("/cpu:0",)  # of this process
+    peers = ALONE
 
     @property
     def num_replicas_in_sync(self) -> int:
-        return len(self.devices)
+        return len(self.devices) * self.peers.size
 
     @contextmanager
     def scope(self) -> Iterator[Self]:
@@ -61,21 +64,21 @@ class Strategy:
         _check_outside_replicas("run")
         if not isinstance(args, tuple | list):
             raise ValueError(f"args is a tuple, as in `args=(x,)`, not {type(args).__name__}.")
-        count = self.num_replicas_in_sync
+        count = len(self.devices)
         by_position = [unpack(arg, count) for arg in args]
         by_name = {name: unpack(arg, count) for name, arg in (kwargs or {}).items()}
 
         def call(i: int) -> Any:
             return fn(*[x[i] for x in by_position], **{k: x[i] for k, x in by_name.items()})
 
-        with self.scope():
+        with self.scope(), self.peers.running():
             return self._pack(self._call([functools.partial(call, i) for i in range(count)]))
 
     def local_results(self, value: Tree) -> tuple[Tree, ...]:
-        """Return a tuple with each replica's part of `value`: of a variable, its own copy."""
+        """Return a tuple with each local replica's part of `value`: of a variable, its copy."""
         return tuple(
             tree.map(functools.partial(_local_copy, i), part)
-            for i, part in enumerate(unpack(value, self.num_replicas_in_sync))
+            for i, part in enumerate(unpack(value, len(self.devices)))
         )
 
     experimental_local_results = local_results
@@ -95,20 +98,25 @@ class Strategy:
             raise ValueError(
                 "Only per-replica values have a sum over replicas. Pass what `run` returned."
             )
-
-        def reduced(*parts: Any) -> Array:
-            if axis is None:
-                return combine(op, parts)
-            return (jnp.sum if op == "sum" else jnp.mean)(jnp.concatenate(parts, axis), axis)
-
-        return tree.map(reduced, *self.local_results(value))
+        parts = self.local_results(value)
+        if axis is None:
+            return self.peers.combine(op, tree.map(lambda *xs: combine(op, xs), *parts), "reduces")
+        rows = tree.map(lambda *xs: jnp.concatenate(xs, axis), *parts)
+        if op == "sum":
+            return self.peers.combine(op, tree.map(lambda x: x.sum(axis), rows), "reduces")
+        # The processes may have different numbers of rows, so a mean of their means won't do.
+        sums = tree.map(lambda x: x.sum(axis, accumulator(float_dtype(x.dtype))), rows)
+        counts = tree.map(lambda x: jnp.asarray(x.shape[axis]), rows)
+        totals = self.peers.combine("sum", (sums, counts), "reduces")
+        return tree.map(lambda x, total, n: (total / n).astype(float_dtype(x.dtype)), rows, *totals)
 
     def experimental_distribute_values_from_function(
         self, value_fn: Callable[[ValueContext], Tree]
     ) -> Tree:
         """Return the per-replica value that `value_fn(context)` gives for each replica."""
-        count = self.num_replicas_in_sync
-        return self._pack([value_fn(ValueContext(i, count)) for i in range(count)])
+        local = len(self.devices)
+        ids = range(self.peers.rank * local, (self.peers.rank + 1) * local)
+        return self._pack([value_fn(ValueContext(i, self.num_replicas_in_sync)) for i in ids])
 
     def split(self, batch: Tree) -> Tree:
         """Deal out a tree of arrays along their first axis, in order and as evenly as it goes.

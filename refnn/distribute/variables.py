@@ -11,6 +11,7 @@ from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.core.cell import Cell
 from refnn.core.dtypes import is_float
+from refnn.core.interpreter import EVALUATE, interpreter
 from refnn.distribute.replicas import current_replica, meet
 from refnn.distribute.strategy import Strategy, get_strategy
 from refnn.distribute.values import combine
@@ -27,6 +28,8 @@ class DistributedVariable(Variable):
         super().__init__(**kwargs)
         self.distribute_strategy = strategy
         self.device = strategy.devices[0]
+        with interpreter.set(EVALUATE):  # a variable has its value at once, even while tracing
+            self.initial_value = self._agreed("only_first_replica", self.initial_value, "makes")
         self.allocate([self.initial_value] * len(strategy.devices))
 
     @property
@@ -51,10 +54,15 @@ class DistributedVariable(Variable):
         return self.cells[replica.index]
 
     def _aggregated(self, values: Sequence[Array]) -> Array:
-        if self.aggregation == "only_first_replica":
-            return values[0]
         self._check_aggregation()
-        return combine(self.aggregation, values).astype(self.true_dtype)
+        op = self.aggregation
+        local = values[0] if op == "only_first_replica" else combine(op, values)
+        return self._agreed(op, local, "aggregates").astype(self.true_dtype)
+
+    def _agreed(self, op: str, value: Array, verb: str) -> Array:
+        """Combine this process's value with those of its peers."""
+        agreed: Array = self.distribute_strategy.peers.combine(op, value, f"{verb} {self.name!r}")
+        return agreed
 
     def _check_aggregation(self) -> None:
         if self.aggregation == "none":
@@ -108,11 +116,13 @@ class MirroredVariable(DistributedVariable):
                 f"The replicas make different writes at once, to {names}. Each must make the same "
                 "writes to mirrored variables, in the same order."
             )
-        if not isinstance(first.change, Scatter) or self.aggregation == "only_first_replica":
+        if not isinstance(first.change, Scatter):
             self.update(first.change, *map(self._aggregated, zip(*[w.operands for w in writes])))
+        elif self.aggregation == "only_first_replica":  # its indices count, as well as its rows
+            self.update(lambda old: self._aggregated([first.change(old, *first.operands)]))
         elif first.change.how in ("add", "subtract"):  # each replica has rows of its own
-            for _, change, (rows,) in writes:
-                self.update(change, rows / len(writes) if self.aggregation == "mean" else rows)
+            zeros = jnp.zeros(self.shape, self.true_dtype)
+            self.update(jnp.add, self._aggregated([w.change(zeros, *w.operands) for w in writes]))
         else:
             raise NotImplementedError(
                 f"Only scatters that add or subtract have a {self.aggregation} over replicas. Make "
@@ -143,7 +153,8 @@ class SyncOnReadVariable(DistributedVariable):
         elif self.aggregation == "sum":  # equal shares would round; this reads back exactly
             total = self.stored()
             update_cell(self.cells[0], lambda _, *xs: change(total, *xs), *operands)
-            for cell in self.cells[1:]:
+            others = self.cells[1:] if self.distribute_strategy.peers.rank == 0 else self.cells
+            for cell in others:
                 update_cell(cell, jnp.zeros_like)
         else:
             super().update(change, *operands)

@@ -8,6 +8,7 @@ from typing import Any
 from refnn import numpy as jnp
 from refnn import tree
 from refnn.core.array import Array
+from refnn.distribute.peers import peers
 from refnn.distribute.replicas import meet
 from refnn.distribute.strategy import get_strategy
 from refnn.mixed_precision.scales import DynamicLossScale, all_finite
@@ -65,7 +66,7 @@ class LossScale:
         return meet(self._update_together, grads) if self.dynamic else jnp.asarray(True)
 
     def _update_together(self, grads: list[Any]) -> Array:
-        finite = all_finite(grads)
+        finite = peers().all(all_finite(grads), "updates a loss scale")
         self.write(self.read().adjust(finite))
         return finite
 

@@ -13,6 +13,7 @@ from refnn.core.array import Array
 from refnn.core.autodiff import Source
 from refnn.core.interpreter import current
 from refnn.core.operation import Cotangents, stop_gradient
+from refnn.distribute.peers import peers
 from refnn.distribute.replicas import current_replica, meet
 from refnn.mixed_precision.loss_scale import LossScale, check_loss_scale, unscaled
 from refnn.mixed_precision.scales import DynamicLossScale, all_finite
@@ -87,6 +88,6 @@ class LossScaleGradientTape(GradientTape):
 
 
 def _judged(gradients: list[Cotangents], scale: DynamicLossScale) -> _Attempt:
-    finite = all_finite(gradients)
+    finite = peers().all(all_finite(gradients), "checks scaled gradients")
     again = ~finite & (scale.loss_scale > scale.min_loss_scale)
     return _Attempt(gradients, scale.loss_scale, scale.adjust(finite), again)

@@ -14,6 +14,7 @@ from refnn import tree
 from refnn.core.array import Array
 from refnn.core.dtypes import is_float
 from refnn.core.errors import ShapeError
+from refnn.distribute.peers import peers
 from refnn.distribute.replicas import meet
 from refnn.distribute.strategy import DEFAULT, get_strategy
 from refnn.distribute.values import PerReplica, add_up
@@ -105,6 +106,9 @@ class Optimizer:
                 "optimizers. Make the optimizer outside `run`, and list the variables in one order."
             )
         gradients, variables = add_up([call.gradients for call in calls]), calls[0].variables
+        gradients = peers().combine(
+            "sum", gradients, "applies gradients", *[v.name for v in variables]
+        )
         if variables and all(gradient is None for gradient in gradients):
             raise ValueError(
                 f"No gradient was given for any of {[v.name for v in variables]}. Compute the loss "

@@ -9,6 +9,7 @@ from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.core.errors import ShapeError
 from refnn.core.operation import stop_gradient
+from refnn.distribute.peers import peers
 from refnn.distribute.replicas import meet
 from refnn.layers.basic import dropout
 from refnn.nn import Axis
@@ -140,7 +141,12 @@ class RandomUniform(Layer):
 
     def forward(self, xs: Any) -> Array:
         draw = random.uniform(self.rng, self._shape, self._dtype, *self._bounds)
-        return meet(lambda draws: draws[0], draw) if self._sync else draw
+        return meet(_first_draw, draw) if self._sync else draw
+
+
+def _first_draw(draws: list[Array]) -> Array:
+    first: Array = peers().combine("only_first_replica", draws[0], "shares a random draw")
+    return first
 
 
 def stored(weight: Any, use_bfloat16: bool) -> Any:

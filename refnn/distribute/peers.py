@@ -1,0 +1,46 @@
+"""A strategy may have replicas in other processes too: its peers.
+
+Each process holds every meeting for its own replicas. The meeting's function combines their values
+as usual, and passes the result through `peers().combine`, so all the processes go on from the same
+numbers. A process that is alone gets its value straight back.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+
+from refnn.core.array import Array
+from refnn.core.scope import Scope
+from refnn.tree import Tree
+
+
+class Peers:
+    """One process, alone. Where there are several, all must make the same calls in one order.
+
+    `why` says what the caller is doing, as in `("writes", "total:0")`, so that they can check that.
+    """
+
+    rank = 0  # of this process
+    size = 1  # how many there are
+
+    def combine(self, op: str, value: Tree, *why: str) -> Tree:
+        """Return the "sum", "mean" or "only_first_replica" of the processes' trees of arrays."""
+        return value
+
+    def all(self, flag: Array, *why: str) -> Array:
+        """Say whether a boolean is true in every process."""
+        return flag
+
+    def once(self, action: Callable[[], object], *why: str) -> None:
+        """Call `action` in the first process only. All wait for it, and raise what it raises."""
+        action()
+
+    def running(self) -> AbstractContextManager[object]:
+        """Surrounds each call of `strategy.run`."""
+        return nullcontext()
+
+
+ALONE = Peers()
+
+# Outside `run` each process does the same work on the same values, so there is nothing to combine.
+IN_RUN = Scope("peers", ALONE)
+peers = IN_RUN.get
