@@ -45,6 +45,18 @@ def last_uses(steps: Sequence[Any], outputs: Iterable[int]) -> list[set[int]]:
     return dying[::-1]
 
 
+def pruned(listing: Listing) -> Listing:
+    """Drop the steps and constants that no output depends on."""
+    needed = set(listing.outputs)
+    steps = []
+    for step in reversed(listing.steps):
+        if not needed.isdisjoint(step.outputs):
+            needed.update(step.inputs)
+            steps.append(step)
+    constants = {i: buffer for i, buffer in listing.constants.items() if i in needed}
+    return listing._replace(constants=constants, steps=steps[::-1])
+
+
 class Backend:
     """Subclass this, set `name`, and override what differs from NumPy arrays with no kernels.
 

@@ -1,6 +1,9 @@
-"""Lowering, and the cpu backend's plans for memory."""
+"""Lowering, and the cpu backend's compiler."""
 
+import gc
+import threading
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -9,7 +12,8 @@ from hypothesis import strategies as st
 
 import refnn
 from refnn import numpy as jnp
-from refnn.backends.cpu import CpuBackend
+from refnn.backends.cpu import CpuBackend, compiler
+from refnn.core.jit import MAX_PROGRAMS
 
 # Each takes two square integer-valued matrices. Views and fresh values mix, to provoke aliasing.
 STEPS = [
@@ -28,15 +32,20 @@ STEPS = [
     lambda a, b: refnn.remat(jnp.negative)(a),
     lambda a, b: jnp.ones_like(a) * 2,
     lambda a, b: jnp.broadcast_to(a[b[0].argmax()], a.shape),
+    lambda a, b: -(jnp.abs(a) - b[0]) + b[:, :1],
+    lambda a, b: jnp.maximum(-a, a.T) - 1,
+    lambda a, b: (a < b).astype("int8").astype(a.dtype) - b,
+    lambda a, b: jnp.clip(jnp.floor(jnp.abs(a + 1) / 2) - 2, -3, 3),
+    lambda a, b: a.at[b.argmax(0)].add(jnp.sign(b)),
 ]
 picks = st.integers(0, 99)
 
 
-@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@settings(max_examples=200, derandomize=True, deadline=None, database=None)
 @given(
     st.lists(st.tuples(st.sampled_from(STEPS), picks, picks), min_size=1, max_size=14),
     st.lists(picks, min_size=1, max_size=3),
-    st.sampled_from([3, 130]),
+    st.sampled_from([3, 130, 200]),
 )
 def test_random_programs_are_the_same_compiled(steps, outputs, size):
     def program(*values):
@@ -103,3 +112,117 @@ def test_a_small_part_does_not_keep_the_whole_alive(wrap):
         tracemalloc.stop()
     assert kept[0][0].tolist() == [2, 1]
     assert held < x.nbytes
+
+
+@pytest.fixture
+def compiled(monkeypatch):
+    """Check a function under jit against the reference, and return the steps that it became."""
+    listings, assemble = [], compiler.assemble
+    monkeypatch.setattr(compiler, "assemble", lambda x: listings.append(x) or assemble(x))
+
+    def check(function, *args):
+        with refnn.use_backend("cpu"):
+            jitted = refnn.jit(function)
+            results = jitted(*args)
+            jitted(*refnn.tree.map(np.zeros_like, args))  # must leave those results alone
+        with refnn.use_backend("reference"):
+            expected = function(*refnn.tree.map(jnp.asarray, args))
+        refnn.tree.map(np.testing.assert_array_equal, results, expected)
+        return [(step.op, listings[-1].shapes[step.outputs[0]]) for step in listings[-1].steps]
+
+    return check
+
+
+def numbers(*shape, seed=0):
+    return np.random.default_rng(seed).integers(-3, 4, shape).astype(np.float32)
+
+
+@pytest.mark.parametrize("shape", [(100_001,), (3, 70_000), (1, 2, 301, 130), (40_000, 1)])
+def test_a_chain_on_large_arrays_is_one_step(compiled, shape):
+    def f(x, row, scalar):
+        y = x * scalar + row
+        return jnp.where(y > 0, y, -x), y < 1
+
+    assert compiled(f, numbers(*shape), numbers(shape[-1]), np.float32(2)) == [("chain", shape)]
+
+
+@pytest.mark.parametrize(
+    "tail",
+    [
+        lambda y: (y + 1) * 2,
+        lambda y: (y + 1) * y.T,
+        lambda y: (y + 1) * y[0],
+        lambda y: jnp.concatenate([z := y + 1, z * y]),
+        lambda y: jnp.where(y * 2 > 0, y, 1),
+    ],
+)
+def test_a_chain_overwrites_only_what_it_has_finished_reading(compiled, tail):
+    steps = compiled(lambda x: tail(x @ x).max(0), numbers(200, 200))
+    assert "chain" in dict(steps)
+
+
+def long_formula(x, rate):
+    return jnp.floor(jnp.abs(x * rate + 1) / 2) - x
+
+
+def test_alike_chains_on_small_arrays_run_as_one(compiled):
+    leaves = [numbers(3), numbers(4, 5), numbers(0, 2), numbers(2, 1, 3)]
+    steps = compiled(lambda xs: [long_formula(x.T, 3) for x in xs], leaves)
+    assert [step for step in steps if step[0] == "floor"] == [("floor", (29,))]
+
+
+@pytest.mark.parametrize(
+    "second",
+    [
+        lambda y, first: long_formula(y, 2),
+        lambda y, first: long_formula(y.astype("float16"), 3),
+        lambda y, first: long_formula(first[::-1], 3),
+        lambda y, first: y - jnp.floor(jnp.abs(y * 3 + 1) / 2),
+    ],
+    ids=["scalar", "dtype", "dependent", "order"],
+)
+def test_chains_that_differ_stay_apart(compiled, second):
+    steps = compiled(lambda x, y: [z := long_formula(x, 3), second(y, z)], numbers(3), numbers(4))
+    assert [op for op, _ in steps].count("floor") == 2
+
+
+@pytest.mark.parametrize("window, strides", [(2, 2), (3, 2), (2, 3)])
+@pytest.mark.parametrize("reused", [False, True])
+def test_pooling_comes_before_relu_unless_another_step_reads_it(compiled, window, strides, reused):
+    def loss(x):
+        rectified = refnn.nn.relu(x)
+        y = refnn.max_pool(rectified, (1, window, window, 1), (1, strides, strides, 1), "VALID")
+        return (y * numbers(*y.shape, seed=1)).sum() + (rectified.max() if reused else 0)
+
+    ops = [op for op, _ in compiled(refnn.value_and_grad(loss), numbers(2, 9, 8, 3))]
+    assert (ops.index("max_pool") < ops.index("maximum")) != reused
+
+
+def test_threads_run_one_jitted_function_at_once():
+    f, start = refnn.jit(lambda x: ((x @ x + 1) * 2 - x) @ x), threading.Barrier(2)
+
+    def work(seed):
+        x = numbers(200, 200, seed=seed)
+        start.wait()
+        with refnn.use_backend("cpu"):
+            results = [f(x) for _ in range(40)]
+        np.testing.assert_array_equal(results, [((x @ x + 1) * 2 - x) @ x] * 40)
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(work, [0, 1]))
+
+
+def test_the_cache_keeps_a_bounded_number_of_programs():
+    f = refnn.jit(lambda x, n: (jnp.ones((100, 100)) * x).sum() + n, static_argnums=1)
+
+    def memory_after(values):
+        with refnn.use_backend("cpu"):
+            for n in values:
+                f(1.0, n)
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0]
+
+    tracemalloc.start()
+    full, later = memory_after(range(MAX_PROGRAMS)), memory_after(range(100, 100 + MAX_PROGRAMS))
+    tracemalloc.stop()
+    assert later < 1.2 * full

@@ -21,16 +21,18 @@ BLOCK = 32_768
 # By item size. Multiplying a float's bits by 0 or 1 selects, at a tenth of `np.where`'s cost.
 BITS = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
-
-def block_rows(x: Buffer) -> int:
-    return max(1, min(len(x), BLOCK // max(1, math.prod(x.shape[1:]))))
+_ZEROS = np.zeros(BLOCK * 8, np.uint8)
 
 
-def blocks(*arrays: Buffer) -> Iterable[tuple[Buffer, ...]]:
+def block_rows(x: Buffer, size: int = BLOCK) -> int:
+    return max(1, min(len(x), size // max(1, math.prod(x.shape[1:]))))
+
+
+def blocks(*arrays: Buffer, size: int = BLOCK) -> Iterable[tuple[Buffer, ...]]:
     """Cut arrays of one length into matching runs of rows, sized for the first of them."""
-    if arrays[0].size <= BLOCK:
+    if arrays[0].size <= size:
         return (arrays,)
-    rows = block_rows(arrays[0])
+    rows = block_rows(arrays[0], size)
     return (tuple([x[i : i + rows] for x in arrays]) for i in range(0, len(arrays[0]), rows))
 
 
@@ -56,18 +58,31 @@ def scalars(dtype: np.dtype[Any], *values: float) -> Results:
 
 def tiled(row: Buffer, x: Buffer) -> Buffer:
     """Repeat a row to fill a block of `x`. NumPy is slow to broadcast along short rows."""
-    return row[None] if x.size <= BLOCK else np.tile(row, (block_rows(x), 1))
+    return row[None] if x.size <= BLOCK else row[None].repeat(block_rows(x), 0)
+
+
+def copy_runs(target: Buffer, source: Buffer) -> None:
+    """Assign. Where the last axis is contiguous it moves as one item, which is twice as fast."""
+    if source.size > 1024 and source.strides[-1] == target.strides[-1] == source.itemsize:
+        run = f"V{source.shape[-1] * source.itemsize}"
+        target, source = target.view(run), source.view(run)
+    target[...] = source
+
+
+def zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Buffer:
+    """At most a block of them, to read. `maximum` is four times slower against a scalar."""
+    return np.ndarray(shape, dtype, _ZEROS)
 
 
 @functools.lru_cache(maxsize=16)
-def _ones(size: int, dtype: np.dtype[Any]) -> Buffer:
+def ones(size: int, dtype: np.dtype[Any]) -> Buffer:
     return np.ones(size, dtype)
 
 
 def column_sums(x: Buffer, out: Buffer = None) -> Buffer:
     """Sum a float matrix's rows together. BLAS does it several times faster than `np.sum`."""
     if len(x) <= BLOCK:
-        return np.dot(_ones(len(x), x.dtype), x, out)
+        return ones(len(x), x.dtype).dot(x, out)
     partial = [column_sums(x[i : i + BLOCK]) for i in range(0, len(x), BLOCK)]
     return column_sums(np.stack(partial), out)
 
@@ -76,7 +91,7 @@ def row_sums(x: Buffer, out: Buffer = None) -> Buffer:
     """Sum each row of a float matrix."""
     if x.shape[1] > 1024:  # NumPy's pairwise sum is as fast here, and more accurate
         return np.add.reduce(x, 1, out=out)
-    return np.dot(x, _ones(x.shape[1], x.dtype), out)
+    return x.dot(ones(x.shape[1], x.dtype), out)
 
 
 @functools.cache

@@ -12,11 +12,12 @@ from refnn.backends.cpu.blocks import (
     flat_blocks,
     rounded_like,
     scalars,
+    zeros,
 )
 from refnn.backends.cpu.cipher import encrypt
 from refnn.backends.interface import Buffer, Kernel
+from refnn.backends.reference.kernels import widen
 
-_ZEROS = np.zeros(BLOCK * 8, np.uint8)
 # gelu(x) is x / (1 + exp(-u)), where u = x * (_LINEAR + _CUBIC * x * x).
 _LINEAR = 2 * math.sqrt(2 / math.pi)
 _CUBIC = 0.044715 * _LINEAR
@@ -25,48 +26,49 @@ _CUBIC = 0.044715 * _LINEAR
 def relu(x: Buffer, *, out: Buffer = None) -> Buffer:
     out = np.empty(x.shape, x.dtype) if out is None else out
     for source, target in flat_blocks(x, out):
-        # `maximum` is four times slower against a scalar.
-        np.maximum(source, np.ndarray(source.shape, x.dtype, _ZEROS), out=target)
+        np.maximum(source, zeros(source.shape, x.dtype), out=target)
     return out
 
 
 def relu_grad(g: Buffer, x: Buffer, y: Buffer, *, out: Buffer = None) -> Buffer:
     out = np.empty(g.shape, g.dtype) if out is None else out
     bits = BITS[g.itemsize]
-    np.multiply(g.view(bits), y != 0, out.view(bits))
+    np.multiply(g.view(bits), y.astype(bool), out.view(bits))
     return out
-
-
-def _gelu_denominator(x: Buffer, square: Buffer, out: Buffer) -> Buffer:
-    cubic, linear, one = scalars(x.dtype, -_CUBIC, -_LINEAR, 1)
-    np.multiply(square, cubic, out)
-    out += linear
-    out *= x
-    return np.add(np.exp(out, out), one, out)
 
 
 @rounded_like(0)
 def gelu(x: Buffer, *, out: Buffer) -> Buffer:
     out = np.empty(x.shape, x.dtype) if out is None else out
+    cubic, linear, one = scalars(x.dtype, -_CUBIC, -_LINEAR, 1)
     for source, y in flat_blocks(x, out):
-        np.divide(source, _gelu_denominator(source, np.square(source, y), y), y)
+        np.square(source, y)
+        y *= cubic
+        y += linear
+        y *= source
+        np.divide(source, np.add(np.exp(y, y), one, y), y)
     return out
 
 
+def gelu_grad(g: Buffer, x: Buffer, y: Buffer, *, out: Buffer = None) -> Buffer:
+    # A 16-bit result is too coarse to take a gradient from.
+    return _gelu_grad(g, x, y if y.itemsize > 2 else gelu(widen(x)), out=out)
+
+
 @rounded_like(1)
-def gelu_grad(g: Buffer, x: Buffer, y: Buffer, *, out: Buffer) -> Buffer:
+def _gelu_grad(g: Buffer, x: Buffer, y: Buffer, *, out: Buffer) -> Buffer:
     out = np.empty(x.shape, x.dtype) if out is None else out
     cubic, linear, one = scalars(x.dtype, 3 * _CUBIC, _LINEAR, 1)
-    for cotangent, source, dx in flat_blocks(g, x, out):
-        # With s = sigmoid(u), the derivative is s * (1 + x * u' * (1 - s)).
-        (s,) = empty_like(source)
-        np.divide(one, _gelu_denominator(source, np.square(source, dx), s), s)
+    for cotangent, source, result, dx in flat_blocks(g, x, y, out):
+        # With s = sigmoid(u) = y / x, the derivative is s + y * u' * (1 - s).
+        s = np.divide(result, source, *empty_like(source))
+        if not np.square(source, dx).min(initial=1) > 0:
+            s[dx == 0] = 0.5
         dx *= cubic
         dx += linear
-        dx *= source
+        dx *= result
         dx *= one - s
-        dx += one
-        dx *= s
+        dx += s
         dx *= cotangent
     return out
 

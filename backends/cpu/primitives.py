@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from refnn.backends.cpu.blocks import column_sums, rounded_like, row_sums
+from refnn.backends.cpu.blocks import BITS, blocks, column_sums, rounded_like, row_sums
 from refnn.backends.cpu.cipher import threefry
 from refnn.backends.interface import Buffer, Kernel
 from refnn.backends.reference import kernels as reference
 
 Shape = tuple[int, ...]
+
+_REFERENCE = reference.Kernels(np, "scipy.special")
 
 
 def _for_blas(x: Buffer) -> Buffer:
@@ -52,6 +54,57 @@ def concatenate(*parts: Buffer, axis: int, out: Buffer = None) -> Buffer:
     return np.concatenate(parts, axis, out)
 
 
+@rounded_like(0)
+def scatter_add(x: Buffer, updates: Buffer, *indices: Buffer, out: Buffer) -> Buffer:
+    out = np.empty(x.shape, x.dtype) if out is None else out
+    out[...] = x
+    for index, size in zip(indices, x.shape):
+        reference.check_range(index, size)
+    if not updates.size:
+        return out
+    # `add.at` is five times as fast with one index into a flat array.
+    count, width = len(indices), math.prod(x.shape[len(indices) :])
+    rows = np.ravel_multi_index([i.astype(np.intp) for i in indices], x.shape[:count], "wrap")
+    columns = np.arange(width)
+    for block, starts in blocks(updates.reshape(-1, width), rows.reshape(-1, 1) * width):
+        np.add.at(out.reshape(-1), (starts + columns).reshape(-1), block.reshape(-1))
+    return out
+
+
+def cast(x: Buffer, *, dtype: np.dtype[Any], out: Buffer = None) -> Buffer:
+    out = np.empty(x.shape, dtype) if out is None else out
+    if x.dtype.kind not in "biu" and dtype.kind in "iu":
+        x = _REFERENCE.cast(x, dtype=dtype)
+    np.copyto(out, x if dtype == np.float32 else reference.widen(x), casting="unsafe")
+    return out
+
+
+def where(condition: Buffer, x: Buffer, y: Buffer, *, out: Buffer = None) -> Buffer:
+    """Select by arithmetic on the bits. `np.where` branches, and mostly guesses wrong."""
+    if out is None:
+        if condition.size < 1024:
+            return np.where(condition, x, y)
+        out = np.empty(np.broadcast(condition, x, y).shape, x.dtype)
+    bits = BITS[x.itemsize]
+    selected, otherwise = out.view(bits), y.view(bits)
+    np.bitwise_xor(x.view(bits), otherwise, selected)
+    selected *= condition
+    selected ^= otherwise
+    return out
+
+
+@rounded_like(0)
+def rsqrt(x: Buffer, *, out: Buffer) -> Buffer:
+    return np.divide(1, np.sqrt(x, out), out)
+
+
+@rounded_like(0)
+def sigmoid(x: Buffer, *, out: Buffer) -> Buffer:
+    out = np.empty(x.shape, x.dtype) if out is None else out
+    small = np.exp(np.negative(np.abs(x, out), out), out)
+    return np.divide(np.maximum(small, x >= 0), np.add(small, 1, out), out)
+
+
 def detached(select: Kernel) -> Kernel:
     """Copy a small view, so that keeping `x[0, 0]` for a log doesn't keep all of `x` alive."""
 
@@ -65,12 +118,12 @@ def detached(select: Kernel) -> Kernel:
 # These ufuncs compute 16-bit floats in float32 by themselves, and so need no wrapper.
 _UFUNCS = {*reference.ARITHMETIC, *reference.COMPARISONS, *reference.EXACT} - {"matmul", "where"}
 
-KERNELS: dict[str, Kernel] = {
+ELEMENTWISE: dict[str, Kernel] = {
     **{op: getattr(np, op) for op in _UFUNCS},
+    **{kernel.__name__: kernel for kernel in (cast, rsqrt, sigmoid, where)},
     "round": np.rint,
-    "concatenate": concatenate,
-    "matmul": matmul,
-    "sum": sum,
-    "threefry": threefry,
-    "unslice": unslice,
+}
+
+KERNELS: dict[str, Kernel] = ELEMENTWISE | {
+    kernel.__name__: kernel for kernel in (concatenate, matmul, scatter_add, sum, threefry, unslice)
 }

@@ -1,5 +1,6 @@
 """Fused kernels around a softmax: itself, cross-entropy and attention."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from refnn.backends.cpu.blocks import (
     empty_like,
     rounded_like,
     row_sums,
+    scalars,
 )
 from refnn.backends.interface import Buffer, Kernel
 from refnn.backends.reference.kernels import check_range, widen
@@ -19,9 +21,25 @@ from refnn.backends.reference.kernels import check_range, widen
 _MASKED_LOGIT = -1e30
 
 
+@functools.lru_cache(maxsize=16)
+def _counting(count: int, step: int = 1) -> Buffer:
+    return step * np.arange(count)
+
+
 def _shift(z: Buffer, out: Buffer) -> Buffer:
     """Subtract from each row its maximum, which `argmax` finds faster than `max` does."""
-    return np.subtract(z, z[np.arange(len(z)), z.argmax(1)][:, None], out)
+    return np.subtract(z, z.take(z.argmax(1) + _counting(*z.shape))[:, None], out)
+
+
+def _places(labels: Buffer, shape: tuple[int, int]) -> Buffer:
+    """Return where each row's label stands in the flattened matrix."""
+    try:
+        if labels.dtype != np.uint64:  # which might wrap around into range
+            return _counting(shape[1]).take(labels) + _counting(*shape)
+    except IndexError:
+        pass
+    check_range(labels, shape[1])
+    return labels.astype(np.intp) + _counting(*shape)
 
 
 def _normalize_exp(p: Buffer) -> Buffer:
@@ -59,10 +77,10 @@ def _from_probabilities(g: Buffer, p: Buffer, *, out: Buffer) -> Buffer:
 
 @rounded_like(0, None)
 def softmax_cross_entropy(logits: Buffer, labels: Buffer, *, out: Results | None) -> Results:
-    check_range(labels, logits.shape[1])
     losses, probabilities = out or (np.empty(len(labels), logits.dtype), *empty_like(logits))
     for z, label, loss, p in blocks(logits, labels, losses, probabilities):
-        picked = _shift(z, p)[np.arange(len(z)), label]
+        places = _places(label, z.shape)
+        picked = _shift(z, p).take(places)
         np.subtract(np.log(_normalize_exp(p)), picked, loss)
     return losses, probabilities
 
@@ -71,8 +89,8 @@ def softmax_cross_entropy(logits: Buffer, labels: Buffer, *, out: Results | None
 def softmax_cross_entropy_grad(
     g: Buffer, logits: Buffer, labels: Buffer, losses: Buffer, probabilities: Buffer, *, out: Buffer
 ) -> Buffer:
-    out = np.multiply(probabilities, g[:, None], out)
-    out[np.arange(len(g)), labels] -= g
+    out = np.multiply(probabilities, g[:, None], out, order="C")
+    np.subtract.at(out.reshape(-1), _places(labels, out.shape), g)
     return out
 
 
@@ -84,13 +102,13 @@ def _for_each_example(mask: Buffer, like: Buffer) -> Buffer:
 def attention(q: Buffer, k: Buffer, v: Buffer, mask: Buffer, *, scale: float, out: Any) -> Results:
     y, weights = out or [np.empty((*q.shape[:3], n), q.dtype) for n in (v.shape[3], k.shape[2])]
     masks = not mask.all()
-    for p, query, key, value, hidden, mixed in blocks(
-        weights, q, k, v, _for_each_example(~mask, q), y
-    ):
+    # `fmin` and `fmax` pass over NaN, and so select at a third of the cost of a masked copy.
+    pins = np.where(mask, *scalars(q.dtype, np.nan, _MASKED_LOGIT))
+    for p, query, key, value, pin, mixed in blocks(weights, q, k, v, _for_each_example(pins, q), y):
         np.matmul(query, key.mT, p)
         p *= scale
         if masks:
-            np.copyto(p, _MASKED_LOGIT, where=hidden)
+            np.fmax(np.fmin(p, pin, p), pin, p)
         _normalize_exp(_shift(as_matrix(p), as_matrix(p)))
         np.matmul(p, value, mixed)
     return y, weights
@@ -100,17 +118,16 @@ def attention(q: Buffer, k: Buffer, v: Buffer, mask: Buffer, *, scale: float, ou
 def attention_grad(g: Buffer, *others: Buffer, scale: float, out: Any) -> Results:
     q, k, v, mask, _, weights = others
     grads = out or empty_like(q, k, v)
-    masks = not mask.all()
+    masks, bits = not mask.all(), BITS[g.itemsize]
     for p, cotangent, query, key, value, seen, dq, dk, dv in blocks(
-        weights, g, q, k, v, _for_each_example(mask, q), *grads
+        weights, g, q, k, v, _for_each_example(mask.astype(bits), q), *grads
     ):
         np.matmul(p.mT, cotangent, dv)
         logits = cotangent @ value.mT
         _backward(logits, p, logits)
         logits *= scale
         if masks:
-            bits = logits.view(BITS[logits.itemsize])
-            bits *= seen
+            np.multiply(logits.view(bits), seen, logits.view(bits))
         np.matmul(logits, key, dq)
         np.matmul(logits.mT, query, dk)
     return grads

@@ -1,14 +1,14 @@
 """Lowering turns a program into a backend's executable, in three small passes.
 
 `_Expansion` replaces what the backend has no kernel for by its definition, `_simplify` computes
-what is constant and merges what is repeated, and `_prune` drops what nothing uses.
+what is constant and merges what is repeated, and `pruned` drops what nothing uses.
 """
 
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from refnn.backends.interface import Backend, Buffer, Executable, Listing, Step
+from refnn.backends.interface import Backend, Buffer, Executable, Listing, Step, pruned
 from refnn.core.array import Array
 from refnn.core.dtypes import ArrayType
 from refnn.core.interpreter import Params, interpreter
@@ -57,17 +57,6 @@ def _simplify(listing: Listing) -> Listing:
     return listing._replace(constants=constants, steps=steps, outputs=outputs)
 
 
-def _prune(listing: Listing) -> Listing:
-    needed = set(listing.outputs)
-    steps = []
-    for step in reversed(listing.steps):
-        if not needed.isdisjoint(step.outputs):
-            needed.update(step.inputs)
-            steps.append(step)
-    constants = {i: buffer for i, buffer in listing.constants.items() if i in needed}
-    return listing._replace(constants=constants, steps=steps[::-1])
-
-
 def lower(
     function: Callable[..., Sequence[Array]], types: Sequence[ArrayType], backend: Backend
 ) -> Executable:
@@ -87,4 +76,4 @@ def lower(
         shapes=[t.shape for t in expanded.types],
         dtypes=[t.dtype for t in expanded.types],
     )
-    return backend.compile(_prune(_simplify(_prune(listing))))
+    return backend.compile(pruned(_simplify(pruned(listing))))

@@ -1,0 +1,70 @@
+"""Calls NumPy directly where the shapes leave a kernel nothing to decide.
+
+On small arrays a kernel's own Python, which looks at shapes and strides, takes most of its time.
+Each shortcut makes the very call that the kernel would come to.
+"""
+
+import numpy as np
+
+from refnn.backends.cpu.blocks import BLOCK, copy_runs, is_plain, ones, zeros
+from refnn.backends.cpu.drafts import Draft
+from refnn.backends.cpu.kernels import WRITING
+from refnn.backends.interface import Buffer, Listing, Step
+
+
+def take_shortcuts(listing: Listing) -> Listing:
+    draft = Draft(listing)
+    written: set[int] = set()  # and so contiguous
+    transposed: set[int] = set()
+    for step in listing.steps:
+        source = step.inputs[0] if step.inputs else None
+        plain = step.op in WRITING and is_plain(*[draft.dtypes[i] for i in step.inputs])
+        if plain and step.op == "matmul" and _small_matrices(draft, *step.inputs, *step.outputs):
+            step = step._replace(kernel=np.ndarray.dot)
+        elif plain and step.op == "sum" and source in written:
+            step = _column_sums(draft, step)
+        elif step.op == "relu" and draft.size(x := step.inputs[0]) <= BLOCK:
+            floor = draft.constant(zeros(draft.shapes[x], draft.dtypes[x]))
+            step = Step("maximum", np.maximum, {}, (x, floor), step.outputs)
+        elif step.op == "reshape" and source in transposed:
+            # NumPy would copy it too, but into memory of its own.
+            step = Step("copy", _copy, {}, step.inputs, step.outputs)
+        if plain:  # the wrapper that widens 16-bit floats is needless
+            step = step._replace(kernel=getattr(step.kernel, "plain", step.kernel))
+        draft.steps.append(step)
+        if step.op in WRITING or (step.op == "reshape" and source in written):
+            written.update(step.outputs)
+        elif step.op == "transpose" and source in written and _scatters(draft, step):
+            transposed.update(step.outputs)
+    return draft.finish()
+
+
+def _small_matrices(draft: Draft, *values: int) -> bool:
+    """BLAS treats a single row as a vector, and then may skip a product with 0, NaN or not."""
+    return all(
+        len(draft.shapes[i]) == 2
+        and min(draft.shapes[i]) > 1
+        and draft.size(i) <= BLOCK
+        and draft.dtypes[i].kind == "f"
+        for i in values
+    )
+
+
+def _column_sums(draft: Draft, step: Step) -> Step:
+    (x,) = step.inputs
+    if step.params != {"axes": (0,), "keepdims": False} or not _small_matrices(draft, x):
+        return step
+    weights = draft.constant(ones(draft.shapes[x][0], draft.dtypes[x]))
+    return Step("matmul", np.ndarray.dot, {}, (weights, x), step.outputs)
+
+
+def _scatters(draft: Draft, transpose: Step) -> bool:
+    """Say whether it changes the order of the elements in memory."""
+    shape = draft.shapes[transpose.inputs[0]]
+    axes = [axis for axis in transpose.params["axes"] if shape[axis] > 1]
+    return axes != sorted(axes)
+
+
+def _copy(x: Buffer, *, out: Buffer) -> Buffer:
+    copy_runs(out.reshape(x.shape), x)
+    return out
