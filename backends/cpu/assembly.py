@@ -20,14 +20,15 @@ from typing import Any
 import numpy as np
 
 from refnn.backends.cpu.kernels import ALLOCATING, WRITING
-from refnn.backends.cpu.memory import POOLED_BYTES, Planner, Pool, aligned
+from refnn.backends.cpu.memory import POOLED_BYTES, Planner, Pool, own_blocks, scratch_blocks
 from refnn.backends.interface import Buffer, Executable, Listing, Step, last_uses
 
 Owners = dict[int, set[int]]  # a value, and the written values whose memory it may share
 
 
-def assemble(listing: Listing, given: tuple[int, ...] = ()) -> Executable:
-    """The function takes the inputs, and then the arrays to write the `given` outputs into."""
+def assemble(listing: Listing, for_chain: bool = False) -> Executable:
+    """A chain's function takes, after its inputs, the arrays to write its outputs into."""
+    given, allocate = (listing.outputs, scratch_blocks) if for_chain else ((), own_blocks)
     planner, escaping = _plan(listing)
     escaping -= set(given)
     code = compile(_source(listing, given, escaping), "<refnn.jit>", "exec")
@@ -37,7 +38,7 @@ def assemble(listing: Listing, given: tuple[int, ...] = ()) -> Executable:
     per_thread = threading.local()
 
     def instantiate() -> Executable:
-        names, memory = dict(shared), [aligned(size) for size in planner.sizes]
+        names, memory = dict(shared), allocate(planner.sizes)
         for i, block in planner.block_of.items():
             names[f"out{i}"] = np.ndarray(listing.shapes[i], listing.dtypes[i], memory[block])
         for i in escaping:

@@ -87,4 +87,4 @@ def _compile(listing: Listing, chain: Chain, block: Shape) -> Executable:
         shapes=[listing.shapes[i] and block for i in values],
         dtypes=[listing.dtypes[i] for i in values],
     )
-    return assemble(take_shortcuts(inner), given=inner.outputs)
+    return assemble(take_shortcuts(inner), for_chain=True)

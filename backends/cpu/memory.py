@@ -5,12 +5,14 @@ that stay inside the program share blocks that are planned once, and large resul
 """
 
 import math
+import threading
 import weakref
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
+from refnn.backends.cpu.blocks import BLOCK
 from refnn.backends.interface import Buffer
 
 POOLED_BYTES = 65_536  # smaller results come from malloc's free lists anyway
@@ -18,12 +20,25 @@ POOL_DEPTH = 3  # for each result: the one being written, the last, and one that
 ALIGNMENT = 64
 SLACK = 1.25  # any more, and small values that live long would tie up the large blocks
 
+_PER_THREAD = threading.local()
+
 
 def aligned(size: int) -> memoryview:
     """Allocate bytes that start on a cache line, so that no vector load straddles two."""
     raw = np.empty(size + ALIGNMENT, np.uint8)
     start = -raw.ctypes.data % ALIGNMENT
     return raw.data[start : start + size]
+
+
+def own_blocks(sizes: list[int]) -> list[memoryview]:
+    return list(map(aligned, sizes))
+
+
+def scratch_blocks(sizes: list[int]) -> list[memoryview]:
+    """Return blocks that all of this thread's chains share, since only one runs at a time."""
+    blocks: list[memoryview] = vars(_PER_THREAD).setdefault("blocks", [])
+    blocks += [aligned(8 * BLOCK) for _ in sizes[len(blocks) :]]
+    return blocks
 
 
 class Planner:
