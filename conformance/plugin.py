@@ -3,8 +3,11 @@
 The runner loads it, and so can you, to debug a case with pytest's own tools:
 
     REFNN_BACKEND=reference pytest -p refnn.conformance.plugin conformance/cases -k TEXT --pdb
+
+REFNN_ADAPTER names an adapter in the same way.
 """
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import import_module
@@ -17,7 +20,8 @@ import pytest
 
 import refnn
 from refnn import backends
-from refnn.conformance.adapters import NAMESPACES, Adapter, own_adapter
+from refnn.conformance import adapters
+from refnn.conformance.adapters import NAMESPACES, Adapter
 from refnn.core.placement import current_backend
 from refnn.ops import catalog
 
@@ -52,7 +56,8 @@ def marked(item: pytest.Item | pytest.Collector, mark: str) -> tuple[str, ...]:
 
 def _subject(config: pytest.Config) -> Subject:
     if SUBJECT not in config.stash:  # pytest was started by hand
-        config.stash[SUBJECT] = Subject(current_backend(), own_adapter(), seed=0)
+        adapter = adapters.get(os.environ.get("REFNN_ADAPTER") or "refnn")
+        config.stash[SUBJECT] = Subject(current_backend(), adapter, seed=0)
     return config.stash[SUBJECT]
 
 
@@ -79,11 +84,15 @@ def pytest_collect_directory(path: Path, parent: pytest.Collector) -> pytest.Col
 
 
 @pytest.fixture(scope="session", autouse=True)
-def backend(pytestconfig: pytest.Config) -> Iterator[backends.Backend]:
-    """The backend under test, which is in force for every case."""
-    tested = _subject(pytestconfig).backend
-    with refnn.use_backend(tested):
-        yield tested
+def backend_in_force(pytestconfig: pytest.Config) -> Iterator[None]:
+    with refnn.use_backend(_subject(pytestconfig).backend):
+        yield
+
+
+@pytest.fixture(scope="session")
+def backend(pytestconfig: pytest.Config) -> backends.Backend:
+    """The backend under test. A case that asks for it is not run on an adapter."""
+    return _subject(pytestconfig).backend
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:

@@ -4,7 +4,7 @@ import json
 import platform
 import re
 from collections import Counter
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
 from typing import Literal, get_args
 from xml.etree import ElementTree
@@ -29,16 +29,17 @@ class Result:
     outcome: Outcome
     ok: bool  # False if it fails the run: it failed, or is not implemented in a strict run
     message: str  # why it did not pass
-    rerun: str  # a shell command that repeats it, where it is not ok and there is one
-    seconds: float
+    rerun: str = ""  # a shell command that repeats it, where it is not ok and there is one
+    bound_used: float | None = None  # its largest error, as a share of that error's bound
+    seconds: float = field(default=0.0, compare=False)
 
 
 @dataclass(frozen=True)
 class Report:
     """What `run` found.
 
-    `targets` describes each backend that was checked, and `unavailable` says of each that was
-    left out why it can't run here.
+    `targets` describes each backend or adapter that was checked, and `unavailable` says of each
+    backend that was left out why it can't run here.
     """
 
     seed: int
@@ -59,9 +60,12 @@ class Report:
         return {outcome: counts[outcome] for outcome in OUTCOMES}
 
     def to_json(self) -> str:
-        """The whole report as a JSON document."""
+        """The report as a JSON document. It has no timings, so one seed gives one text."""
         head = {"version": __version__, "spec_version": SPEC_VERSION, "summary": self.summary}
-        return json.dumps(head | asdict(self), indent=1) + "\n"
+        body = asdict(self)
+        for case in body["cases"]:
+            del case["seconds"]
+        return json.dumps(head | body, indent=1) + "\n"
 
     def to_junit(self) -> str:
         """The report as JUnit XML, with a test suite for each target."""

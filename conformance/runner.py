@@ -1,264 +1,191 @@
-"""The runner collects the cases once, with pytest, and runs them on each backend in turn.
+"""The runner deals the cases out to workers, and turns their verdicts into a report."""
 
-pytest runs in this process, so that a backend can be any object, but is sealed off from the
-caller's configuration, plugins and scopes: the verdict depends on the arguments alone.
-"""
-
-import contextvars
-import io
+import functools
+import itertools
+import math
 import os
-import re
-import shlex
-import sys
-import traceback
-from collections.abc import Callable, Iterable
-from contextlib import redirect_stderr, redirect_stdout
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
-from pathlib import Path
+from typing import NamedTuple
 
-import pytest
-
-from refnn.backends import Backend, BackendUnavailableError, get, names
-from refnn.backends.registry import BUILT_IN
-from refnn.conformance import plugin
-from refnn.conformance.adapters import Adapter, own_adapter
-from refnn.conformance.clauses import read_clauses
-from refnn.conformance.plugin import CASES, SUBJECT, MissingKernel, Subject, case_id, marked
-from refnn.conformance.report import Outcome, Report, Result, versions
+from refnn.backends import Backend
+from refnn.conformance import known as known_files
+from refnn.conformance.adapters import Adapter
+from refnn.conformance.known import Entry
+from refnn.conformance.report import Report, Result, versions
+from refnn.conformance.suite import Case, Suite, Verdict, located, with_suite
+from refnn.conformance.targets import Target, find_targets
+from refnn.conformance.usage import UsageError, suggestion
+from refnn.conformance.workers import Lost, Work, apart, distribute, usual_count
+from refnn.ops import catalog
 
 Progress = Callable[[Result, int], object]
+File = str | os.PathLike[str]
 
-_UNUSED_PLUGINS = (
-    "cacheprovider",
-    "doctest",
-    "faulthandler",
-    "junitxml",
-    "logging",
-    "stepwise",
-    "threadexception",
-    "unraisableexception",
-)
-
-
-class UsageError(ValueError):
-    """The run that was asked for can't be made."""
+TIMEOUT = 60.0
+BATCH = 200  # cases of one file that run in a row, and share its fixtures
 
 
 def run(
     backends: Iterable[str | Backend] | str | Backend | None = None,
     *,
-    adapter: Adapter | None = None,
+    adapter: str | Adapter | None = None,
     k: str = "",
     seed: int = 0,
     strict: bool = False,
+    known: Iterable[File] | File = (),
+    workers: int | None = None,
+    timeout: float = TIMEOUT,
+    fail_fast: bool = False,
     progress: Progress | None = None,
 ) -> Report:
     """Run the conformance cases, as `refnn conform` does, and print nothing.
 
     Args:
         backends: Names, "module:attribute" strings or instances. By default, all that can run.
-        adapter: The framework that the cases are given. By default, refnn.
-        k: A case's id, a clause's id, or else an expression as for pytest's `-k`.
+        adapter: A framework to give the semantic cases to, in the same three forms.
+        k: A case's id, a clause's id, a pattern with `*`, or an expression as for pytest's `-k`.
         seed: Seeds the cases' random inputs.
-        strict: Whether a primitive with no kernel fails the run. On a built-in backend it does.
-        progress: Called after each case with its result and the number of cases for each backend.
+        strict: Whether what is not implemented fails the run. On a built-in backend it does.
+        known: TOML files that list the cases that are expected to fail.
+        workers: How many processes run the cases. With 0 they run in this one, where a crash or
+            a hang ends the run. The default is one for each core, or 0 if this process has
+            imported CuPy, JAX, TensorFlow or PyTorch, which don't survive a fork.
+        timeout: The seconds after which a case counts as hung.
+        fail_fast: Whether to stop at the first case that fails the run.
+        progress: Called after each case with its result and the number of cases for its target.
 
     Raises:
-        ValueError: A backend is unknown, the seed is negative, or `k` selects no case.
-        BackendUnavailableError: A backend that was named can't run on this machine.
+        ValueError: A name is unknown, a number or a known file is wrong, or `k` selects no case.
+        BackendUnavailableError: A backend or adapter that was named can't run on this machine.
+
+    >>> run("cpu", k="test_scopes.py").ok
+    True
     """
-    if not isinstance(seed, int) or seed < 0:
-        raise UsageError(f"The seed must be an integer from 0 up, not {seed!r}.")
+    workers = usual_count() if workers is None else workers
+    _check_numbers(seed, workers, timeout)
     if isinstance(backends, str | Backend):
         backends = [backends]
-    runnable, unavailable = _survey() if backends is None else (backends, {})
-    framework = adapter or own_adapter()
-    targets: dict[str, _Target] = {}
-    for given in runnable:
-        backend = _find(given)
-        if all(backend is not target.subject.backend for target in targets.values()):
-            name = _unique(backend.name, targets)
-            built_in = backend.name in BUILT_IN and backend is get(backend.name)
-            # An instance or an adapter can't be named in a command.
-            argument = given if isinstance(given, str) and adapter is None else None
-            subject = Subject(backend, framework, seed)
-            targets[name] = _Target(name, subject, strict or built_in, argument)
-    if not targets:
-        raise UsageError("There is no backend to check. Name one, or pass None for all.")
+    files = [os.fspath(x) for x in ([known] if isinstance(known, str | os.PathLike) else known)]
+    entries = [entry for file in files for entry in known_files.read(file)]
+    targets, unavailable = find_targets(backends, adapter, lambda f: apart(f, workers, timeout))
+    if targets[0].facts.known:
+        entries += known_files.read(targets[0].facts.known)
 
-    session = _Session(list(targets.values()), k, progress)
-    contextvars.Context().run(_run_pytest, session)
-    if not session.results:
-        raise UsageError(f"No case matches {k!r}. Give a case's id, a clause's id or a word.")
-    descriptions = {name: target.subject.backend.describe() for name, target in targets.items()}
-    return Report(seed, descriptions, unavailable, versions(), tuple(session.results))
+    plan = _Plan(targets, k, seed, strict, files, entries, workers, timeout, fail_fast, progress)
+    results = with_suite(plan.carry_out, k, whole=bool(entries))
+    descriptions = {target.name: target.facts.description for target in targets}
+    environment = versions() | dict(targets[0].facts.versions)
+    return Report(seed, descriptions, unavailable, environment, tuple(results))
 
 
-def _survey() -> tuple[list[str], dict[str, str]]:
-    """The registered backends that can run here, and why the others can't."""
-    runnable, unavailable = [], {}
-    for name in names():
-        try:
-            _find(name)
-        except BackendUnavailableError as error:
-            unavailable[name] = str(error)
-        else:
-            runnable.append(name)
-    return runnable, unavailable
+def _check_numbers(seed: int, workers: int, timeout: float) -> None:
+    for name, number in [("seed", seed), ("number of workers", workers)]:
+        if not isinstance(number, int) or number < 0:
+            raise UsageError(f"The {name} must be an integer from 0 up, not {number!r}.")
+    if not 0 < timeout <= math.inf:
+        raise UsageError(f"The time limit must be above 0 seconds, not {timeout!r}.")
+    if workers and not hasattr(os, "fork"):
+        raise UsageError("This system can't fork, so the number of workers must be 0.")
 
 
-def _find(given: str | Backend) -> Backend:
-    try:
-        return get(given)
-    except BackendUnavailableError:
-        raise
-    except (ValueError, TypeError) as error:
-        raise UsageError(str(error)) from error
-    except Exception as error:  # the backend's own module or constructor is at fault
-        raise BackendUnavailableError(f"Loading {given} raised {_explain(error)}") from error
+class _Task(NamedTuple):
+    place: int  # in the report
+    target: Target
+    case: Case
+    listing: Entry | None
 
 
-def _unique(name: str, taken: Iterable[str]) -> str:
-    """A subclass inherits its parent's name, yet needs a column of its own."""
-    return _unique(name + "'", taken) if name in taken else name
-
-
-@dataclass(frozen=True)
-class _Target:
-    name: str
-    subject: Subject
+@dataclass
+class _Plan:
+    targets: list[Target]
+    k: str
+    seed: int
     strict: bool
-    argument: str | None  # what to write after --backend
+    files: list[str]
+    entries: list[Entry]
+    workers: int
+    timeout: float
+    fail_fast: bool
+    progress: Progress | None
 
-    def command(self, case: str, outcome: Outcome) -> str:
-        if self.argument is None:
-            return ""
-        words = ["refnn", "conform", "--backend", self.argument, "--seed", str(self.subject.seed)]
-        if outcome == "not_implemented":
-            words.append("--strict")
-        return shlex.join([*words, "-k", case])
-
-
-class _Session:
-    """The pytest hooks that select the cases, run them and note their outcomes."""
-
-    def __init__(self, targets: list[_Target], k: str, progress: Progress | None) -> None:
-        self.targets, self.k, self.progress = targets, k, progress
-        self.results: list[Result] = []
-        self._chapters = {clause.id: clause.chapter for clause in read_clauses()}
-        self._broken_files: list[tuple[pytest.Collector, pytest.CallInfo[object]]] = []
-        self._phases: list[pytest.CallInfo[object]] = []
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_collection_modifyitems(
-        self, config: pytest.Config, items: list[pytest.Item]
-    ) -> None:
-        # As a substring, GET-1 would select GET-10 too, so an id is matched whole.
-        exact = [item for item in items if self.k in (case_id(item), *marked(item, "clause"))]
-        if exact:
-            items[:] = exact
-            return
-        config.option.keyword = self.k
-        for item in items:
-            item.extra_keyword_matches.update([case_id(item), *marked(item, "clause")])
-
-    def pytest_exception_interact(
-        self, node: pytest.Item | pytest.Collector, call: pytest.CallInfo[object]
-    ) -> None:
-        if isinstance(node, pytest.Collector):
-            self._broken_files.append((node, call))
-
-    def pytest_runtestloop(self, session: pytest.Session) -> bool:
-        items = session.items
-        total = len(self._broken_files) + len(items)
+    def carry_out(self, suite: Suite) -> list[Result]:
+        tasks: list[_Task] = []
+        stale: list[Result] = []
+        totals = {}
         for target in self.targets:
-            session.config.stash[SUBJECT] = target.subject
-            for file, call in self._broken_files:
-                self._note(target, file, [call], total)
-            # After the last item pytest drops every fixture, so the next target gets its own.
-            for item, following in zip(items, [*items[1:], None]):
-                self._phases = []
-                item.ihook.pytest_runtest_protocol(item=item, nextitem=following)
-                self._note(target, item, self._phases, total)
-        return True
+            listings, unmatched = self._listings(suite, target)
+            chosen = [case for case in suite.selected if target.takes(case)]
+            if not chosen:
+                raise UsageError(self._why_no_case(suite, target))
+            tasks += [
+                _Task(place, target, case, listings.get(case.id))
+                for place, case in enumerate(chosen, len(tasks))
+            ]
+            stale += unmatched
+            totals[target] = len(chosen)
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_makereport(self, call: pytest.CallInfo[object]) -> None:
-        self._phases.append(call)
+        results = {}
+        load = functools.partial(self._load, suite)
+        with closing(distribute(load, _batches(tasks), self.workers, self.timeout)) as answers:
+            for task, answer in answers:
+                if isinstance(answer, Lost):
+                    answer = Verdict("failed", located(answer.reason, answer.frames))
+                result = results[task.place] = self._result(task, answer)
+                if self.progress:
+                    self.progress(result, totals[task.target])
+                if self.fail_fast and not result.ok:
+                    break
+        return [*stale, *(results[place] for place in sorted(results))]
 
-    def _note(
-        self,
-        target: _Target,
-        node: pytest.Item | pytest.Collector,
-        phases: list[pytest.CallInfo[object]],
-        total: int,
-    ) -> None:
-        outcome, message = _judge(next((p.excinfo.value for p in phases if p.excinfo), None))
-        ok = outcome != "failed" and not (outcome == "not_implemented" and target.strict)
-        clauses = marked(node, "clause")
-        chapters = [self._chapters[clause] for clause in clauses if clause in self._chapters]
-        result = Result(
-            id=case_id(node),
-            chapter=chapters[0] if chapters else node.path.stem.removeprefix("test_"),
-            clauses=clauses,
-            operations=marked(node, "operation"),
-            target=target.name,
-            outcome=outcome,
-            ok=ok,
-            message=message,
-            rerun="" if ok else target.command(case_id(node), outcome),
-            seconds=round(sum(phase.duration for phase in phases), 6),
-        )
-        self.results.append(result)
-        if self.progress:
-            self.progress(result, total)
+    def _load(self, suite: Suite) -> Work[_Task, Verdict]:
+        subjects = {target: target.load(self.seed) for target in self.targets}
+        return lambda batch: suite.attempt([task.case for task in batch], subjects[batch[0].target])
+
+    def _listings(self, suite: Suite, target: Target) -> tuple[dict[str, Entry], list[Result]]:
+        """The first entry that lists each case, and a failure for each pattern that lists none."""
+        clauses = {case.id: case.clauses for case in suite.cases if target.takes(case)}
+        listings: dict[str, Entry] = {}
+        unmatched = []
+        for entry in self.entries:
+            if entry.target not in (None, target.name, *target.aliases):
+                continue
+            for pattern in entry.cases:
+                found = known_files.matching(pattern, clauses)
+                listings.update({id: entry for id in found if id not in listings})
+                if not found:
+                    message = f"No case of {target.name} matches this pattern."
+                    message += suggestion(pattern, clauses) or " Take it off the list."
+                    id = f"{entry.file}: {pattern}"
+                    unmatched.append(
+                        Result(id, "known files", (), (), target.name, "failed", False, message)
+                    )
+        return listings, unmatched
+
+    def _why_no_case(self, suite: Suite, target: Target) -> str:
+        if suite.selected:
+            which = f"that matches {self.k!r} " if self.k else ""
+            return f"No case {which}is a semantic one in the chapters of {target.name}."
+        names = {*catalog(), *(name for case in suite.cases for name in (case.id, *case.clauses))}
+        repair = suggestion(self.k, names) or " Give a case's id, a clause's id or a word."
+        return f"No case matches {self.k!r}.{repair}"
+
+    def _result(self, task: _Task, verdict: Verdict) -> Result:
+        _, target, case, listing = task
+        outcome, message = verdict.outcome, verdict.message
+        if listing:
+            outcome, message = listing.apply(outcome, message)
+        strict = self.strict or target.facts.built_in
+        ok = outcome != "failed" and not (outcome == "not_implemented" and strict)
+        options = ["--seed", str(self.seed), *(w for file in self.files for w in ("--known", file))]
+        options += ["--strict"] * (outcome == "not_implemented")
+        rerun = "" if ok else target.command(*options, "-k", case.id)
+        about = (case.id, case.chapter, case.clauses, case.operations, target.name)
+        return Result(*about, outcome, ok, message, rerun, verdict.bound_used, verdict.seconds)
 
 
-def _judge(error: BaseException | None) -> tuple[Outcome, str]:
-    """The outcome of a case that ended with `error`, and the reason for it."""
-    if error is None:
-        return "passed", ""
-    if isinstance(error, pytest.skip.Exception):
-        return "not_implemented" if isinstance(error, MissingKernel) else "skipped", str(error)
-    return "failed", _explain(error)
-
-
-def _explain(error: BaseException) -> str:
-    """The error's message, the line of the case, and the line that raised if that is another."""
-    frames = traceback.extract_tb(error.__traceback__)
-    places = [frame for frame in frames if Path(frame.filename).parent == CASES][:1]
-    if isinstance(error, AssertionError) and str(error):
-        reason = str(error)
-    else:
-        reason = "".join(traceback.format_exception_only(error)).strip()
-        places += [frame for frame in frames[-1:] if frame not in places]
-    lines = [f"at {Path(frame.filename).name}:{frame.lineno}: {frame.line}" for frame in places]
-    return "\n".join([reason, *lines])
-
-
-def _run_pytest(session: _Session) -> None:
-    # Where `k` names a file, the others needn't be imported.
-    file = re.fullmatch(r"(test_\w+\.py)(::\S+)?", session.k)
-    start = CASES / file[1] if file and (CASES / file[1]).exists() else CASES
-    arguments = [
-        str(start),
-        *("-c", os.devnull, f"--rootdir={CASES}", f"--confcutdir={CASES}", "--noconftest"),
-        *(f"-pno:{name}" for name in _UNUSED_PLUGINS),
-        *("--import-mode=importlib", "--strict-markers", "--capture=sys"),
-        # A warning fails a case, unless it is only a newer pytest's advice to us.
-        *("-Werror", "-Wignore::pytest.PytestDeprecationWarning"),
-        *("-qq", "--tb=no", "--no-summary", "--color=no"),
-    ]
-    output = io.StringIO()
-    with pytest.MonkeyPatch.context() as patch, redirect_stdout(output), redirect_stderr(output):
-        for variable in [name for name in os.environ if name.startswith("PYTEST_")]:
-            patch.delenv(variable)
-        patch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
-        patch.setattr(sys, "dont_write_bytecode", True)  # leave the installation as it is
-        status = pytest.main(arguments, plugins=[plugin, session])
-    if status == pytest.ExitCode.INTERRUPTED:
-        raise KeyboardInterrupt
-    if status == pytest.ExitCode.USAGE_ERROR:
-        raise UsageError(output.getvalue().strip().removeprefix("ERROR: "))
-    if status == pytest.ExitCode.INTERNAL_ERROR:
-        raise RuntimeError(f"pytest could not run the cases:\n{output.getvalue()}")
+def _batches(tasks: list[_Task]) -> Iterator[Sequence[_Task]]:
+    for _, group in itertools.groupby(tasks, lambda task: (task.target, task.case.node.path)):
+        row = list(group)
+        yield from (row[start : start + BATCH] for start in range(0, len(row), BATCH))

@@ -2,17 +2,22 @@
 
 import json
 import os
+import re
 import shlex
+import signal
 import sys
+import time
 import types
+from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 
 import refnn
 from refnn import backends, conformance
 from refnn.cli import main
-from refnn.conformance import cases, clauses, runner
+from refnn.conformance import cases, clauses, targets
 
 SPEC = """# Sample
 
@@ -66,6 +71,15 @@ def test_noisy():
     warnings.warn("overflow", RuntimeWarning)
 
 @clause("ONE-10")
+@pytest.mark.parametrize("size", range(4))
+def test_size(size, jnp):
+    assert_within(jnp.tanh(jnp.ones(size)), [0.75] * size, 0.04)
+
+@clause("ONE-10")
+def test_accidents(tmp_path):
+    raise ValueError(object(), tmp_path)
+
+@clause("ONE-10")
 def test_stop():
     raise KeyboardInterrupt
 """
@@ -87,7 +101,7 @@ def suite(tmp_path, monkeypatch):
     (folder / "sample.md").write_text(SPEC)
     (folder / "test_sample.py").write_text(CASES)
     monkeypatch.setattr(clauses, "SPEC", folder)
-    monkeypatch.setattr(runner, "CASES", folder)
+    monkeypatch.setattr("refnn.conformance.suite.CASES", folder)
     monkeypatch.setattr(cases, "__path__", [str(folder)])
     monkeypatch.setitem(sys.modules, "mine", types.ModuleType("mine"))
     sys.modules["mine"].one = OneKernel()
@@ -108,7 +122,7 @@ def conform(capsys):
 
 
 def draws(*arguments, **options):
-    assert conformance.run(*arguments, **options).ok
+    assert conformance.run(*arguments, workers=0, **options).ok
     seen = sys.modules["refnn.conformance.cases.test_sample"].seen
     return [seen.pop(0) for _ in range(len(seen))]
 
@@ -128,6 +142,7 @@ def test_draws_depend_on_the_seed_and_not_on_the_selection():
 
 
 def test_an_id_is_matched_whole_and_anything_else_is_an_expression():
+    assert selected("*::test_kernel[*x*]") == ["test_kernel[exp]", "test_kernel[softmax]"]
     assert selected("test_sample.py::test_draw") == ["test_draw"]
     assert [name[:10] for name in selected("ONE-1")] == ["test_draw", "test_wrong", "test_wrong"]
     assert selected("draw and ONE-10") == ["test_draw_again"]
@@ -253,10 +268,19 @@ def test_the_junit_report(conform, flags, failures, skipped):
         ("--seed -1", "from 0 up"),
         ("-k nothing_has_this_name", "No case matches"),
         ("-k 'draw and'", "-k"),
-        # Were the cases run, these would end at test_stop with status 130.
         ("--json absent/r.json", "absent/r.json: No such file"),
         ("--junit .", "is a folder"),
         ("--json r --junit ./r", "its own file"),
+        ("--workers -1", "from 0 up"),
+        ("--timeout 0", "above 0"),
+        ("--timeout nan", "above 0"),
+        ("-k ONE-100", "Did you mean ONE-10"),
+        ("--adapter haku", "refnn"),
+        ("--adapter mine:one", "not an adapter"),
+        ("--adapter absent:adapter", "No module named 'absent'"),
+        ("--adapter refnn -k draw", "semantic"),
+        ("--known absent.toml", "absent.toml: No such file"),
+        ("--known k.toml --json k.toml", "its own file"),
     ],
 )
 def test_wrong_usage_exits_2(conform, arguments, complaint):
@@ -279,7 +303,7 @@ def test_a_backend_that_cannot_run_is_explained_and_an_error_only_if_named(confo
             raise backends.BackendUnavailableError("No [device] found.")
         return backends.get(name)
 
-    monkeypatch.setattr(runner, "get", get)
+    monkeypatch.setattr(targets, "get", get)
     status, output = conform("-k", "again")
     assert status == 0
     assert "cpu. No [device] found." in output
@@ -289,5 +313,184 @@ def test_a_backend_that_cannot_run_is_explained_and_an_error_only_if_named(confo
 def test_ctrl_c_exits_cleanly_and_keeps_the_old_report(conform, tmp_path):
     report = tmp_path / "work" / "r.json"
     report.write_text("old")
-    assert conform("-k", "stop", "--json", "r.json") == (130, "refnn: interrupted\n")
+    interrupted = (130, "refnn: interrupted\n")
+    assert conform("-k", "stop", "--json", "r.json", "--workers", "0") == interrupted
     assert (os.listdir(), report.read_text()) == (["r.json"], "old")
+
+
+def outcomes(*arguments, **options):
+    return [case.outcome for case in conformance.run(*arguments, **options).cases]
+
+
+class Moody(backends.Backend):
+    """Misbehaves on an array of two elements."""
+
+    name = "moody"
+
+    def __init__(self, misbehave):
+        self.misbehave = misbehave
+
+    def kernel(self, op):
+        tanh = lambda x: self.misbehave() if x.size == 2 else np.tanh(x)
+        return tanh if op == "tanh" else None
+
+
+def last_words():
+    os.write(2, b"out of luck\n")
+    os._exit(3)
+
+
+def deaf():
+    signal.signal(signal.SIGABRT, signal.SIG_IGN)
+    time.sleep(600)
+
+
+@pytest.mark.parametrize(
+    ("misbehave", "message"),
+    [
+        (lambda: signal.raise_signal(signal.SIGSEGV), "Segmentation fault.*at test_sample.py:"),
+        (lambda: signal.raise_signal(signal.SIGKILL), "Crashed: signal 9"),
+        (last_words, "status 3.\nout of luck"),
+        (sys.exit, "SystemExit"),
+        (lambda: time.sleep(600), "Hung.*at test_sample.py:.*sleep"),
+        (deaf, "Hung"),
+        (lambda: None, "test_sample.py"),
+        (lambda: "garbage", "test_sample.py"),
+    ],
+    ids=["segfault", "killed", "exit", "sys.exit", "hang", "deaf", "None", "text"],
+)
+def test_a_backend_that_misbehaves_loses_one_case(conform, misbehave, message):
+    sys.modules["mine"].__dict__[name := f"moody{id(misbehave)}"] = Moody(misbehave)
+    options = [
+        "--workers",
+        "2",
+        "--json",
+        "r.json",
+        "--timeout",
+        "3" if "Hung" in message else "60",
+    ]
+    assert conform("--backend", f"mine:{name}", "-k", "test_size", *options)[0] == 1
+    cases = json.loads(Path("r.json").read_text())["cases"]
+    assert [case["outcome"] for case in cases] == ["passed", "passed", "failed", "passed"]
+    assert re.search(message, cases[2]["message"], re.S)
+
+
+def test_a_backend_that_crashes_while_it_loads_cannot_run(conform):
+    Path("doomed.py").write_text("import os\nos.abort()")
+    status, output = conform("--backend", "doomed:backend", "--workers", "1")
+    assert status == 2
+    assert "signal 6" in output
+    assert "at doomed.py:2: os.abort()" in output
+
+
+def test_one_seed_gives_one_report_however_many_workers_there_are():
+    texts = {conformance.run("cpu", k="not stop", workers=n).to_json() for n in (0, 1, 3)}
+    assert len(texts) == 1
+
+
+def test_a_case_says_how_much_of_its_bound_it_used():
+    report = conformance.run("cpu", k="wrong or test_size or again")
+    share = pytest.approx((np.tanh(1) - 0.75) / 0.04, rel=1e-2)
+    assert [case.bound_used for case in report.cases] == [None, 2, 2, None, share, share, share]
+
+
+def test_fail_fast():
+    found = outcomes("cpu", k="draw or wrong or kernel", workers=1, fail_fast=True)
+    assert found == ["passed", "passed", "failed"]
+
+
+def test_an_adapter_gets_only_the_cases_that_would_test_it(conform):
+    namespaces = {"jnp": np}
+    sys.modules["mine"].numpy = conformance.Adapter("numpy", namespaces, versions={"it": "7"})
+    status, output = conform("--adapter", "mine:numpy", "--json", "r.json")
+    report = json.loads(Path("r.json").read_text())
+    assert (status, [*report["targets"]], report["environment"]["it"]) == (1, ["numpy"], "7")
+    assert [case["outcome"] for case in report["cases"]] == ["failed", *["passed"] * 4]
+    assert "Rerun: refnn conform --adapter mine:numpy --seed 0 -k test_sample.py::test_d" in output
+
+
+def test_an_adapter_may_be_checked_on_each_backend():
+    report = conformance.run(["cpu", "reference"], adapter="refnn", k="default_float")
+    assert [case.target for case in report.cases] == ["refnn on cpu", "refnn on reference"]
+
+
+def test_an_adapter_may_name_warnings_to_ignore():
+    noisy = types.SimpleNamespace(ones=lambda n: np.ones(n, "float32") / 0)
+    for ignored, outcome in [((), "failed"), (("ignore::RuntimeWarning",), "passed")]:
+        adapter = conformance.Adapter("noisy", {"jnp": noisy}, ignored_warnings=ignored)
+        assert outcomes(adapter=adapter, k="default_float") == [outcome]
+
+
+def test_a_misspelled_namespace_or_chapter_lists_the_right_ones():
+    with pytest.raises(ValueError, match="'jnpy'. Did you mean jnp.*optax"):
+        conformance.run(adapter=conformance.Adapter("odd", {"jnpy": np}))
+    with pytest.raises(ValueError, match="The chapters are sample"):
+        conformance.run(adapter=conformance.Adapter("odd", {}, chapters=("other",)))
+
+
+def listing(*patterns, kind="known", more=""):
+    text = f'version = 1\n[[{kind}]]\ncases = {json.dumps(patterns)}\nreason = "Because."\n{more}'
+    Path("k.toml").write_text(text)
+    return "k.toml"
+
+
+def test_a_known_failure_does_not_fail_the_run(conform):
+    status, output = conform("--backend", "cpu", "-k", "wrong", "--known", listing("*wrong[*"))
+    assert (status, output.splitlines()[-1]) == (0, "PASSED: 2 known (seed 0)")
+
+
+def test_a_known_case_that_passes_fails_the_run():
+    report = conformance.run("cpu", k="ONE-1", known=listing("ONE-1"))
+    assert [case.outcome for case in report.cases] == ["failed", "known", "known"]
+    assert report.cases[0].message == "This passed, but k.toml lists it: Because."
+    assert "--known k.toml" in report.cases[0].rerun
+
+
+def test_a_pattern_must_match_some_case_though_not_a_selected_one(conform):
+    known = listing("*flood*", "test_sample.py::test_noisey")
+    status, output = conform("--backend", "cpu", "-k", "again", "--known", known)
+    assert (status, output.splitlines()[-1]) == (1, "FAILED: 1 passed, 1 failed (seed 0)")
+    assert "FAILED on cpu: k.toml: test_sample.py::test_noisey" in output
+    assert "Did you mean test_sample.py::test_noisy" in output
+
+
+def test_an_entry_may_be_for_one_target():
+    known = listing("*noisy", more='target = "cpu"')
+    assert outcomes(["cpu", "reference"], k="noisy", known=known) == ["known", "failed"]
+
+
+def test_a_missing_feature_is_counted_apart_and_an_adapter_brings_its_own_list():
+    adapter = conformance.Adapter("numpy", {"jnp": np}, known=listing("*float", kind="missing"))
+    report = conformance.run(adapter=adapter)
+    assert (report.ok, report.summary["not_implemented"]) == (True, 1)
+    assert not conformance.run(adapter=adapter, strict=True).ok
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_known_file_from_windows(encoding):
+    path = Path(listing("*noisy"))
+    path.write_text(path.read_text(), encoding, newline="\r\n")
+    assert outcomes("cpu", k="noisy", known=path) == ["known"]
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("", "version = 1"),
+        ("version = 2", "has version 2"),
+        ("version = 1\n[[known]", "line 2"),
+        ("version = 1\n[known]", "double brackets"),
+        ("version = 1\n[[knwon]]", "neither"),
+        ("version = 1\n[[known]]\ncases = 'x'", "list of patterns"),
+        ("version = 1\n[[known]]\ncases = ['x']", "reason"),
+        ("version = 1\n[[known]]\nreasons = 'x'", "Did you mean reason"),
+        ("a = " + "[" * 10_000, "nested"),
+        ("#" * 2**21, "bytes"),
+    ],
+    ids=lambda text: text[:30],
+)
+def test_a_wrong_known_file_is_refused(conform, text, complaint):
+    Path("k.toml").write_text(text)
+    status, output = conform("--known", "k.toml")
+    assert status == 2
+    assert complaint in output

@@ -5,17 +5,13 @@ from collections import Counter
 
 import pytest
 
-from refnn import conformance
-from refnn.conformance import plugin
 from refnn.conformance.clauses import SPEC, chapters, read_clauses
+from refnn.conformance.suite import with_suite
 
 
 @pytest.fixture(scope="module")
 def cases():
-    """The result of every case, with none of them run."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(plugin, "pytest_runtest_setup", lambda item: pytest.skip("only listed"))
-        return conformance.run("reference").cases
+    return with_suite(lambda suite: suite.cases)
 
 
 def test_the_index_lists_every_chapter_once():

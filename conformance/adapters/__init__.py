@@ -1,9 +1,19 @@
 """A case reaches a framework only through an adapter, so one case can judge any framework."""
 
+import functools
+import pkgutil
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from importlib import import_module
+from importlib.metadata import entry_points
+from os import PathLike
 from typing import Any
+
+from refnn.backends import BackendUnavailableError
+
+BUILT_IN = {
+    "refnn": "refnn.conformance.adapters:own_adapter",
+}
 
 # What a case may ask for, each with the module of refnn that plays the part.
 NAMESPACES = {
@@ -30,7 +40,8 @@ class Adapter:
     that asks for a missing one is skipped.
 
     `chapters` confines a run to those chapters of the spec, `versions` names what was tested in
-    the report, and `ignored_warnings` are pytest filters for warnings that needn't fail a case.
+    the report, `ignored_warnings` are pytest filters for warnings that needn't fail a case, such
+    as "ignore::DeprecationWarning", and `known` is a known file that always applies.
     """
 
     name: str
@@ -38,6 +49,7 @@ class Adapter:
     chapters: tuple[str, ...] = ()
     versions: Mapping[str, str] = field(default_factory=dict)
     ignored_warnings: tuple[str, ...] = ()
+    known: str | PathLike[str] | None = None
 
 
 class _OwnNamespaces(Mapping[str, Any]):
@@ -56,3 +68,38 @@ class _OwnNamespaces(Mapping[str, Any]):
 def own_adapter() -> Adapter:
     """The adapter for refnn itself."""
     return Adapter("refnn", _OwnNamespaces())
+
+
+def get(name: str | Adapter) -> Adapter:
+    """Return the adapter of this name, or the one at `module:attribute`.
+
+    The attribute may also be a function that returns one. An unknown name raises ValueError, and
+    an adapter whose framework isn't installed a RuntimeError.
+    """
+    if not isinstance(name, str):
+        return _checked(name)
+    places = {entry.name: entry.value for entry in entry_points(group="refnn.adapters")} | BUILT_IN
+    if ":" not in name and name not in places:
+        raise ValueError(
+            f"There is no adapter named {name!r}. Choose one of {', '.join(sorted(places))}, or "
+            "name your own as module:attribute."
+        )
+    return _load(places.get(name, name))
+
+
+@functools.cache
+def _load(place: str) -> Adapter:
+    try:
+        found = pkgutil.resolve_name(place)
+        return _checked(found() if callable(found) else found)
+    except (ImportError, AttributeError) as error:
+        raise BackendUnavailableError(
+            f"Can't load the adapter {place!r}: {error}. Its module and its framework must be "
+            "installed, or in a folder on PYTHONPATH."
+        ) from error
+
+
+def _checked(adapter: object) -> Adapter:
+    if not isinstance(adapter, Adapter):
+        raise TypeError(f"{adapter!r} is not an adapter. Make a refnn.conformance.Adapter.")
+    return adapter

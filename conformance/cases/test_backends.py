@@ -7,6 +7,8 @@ from refnn import backends, use_backend
 from refnn.conformance.clauses import clause
 from refnn.conformance.compare import assert_identical
 
+pytestmark = pytest.mark.usefixtures("backend")  # so they are not given to an adapter
+
 
 @dataclasses.dataclass
 class Sealed:

@@ -1,0 +1,214 @@
+"""The suite is the cases as pytest collects them, and a way to try each on a subject.
+
+pytest runs in this process, so that a backend can be any object, but is sealed off from the
+caller's configuration, plugins and scopes: a verdict depends on the arguments alone.
+"""
+
+import contextvars
+import io
+import os
+import re
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import pytest
+
+import refnn
+from refnn.conformance import plugin
+from refnn.conformance.adapters import NAMESPACES
+from refnn.conformance.clauses import read_clauses
+from refnn.conformance.compare import bounds_used
+from refnn.conformance.known import matching
+from refnn.conformance.plugin import CASES, SUBJECT, MissingKernel, Subject, case_id, marked
+from refnn.conformance.report import Outcome
+from refnn.conformance.usage import UsageError
+
+T = TypeVar("T")
+
+MAX_MESSAGE = 10_000
+MAX_SHARE = 1e30  # stands for infinity, which JSON lacks
+
+_UNUSED_PLUGINS = ["cacheprovider", "doctest", "faulthandler", "junitxml", "logging", "stepwise"]
+_UNUSED_PLUGINS += ["threadexception", "unraisableexception"]
+# What would differ between two runs: an object's address, and a temporary folder.
+_ACCIDENTAL = re.compile(r"(?<= at 0x)[0-9a-f]+|(?<=refnn-cases-)[^/]+/[^/]+/pytest-\d+")
+
+
+@dataclass(frozen=True)
+class Case:
+    """A pytest test, or else a file of them that can't be imported, with its `error`."""
+
+    id: str
+    chapter: str
+    clauses: tuple[str, ...]
+    operations: tuple[str, ...]
+    node: pytest.Item | pytest.Collector
+    error: BaseException | None = None
+
+    @property
+    def is_semantic(self) -> bool:
+        """Whether it reaches the framework through an adapter, and needs no backend."""
+        fixtures = set(getattr(self.node, "fixturenames", NAMESPACES))
+        return not (self.operations or "backend" in fixtures or fixtures.isdisjoint(NAMESPACES))
+
+
+class Verdict(NamedTuple):
+    outcome: Outcome
+    message: str = ""
+    bound_used: float | None = None
+    seconds: float = 0.0
+
+
+class Suite:
+    """`cases` are those that were collected, and `selected` those of them that were asked for."""
+
+    def __init__(self, k: str, use: Callable[["Suite"], object]) -> None:
+        self.cases: list[Case] = []
+        self.selected: list[Case] = []
+        self._k, self._use = k, use
+        self._chapters = {clause.id: clause.chapter for clause in read_clauses()}
+        self._phases: list[pytest.CallInfo[object]] = []
+
+    def attempt(self, cases: Sequence[Case], subject: Subject) -> Iterator[Verdict]:
+        """Run cases in turn. They share fixtures, which are all dropped after the last."""
+        items = [case.node for case in cases if not case.error]
+        followers = iter([*items[1:], None])
+        for case in cases:
+            if case.error:
+                yield Verdict("failed", explain(case.error))
+                continue
+            case.node.config.stash[SUBJECT] = subject
+            for spec in subject.adapter.ignored_warnings:
+                case.node.add_marker(pytest.mark.filterwarnings(spec))
+            self._phases = []
+            with bounds_used() as shares:
+                case.node.ihook.pytest_runtest_protocol(item=case.node, nextitem=next(followers))
+            error = next((phase.excinfo.value for phase in self._phases if phase.excinfo), None)
+            share = float(f"{min(max(shares), MAX_SHARE):.3g}") if shares else None
+            yield Verdict(*_judge(error), share, sum(phase.duration for phase in self._phases))
+
+    def _case(self, node: pytest.Item | pytest.Collector, error: BaseException | None) -> Case:
+        clauses = marked(node, "clause")
+        chapters = [self._chapters[clause] for clause in clauses if clause in self._chapters]
+        chapter = chapters[0] if chapters else node.path.stem.removeprefix("test_")
+        return Case(case_id(node), chapter, clauses, marked(node, "operation"), node, error)
+
+    def pytest_exception_interact(
+        self, node: pytest.Item | pytest.Collector, call: pytest.CallInfo[object]
+    ) -> None:
+        if isinstance(node, pytest.Collector) and call.excinfo:
+            self.cases.append(self._case(node, call.excinfo.value))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(
+        self, config: pytest.Config, items: list[pytest.Item]
+    ) -> None:
+        self.cases += [self._case(item, None) for item in items]
+        # As a substring, GET-1 would select GET-10 too, so an id is matched whole.
+        fitting = set(matching(self._k, {case.id: case.clauses for case in self.cases}))
+        if fitting or "*" in self._k:
+            items[:] = [item for item in items if case_id(item) in fitting]
+        elif self._k:
+            config.option.keyword = self._k
+            for case in self.cases:
+                case.node.extra_keyword_matches.update([case.id, *case.clauses])
+
+    def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        chosen = set(session.items)
+        self.selected = [case for case in self.cases if case.error or case.node in chosen]
+        self._use(self)
+        return True
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_makereport(self, call: pytest.CallInfo[object]) -> None:
+        self._phases.append(call)
+
+
+def with_suite(use: Callable[[Suite], T], k: str = "", whole: bool = True) -> T:
+    """Collect the cases, select those that `k` names, and return what `use` makes of them.
+
+    Unless the `whole` suite is needed, only the file that `k` begins with is imported.
+    """
+    made: list[T] = []
+    raised: list[Exception] = []
+
+    def carefully(suite: Suite) -> None:
+        try:
+            made.append(use(suite))
+        except Exception as error:  # pytest would take it for its own
+            raised.append(error)
+
+    file = None if whole else re.fullmatch(r"(test_\w+\.py)(::.+| and (?!.*\bor\b).+)?", k)
+    start = CASES / file[1] if file and (CASES / file[1]).exists() else CASES
+    contextvars.Context().run(_run_pytest, start, Suite(k, carefully))
+    if raised:
+        raise raised[0]
+    return made[0]
+
+
+def explain(error: BaseException) -> str:
+    """The error's message, the line of the case, and the line that raised if that is another."""
+    frames = traceback.extract_tb(error.__traceback__)
+    if isinstance(error, AssertionError) and str(error):
+        return located(str(error), [frame for frame in frames if _in_a_case(frame)][:1])
+    return located("".join(traceback.format_exception_only(error)).strip(), frames)
+
+
+def located(reason: str, frames: Sequence[traceback.FrameSummary]) -> str:
+    """A reason, then the outermost of these lines that is a case's, and the innermost."""
+    places = [frame for frame in frames if _in_a_case(frame)][:1]
+    places += [frame for frame in frames[-1:] if frame not in places]
+    lines = [f"at {Path(frame.filename).name}:{frame.lineno}: {frame.line}" for frame in places]
+    reason = reason if len(reason) <= MAX_MESSAGE else reason[:MAX_MESSAGE] + "..."
+    return "\n".join([_ACCIDENTAL.sub("...", reason), *lines])
+
+
+def _in_a_case(frame: traceback.FrameSummary) -> bool:
+    return Path(frame.filename).parent == CASES
+
+
+def _judge(error: BaseException | None) -> tuple[Outcome, str]:
+    """The outcome of a case that ended with `error`, and the reason for it."""
+    if error is None:
+        return "passed", ""
+    if isinstance(error, pytest.skip.Exception):
+        return "not_implemented" if isinstance(error, MissingKernel) else "skipped", str(error)
+    return "failed", explain(error)
+
+
+def _run_pytest(start: Path, suite: Suite) -> None:
+    arguments = [
+        str(start),
+        *("-c", os.devnull, f"--rootdir={CASES}", f"--confcutdir={CASES}", "--noconftest"),
+        *(f"-pno:{name}" for name in _UNUSED_PLUGINS),
+        *("--import-mode=importlib", "--strict-markers", "--capture=sys"),
+        # A warning fails a case, unless it is only a newer pytest's advice to us.
+        *("-Werror", "-Wignore::pytest.PytestDeprecationWarning"),
+        *("-qq", "--tb=no", "--no-summary", "--color=no"),
+    ]
+    output = io.StringIO()
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        tempfile.TemporaryDirectory(prefix="refnn-cases-", ignore_cleanup_errors=True) as scratch,
+        redirect_stdout(output),
+        redirect_stderr(output),
+        refnn.use_backend("cpu"),  # whatever REFNN_BACKEND names is not for this process to load
+    ):
+        for variable in [name for name in os.environ if name.startswith("PYTEST_")]:
+            patch.delenv(variable)
+        patch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+        patch.setenv("PYTEST_DEBUG_TEMPROOT", scratch)  # a worker that dies can't tidy up
+        patch.setattr(sys, "dont_write_bytecode", True)  # leave the installation as it is
+        status = pytest.main(arguments, plugins=[plugin, suite])
+    if status == pytest.ExitCode.INTERRUPTED:
+        raise KeyboardInterrupt
+    if status == pytest.ExitCode.USAGE_ERROR:
+        raise UsageError(output.getvalue().strip().removeprefix("ERROR: "))
+    if status == pytest.ExitCode.INTERNAL_ERROR:
+        raise RuntimeError(f"pytest could not run the cases:\n{output.getvalue()}")
