@@ -165,9 +165,11 @@ def long_formula(x, rate):
     return jnp.floor(jnp.abs(x * rate + 1) / 2) - x
 
 
-def test_alike_chains_on_small_arrays_run_as_one(compiled):
-    leaves = [numbers(3), numbers(4, 5), numbers(0, 2), numbers(2, 1, 3)]
-    steps = compiled(lambda xs: [long_formula(x.T, 3) for x in xs], leaves)
+@pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
+@pytest.mark.parametrize("layout", [jnp.asarray, jnp.transpose])
+def test_alike_chains_on_small_arrays_run_as_one(compiled, dtype, layout):
+    leaves = [numbers(*shape).astype(dtype) for shape in [(3,), (4, 5), (0, 2), (2, 1, 3)]]
+    steps = compiled(lambda xs: [long_formula(layout(x), 3) for x in xs], leaves)
     assert [step for step in steps if step[0] == "floor"] == [("floor", (29,))]
 
 

@@ -1,9 +1,12 @@
 """Random numbers: the wording of errors, the cost of a split, and the arithmetic underneath."""
 
+import subprocess
+import sys
 from fractions import Fraction
 
 import numpy as np
 import pytest
+import scipy.special
 
 import refnn
 from refnn import random
@@ -65,3 +68,21 @@ def test_weighted_choice_is_a_search_of_the_running_totals(size):
     targets = weights.sum() * (1 - random.uniform(KEY, (200,)).numpy())
     expected = np.searchsorted(np.cumsum(weights), targets)
     assert random.choice(KEY, size, (200,), p=weights).tolist() == expected.tolist()
+
+
+def test_erfinv_is_within_an_ulp_from_end_to_end():
+    edges = [1 - np.arange(2000) * 2.0**-24, 10.0 ** -np.arange(1, 38)]
+    x = np.concatenate([np.linspace(-1, 1, 100_001), *edges]).astype(np.float32)
+    with refnn.use_backend("cpu"):
+        found = refnn.ops.erfinv(refnn.numpy.asarray(x)).numpy()
+    np.testing.assert_array_max_ulp(found, scipy.special.erfinv(np.float64(x)).astype(x.dtype), 1)
+
+
+def test_a_first_model_starts_without_scipy():
+    program = (
+        "import sys, refnn as hk\n"
+        "with hk.use_backend('cpu'):\n"
+        "    hk.transform(lambda x: hk.Linear(99)(x)).init(0, hk.numpy.ones(9))\n"
+        "assert not {'scipy', 'ml_dtypes', 'safetensors', 'rich'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)

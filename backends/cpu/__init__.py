@@ -36,4 +36,4 @@ class CpuBackend(Backend):
         return _KERNELS.get(op)
 
     def compile(self, listing: Listing) -> Executable:
-        return np.errstate(all="ignore")(compile_listing(listing, _KERNELS))
+        return _quietly(compile_listing(listing, _KERNELS))

@@ -6,6 +6,7 @@ returns what it wrote. Given None, it allocates.
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -21,6 +22,7 @@ BLOCK = 32_768
 # By item size. Multiplying a float's bits by 0 or 1 selects, at a tenth of `np.where`'s cost.
 BITS = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
+_dtype_of = operator.attrgetter("dtype")
 _ZEROS = np.zeros(BLOCK * 8, np.uint8)
 
 
@@ -112,7 +114,7 @@ def rounded_like(*like: int | None) -> Callable[[Kernel], Kernel]:
     def decorate(function: Kernel) -> Kernel:
         @functools.wraps(function)
         def kernel(*args: Buffer, out: Any = None, **params: Any) -> Any:
-            if is_plain(*[x.dtype for x in args]):
+            if is_plain(*map(_dtype_of, args)):
                 return function(*args, out=out, **params)
             wide = np.float64 if args[0].itemsize == 8 else np.float32
             widened = [x if x.dtype.kind in "biu" else x.astype(wide, copy=False) for x in args]

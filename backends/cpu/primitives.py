@@ -1,5 +1,6 @@
 """Primitives that are faster than the reference's, or that can write into a planned buffer."""
 
+import functools
 import math
 from typing import Any
 
@@ -12,11 +13,13 @@ from refnn.backends.reference import kernels as reference
 
 Shape = tuple[int, ...]
 
-_REFERENCE = reference.Kernels(np, "scipy.special")
+REFERENCE = reference.Kernels(np, "scipy.special")
 
 
 def _for_blas(x: Buffer) -> Buffer:
     """NumPy before 2.3 falls back to a plain loop unless rows or columns are contiguous."""
+    if x.flags.forc:
+        return x
     strides = x.strides[-2:]
     return x if x.itemsize in strides and min(strides) > 0 else np.ascontiguousarray(x)
 
@@ -28,18 +31,27 @@ def matmul(x: Buffer, y: Buffer, *, out: Buffer) -> Buffer:
 
 @rounded_like(0)
 def sum(x: Buffer, *, axes: Shape, keepdims: bool, out: Buffer) -> Buffer:
-    count = len(axes)
-    leading, trailing = axes == tuple(range(count)), axes == tuple(range(x.ndim - count, x.ndim))
-    if leading == trailing or x.dtype.kind != "f" or not x.flags.c_contiguous or not x.size:
-        return np.add.reduce(x, axis=axes, dtype=x.dtype, out=out, keepdims=keepdims)
-    if out is None:
-        shape = [1 if i in axes else n for i, n in enumerate(x.shape) if keepdims or i not in axes]
-        out = np.empty(shape, x.dtype)
-    if leading:
-        column_sums(x.reshape(-1, out.size), out.reshape(-1))
-    else:
-        row_sums(x.reshape(out.size, -1), out.reshape(-1))
+    plan = _by_blas(x.shape, axes)
+    if not (plan and x.dtype.kind == "f" and x.flags.c_contiguous):
+        return np.add.reduce(x, axes, x.dtype, out=out, keepdims=keepdims)
+    add_up, matrix, shapes = plan
+    out = np.empty(shapes[keepdims], x.dtype) if out is None else out
+    add_up(x.reshape(matrix), out.reshape(-1))
     return out
+
+
+@functools.lru_cache(maxsize=256)
+def _by_blas(shape: Shape, axes: Shape) -> tuple[Kernel, Shape, tuple[Shape, Shape]] | None:
+    """For a sum over leading or trailing axes: how to add, as which matrix, and to what shapes."""
+    count, rank = len(axes), len(shape)
+    leading, trailing = axes == tuple(range(count)), axes == tuple(range(rank - count, rank))
+    if leading == trailing or 0 in shape:
+        return None
+    dropped = tuple(n for i, n in enumerate(shape) if i not in axes)
+    kept = tuple(1 if i in axes else n for i, n in enumerate(shape))
+    size = math.prod(dropped)
+    add_up, matrix = (column_sums, (-1, size)) if leading else (row_sums, (size, -1))
+    return add_up, matrix, (dropped, kept)
 
 
 def unslice(x: Buffer, *, shape: Shape, ranges: tuple[range, ...], out: Buffer = None) -> Buffer:
@@ -73,9 +85,10 @@ def scatter_add(x: Buffer, updates: Buffer, *indices: Buffer, out: Buffer) -> Bu
 
 def cast(x: Buffer, *, dtype: np.dtype[Any], out: Buffer = None) -> Buffer:
     out = np.empty(x.shape, dtype) if out is None else out
-    if x.dtype.kind not in "biu" and dtype.kind in "iu":
-        x = _REFERENCE.cast(x, dtype=dtype)
-    np.copyto(out, x if dtype == np.float32 else reference.widen(x), casting="unsafe")
+    if x.dtype.kind not in "biu":
+        x = REFERENCE.cast(x, dtype=dtype) if dtype.kind in "iu" else x
+        x = x if dtype == np.float32 else reference.widen(x)
+    out[...] = x
     return out
 
 

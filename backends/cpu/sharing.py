@@ -90,15 +90,18 @@ def _join(draft: Draft, group: list[Chain]) -> None:
 
     for parts in zip(*[chain.inputs for chain in group]):
         if draft.shapes[parts[0]]:
-            draft.add("concatenate", parts, join(parts[:1]), _end_to_end)
+            draft.add("join", parts, join(parts[:1]), _end_to_end)
     for step in model.steps:
         draft.steps.append(step._replace(inputs=join(step.inputs), outputs=join(step.outputs)))
     for parts in zip(*[chain.outputs for chain in group]):
         draft.add("split", join(parts[:1]), parts, _split, cuts=cuts)
 
 
-def _end_to_end(*parts: Buffer, out: Buffer) -> Buffer:
-    return np.concatenate([x.ravel() for x in parts], out=out)
+def _end_to_end(*parts: Buffer) -> Buffer:
+    try:  # twice as fast, for contiguous arrays of NumPy's own dtypes
+        return np.frombuffer(b"".join(parts), parts[0].dtype)
+    except TypeError:
+        return np.concatenate(parts, axis=None)
 
 
 def _split(x: Buffer, *, cuts: list[tuple[slice, Shape]]) -> Results:

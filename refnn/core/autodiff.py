@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from refnn import tree
-from refnn.core.array import Array, Mutable, as_array, flatten_arrays, from_host
+from refnn.core.array import Array, Mutable, as_array, flatten_arrays, from_host, read_variables
 from refnn.core.cell import Cell
 from refnn.core.dtypes import is_float
 from refnn.core.errors import ShapeError
@@ -176,7 +176,7 @@ class _Forward:
             output, self.aux = fun(*self.structure.unflatten(self.sources)), None
             if has_aux:
                 output, self.aux = _as_pair(output)
-            self.output = tree.map(lambda y: y.value() if isinstance(y, Mutable) else y, output)
+            self.output = read_variables(output)
 
     def backward(self, notes: list[Note], outputs: Sequence[Array], seeds: Cotangents) -> Any:
         found = or_zeros(self.tape.backward(notes, outputs, seeds, self.sources), self.sources)
@@ -307,8 +307,7 @@ def _check_floats(values: Any) -> None:
 
 
 def _check_scalar(output: Any) -> Array:
-    structure = tree.structure(output)
-    if structure != tree.structure(0):
+    if type(output) is not Array and (structure := tree.structure(output)) != tree.structure(0):
         raise TypeError(
             f"grad needs a function that returns one scalar, but this returns {structure}. "
             "To return more, return (value, aux) and pass has_aux=True."

@@ -15,6 +15,7 @@ batch(mapped, *args, **params)
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -27,6 +28,8 @@ from refnn.core.placement import current_backend
 
 Cotangents = Sequence[Array | None]
 Rule = Callable[..., Any]
+
+_type_of = operator.attrgetter("type")
 
 
 class Operation:
@@ -55,7 +58,7 @@ class Operation:
         return current().apply(self, args, params)
 
     def result_types(self, args: Sequence[Array], params: Params) -> Sequence[ArrayType]:
-        types = self.infer(*[x.type for x in args], **params)
+        types = self.infer(*map(_type_of, args), **params)
         return (types,) if type(types) is ArrayType else types
 
     def kernel(self, backend: Backend) -> Kernel | None:
@@ -69,16 +72,18 @@ class Operation:
 
     def evaluate(self, args: Sequence[Array], params: Params) -> Sequence[Array]:
         """Compute the results now, on the backend in force."""
-        types = self.result_types(args, params)
+        types = self.infer(*map(_type_of, args), **params)
         backend = current_backend()
-        kernel = self.kernel(backend)
-        if kernel is None:
+        if kernel := self.kernel(backend):
+            buffers = [x.buffer if x.home is backend else x.buffer_on(backend) for x in args]
+            results = kernel(*buffers, **params)
+            if type(types) is ArrayType:  # nearly every eager operation ends here
+                return (Array(types, backend, results),)
+            buffers = [results] if len(types) == 1 else results
+        else:
             with interpreter.set(EVALUATE):
                 buffers = [x.buffer_on(backend) for x in self.expand(args, params)]
-        else:
-            buffers = kernel(*[x.buffer_on(backend) for x in args], **params)
-            if len(types) == 1:
-                return (Array(types[0], backend, buffers),)
+            types = self.result_types(args, params)
         return [Array(t, backend, buffer) for t, buffer in zip(types, buffers, strict=True)]
 
     def __repr__(self) -> str:
@@ -133,16 +138,23 @@ def each(*rules: Rule | None) -> Callable[..., Cotangents]:
 
 # Four ways to return an argument, as a new Array object.
 
+
+class _Identity(Operation):
+    def evaluate(self, args: Sequence[Array], params: Params) -> Sequence[Array]:
+        (x,), backend = args, current_backend()
+        return (Array(self.infer(x.type, **params), backend, x.buffer_on(backend)),)
+
+
 # A tape tells values apart by identity, so this gives a value a second one. It can also say anew
 # whether the value is weak.
-alias: Operation = Operation(
+alias: Operation = _Identity(
     "alias",
     lambda x, weak=None: x if weak is None else x._replace(weak=weak),
     each(lambda g, *_, **__: g),
     lambda _, x, **params: alias(x, **params),
     definition=lambda x, weak=None: x,
 )
-stop_gradient: Operation = Operation(
+stop_gradient: Operation = _Identity(
     "stop_gradient", lambda x: x, batch=lambda _, x: stop_gradient(x), definition=lambda x: x
 )
 

@@ -36,8 +36,11 @@ class _Pattern:
         leaves = self._split(values)
         if leaves is None:
             return None
-        arrays = [as_array(x) if type(x) in _HOST_LEAVES else x for x in leaves]
-        return arrays if [x.type for x in arrays if type(x) is Array] == self._types else None
+        types = [x.type for x in leaves if type(x) is Array]
+        if len(types) < len(leaves):
+            leaves = [as_array(x) if type(x) in _HOST_LEAVES else x for x in leaves]
+            types = [x.type for x in leaves if type(x) is Array]
+        return leaves if types == self._types else None
 
     def match(self, values: Any) -> list[Array] | None:
         """Return the arrays of any tree that has this signature."""

@@ -111,6 +111,8 @@ def _dot(x: Array, y: Array) -> Array:
             f"Can't multiply {x.type} and {y.type}: the first must have as many columns as the "
             "second has rows. Transpose one, or swap them."
         )
+    if len(rows) == 1 and y.ndim == 2:
+        return ops.matmul(x, y)
     if y.ndim > 2:
         y = moveaxis(y, -2, 0)
     columns = y.type.shape[1:]

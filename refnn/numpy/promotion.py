@@ -81,7 +81,9 @@ def pair(x: ArrayLike, y: ArrayLike) -> Sequence[Array]:
         elif not weak and type(y) in (int, float) and is_float(dtype):
             return x, constant(y, dtype)
     elif type(y) is Array and type(x) in (int, float):
-        return pair(y, x)[::-1]
+        _, dtype, weak = y.type
+        if not weak and is_float(dtype):
+            return constant(x, dtype), y
     return promoted(x, y)
 
 

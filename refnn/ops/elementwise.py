@@ -56,7 +56,7 @@ def scalar(value: float, like: Array) -> Array:
 
 
 def to_dtype(x: Array, dtype: DType) -> Array:
-    return x if x.dtype == dtype else cast(x, dtype=dtype)
+    return x if x.type.dtype == dtype else cast(x, dtype=dtype)
 
 
 def widened(x: Array) -> Array:

@@ -4,7 +4,7 @@ The updates have the form of the gradients, so one transformation can feed the n
 """
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -66,10 +66,10 @@ def apply_updates(params: Tree, updates: Tree) -> Tree:
     >>> apply_updates({"w": jnp.ones(2)}, {"w": jnp.array([0.5, -1.0])})
     {'w': Array([1.5, 0. ], dtype=float32)}
     """
-    sums = map_updates(lambda update, p: to_dtype(p + update, p.dtype), _steps(updates), params)
-    return tree.map(
-        lambda u, p: u.landing(p) if _is_rounded(u) else p, updates, sums, is_leaf=_is_rounded
-    )
+    leaves, structure = tree.flatten(updates, is_leaf=_is_rounded)
+    steps = [u.step if _is_rounded(u) else u for u in leaves]
+    sums = [to_dtype(p + step, p.dtype) for step, p in rows(structure, steps, params)]
+    return structure.unflatten(u.landing(p) if _is_rounded(u) else p for u, p in zip(leaves, sums))
 
 
 def _is_rounded(update: Any) -> bool:
@@ -146,20 +146,24 @@ def stateless(transform: Callable[[Tree, Tree], Tree]) -> GradientTransformation
 def map_updates(f: Callable[..., Any], updates: Tree, *others: Tree) -> Tree:
     """Like `tree.map`, but `f` gets Arrays of one shape. A lone number may stand for an update."""
     leaves, structure = tree.flatten(updates)
-    results = []
-    for i, row in enumerate(zip(leaves, *map(structure.flatten_up_to, others))):
-        update, *rest = map(jnp.asarray, row)
-        if rest and rest[0].shape and not update.shape:
-            update = jnp.broadcast_to(update, rest[0].shape)
-        for other in rest:
-            if other.shape != update.shape:
+    return structure.unflatten([f(*row) for row in rows(structure, leaves, *others)])
+
+
+def rows(structure: tree.Structure, updates: list[Any], *others: Tree) -> Iterator[list[Array]]:
+    """Yield each of the flat updates with what the other trees hold in its place, as Arrays."""
+    for i, leaves in enumerate(zip(updates, *map(structure.flatten_up_to, others))):
+        row = [x if type(x) is Array else jnp.asarray(x) for x in leaves]
+        for other in row[1:]:
+            if other.type.shape == row[0].type.shape:
+                continue
+            if row[0].shape or other is not row[1]:
                 raise ShapeError(
                     f"updates{''.join(map(str, structure.paths()[i]))} has the shape "
-                    f"{update.shape}, but its parameter has {other.shape}. Take the gradients, and "
+                    f"{row[0].shape}, but its parameter has {other.shape}. Take the gradients, and "
                     "call `init`, with the parameters that you are updating."
                 )
-        results.append(f(update, *rest))
-    return structure.unflatten(results)
+            row[0] = jnp.broadcast_to(row[0], other.shape)
+        yield row
 
 
 def zeros_like(params: Tree, dtype: Any = None) -> Tree:

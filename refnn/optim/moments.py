@@ -4,7 +4,6 @@
 is too small by the factor `1 - decay**count`, and dividing by that is *bias correction*.
 """
 
-import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ import numpy as np
 from refnn import numpy as jnp
 from refnn import ops, tree
 from refnn.core.array import Array
-from refnn.core.dtypes import DType, accumulator, as_dtype
+from refnn.core.dtypes import FLOAT32, DType, accumulator, as_dtype, promote
 from refnn.ops.elementwise import to_dtype
 from refnn.optim.base import (
     GradientTransformation,
@@ -21,9 +20,12 @@ from refnn.optim.base import (
     first_count,
     map_updates,
     next_count,
+    rows,
     zeros_like,
 )
 from refnn.tree import Tree
+
+_FLOAT = FLOAT32, True  # the (dtype, weak) of a Python float
 
 
 class ScaleByAdamState(NamedTuple):
@@ -69,28 +71,27 @@ def scale_by_adam(
         updates: Tree, state: ScaleByAdamState, params: Tree = None
     ) -> tuple[Tree, ScaleByAdamState]:
         check_state(state, ScaleByAdamState)
-        _check_guards(state.nu, eps=eps, eps_root=eps_root)
         count = next_count(state.count)
-
-        @functools.cache  # once a step, not once a leaf
-        def corrections(dtype: DType) -> tuple[Array, Array]:
-            return _correction(b1, count, dtype), _correction(b2, count, dtype)
+        corrections: dict[DType, tuple[Array, Array]] = {}  # once a step, not once a leaf
 
         def step(g: Array, mu: Array, nu: Array) -> tuple[Array, Array, Array]:
-            mu_type = jnp.result_type(g, mu, 1.0) if mu_dtype is None else mu_dtype
-            nu_type = jnp.result_type(g, nu, 1.0)
-            dtype = jnp.promote_types(mu_type, nu_type)
-            g, mu, nu = (to_dtype(x, dtype) for x in (g, mu, nu))
-            c1, c2 = corrections(accumulator(dtype))
+            _check_guards(nu, eps=eps, eps_root=eps_root)
+            mu_type = promote(g.type[1:], mu.type[1:], _FLOAT)[0] if mu_dtype is None else mu_dtype
+            nu_type = promote(g.type[1:], nu.type[1:], _FLOAT)[0]
+            dtype = nu_type if mu_type == nu_type else jnp.promote_types(mu_type, nu_type)
+            if (wide := accumulator(dtype)) not in corrections:
+                corrections[wide] = _correction(b1, count, wide), _correction(b2, count, wide)
+            c1, c2 = corrections[wide]
+            g, mu, nu = to_dtype(g, dtype), to_dtype(mu, dtype), to_dtype(nu, dtype)
             direction, new_mu, new_nu = formula(g, mu, nu, c1, c2, **settings)
             if nesterov:  # average g in once more, onto mu as the next step would correct it
                 ahead = new_mu * (c1 / _correction(b1, next_count(count), c1.dtype))
                 direction, _, _ = formula(g, to_dtype(ahead, dtype), nu, c1, c2, **settings)
             return direction, to_dtype(new_mu, mu_type), to_dtype(new_nu, nu_type)
 
-        structure = tree.structure(updates)
-        rows = structure.flatten_up_to(map_updates(step, updates, state.mu, state.nu))
-        updates, mu, nu = (structure.unflatten(row[i] for row in rows) for i in range(3))
+        leaves, structure = tree.flatten(updates)
+        results = [step(*row) for row in rows(structure, leaves, state.mu, state.nu)]
+        updates, mu, nu = (structure.unflatten([row[i] for row in results]) for i in range(3))
         return updates, ScaleByAdamState(count, mu, nu)
 
     return GradientTransformation(init, update)
@@ -129,7 +130,8 @@ def scale_by_rms(
 
     def update(updates: Tree, state: OptState, params: Tree = None) -> tuple[Tree, OptState]:
         check_state(state, state_type)
-        _check_guards(state.nu, eps=eps)
+        for nu in tree.leaves(state.nu):
+            _check_guards(nu, eps=eps)
         state = state._replace(nu=averaged(map_updates(jnp.square, updates), state.nu))
         moments = [state.nu]
         if centered:
@@ -143,9 +145,9 @@ def scale_by_rms(
     return GradientTransformation(init, update)
 
 
-def _check_guards(nu: Tree, **guards: Any) -> None:
+def _check_guards(nu: Array, **guards: Any) -> None:
     """In float16 a small square is stored as 0, and only these then keep the step finite."""
-    if not any(x.dtype == np.float16 for x in tree.leaves(nu)):
+    if nu.dtype.type is not np.float16:
         return
     for name, value in guards.items():
         if isinstance(value, float | np.floating) and 0 < float(value) < 2**-14:
@@ -156,5 +158,5 @@ def _check_guards(nu: Tree, **guards: Any) -> None:
 
 
 def _correction(decay: Any, count: Array, dtype: DType) -> Array:
-    wide = jnp.promote_types(dtype, as_dtype(float))  # in 16 bits, 0.999 would round to 1
-    return to_dtype(1 - jnp.asarray(decay, wide) ** count, dtype)
+    wide, _ = promote((dtype, False), (as_dtype(float), False))  # in 16 bits, 0.999 rounds to 1
+    return to_dtype(1 - jnp.power(decay, to_dtype(count, wide)), dtype)

@@ -78,6 +78,9 @@ def _match(shape: Shape, node: Any, found: list[Any], trail: tuple[Any, ...]) ->
         children, node_data = container.split(node)
         children = list(children)
         if node_data == data and len(children) == len(shapes):
+            if not any(shapes):  # all leaves
+                found += children
+                return
             for i, child in enumerate(children):
                 _match(shapes[i], child, found, (*trail, (container, data, i)))
             return
