@@ -12,7 +12,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from refnn.checkpoint.atomic import replacing
-from refnn.checkpoint.layout import Tensor, Unreadable, decode
+from refnn.checkpoint.layout import KEY, Tensor, Unreadable, by_name, decode
 from refnn.checkpoint.recognition import diagnose
 from refnn.core.array import Array
 from refnn.core.dtypes import ArrayType, as_dtype
@@ -76,8 +76,11 @@ class Contents:
 
 
 @contextmanager
-def opened(path: str) -> Iterator[Contents]:
-    """Open a checkpoint. Any other file raises ValueError, which says what it is."""
+def opened(path: str, or_plain: bool = False) -> Iterator[Contents]:
+    """Open a checkpoint. Any other file raises ValueError, which says what it is.
+
+    With `or_plain`, another program's safetensors file opens too, as a dict by name.
+    """
     from safetensors import SafetensorError
 
     open(path, "rb").close()  # Python's errors name the file and the cause; the library's don't
@@ -85,7 +88,9 @@ def opened(path: str) -> Iterator[Contents]:
         with _safe_open(path) as file:
             names = file.keys()
             types = {name: _type(file.get_slice(name)) for name in names}
-            yield Contents(decode(file.metadata() or {}, types), file)
+            metadata = file.metadata() or {}
+            plain = or_plain and KEY not in metadata
+            yield Contents(by_name(types) if plain else decode(metadata, types), file)
     except SafetensorError as error:
         raise ValueError(f"{path} {diagnose(path, str(error))}") from None
     except Unreadable as error:

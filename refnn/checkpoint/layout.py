@@ -141,11 +141,18 @@ def decode(metadata: Mapping[str, str], types: Mapping[str, ArrayType | None]) -
     return tree
 
 
+def by_name(types: Mapping[str, ArrayType | None]) -> dict[str, Tensor]:
+    """Return the tree of a safetensors file that describes none."""
+    if odd := [name for name, stored in types.items() if stored is None]:
+        raise Unreadable(f"has the tensor {odd[0]!r:.80}, whose dtype arrays can't hold.")
+    return {name: Tensor(name, stored) for name, stored in types.items() if stored}
+
+
 def _root(metadata: Mapping[str, str]) -> Any:
     if KEY not in metadata:
         raise Unreadable(
             "is a plain safetensors file, not a refnn checkpoint: it describes no tree. Read it "
-            "with `safetensors.numpy.load_file`."
+            "with `safetensors.numpy.load_file`, or make it one with `refnn convert`."
         )
     try:
         document = json.loads(metadata[KEY])

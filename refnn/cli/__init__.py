@@ -14,6 +14,8 @@ from refnn.version import __version__
 COMMANDS = {
     "info": "list the versions and the backends",
     "conform": "check backends against the spec",
+    "inspect": "list what a checkpoint holds",
+    "convert": "rewrite another framework's checkpoint as one of refnn's",
 }
 
 

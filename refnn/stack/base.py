@@ -167,7 +167,7 @@ class Layer:
         weights_only: bool = False,
         input_signature: Any = None,
     ) -> tuple[Any, Any]:
-        """Take weights and state from a file of `save_to_file`, and return both.
+        """Take weights and state from a file of `save_to_file` or of Trax, and return both.
 
         A layer that hasn't been initialized needs a signature, from the file or from here. With
         `weights_only`, one from here also resets the state. Arrays that don't fit raise LayerError,

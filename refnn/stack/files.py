@@ -8,10 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 from refnn import checkpoint, tree
 from refnn import numpy as jnp
+from refnn.checkpoint.files import file_name
+from refnn.checkpoint.importers import trax
+from refnn.checkpoint.importers.anything import load_any
+from refnn.core.dtypes import is_float, narrow
 from refnn.stack.bindings import first_uses, gather
 from refnn.stack.calls import blaming, initial_values
 from refnn.stack.errors import describe_stack
-from refnn.stack.shapes import ShapeDtype, signature
+from refnn.stack.shapes import ShapeDtype, as_stack, from_stack, signature
 from refnn.variables.variable import Variable
 
 if TYPE_CHECKING:
@@ -45,23 +49,26 @@ def save(layer: Layer, path: Path, weights_only: bool, input_signature: Any) -> 
     if not weights_only:
         contents["flat_state"] = state
     if input_signature is not None:
-        contents["input_signature"] = tree.map(_written, signature(input_signature))
+        contents["input_signature"] = tree.map(trax.as_text, signature(input_signature))
     checkpoint.save(path, contents)
 
 
 def load(layer: Layer, path: Path, weights_only: bool, input_signature: Any) -> None:
-    contents = checkpoint.load(path)
-    if not isinstance(contents, dict) or "flat_weights" not in contents:
-        raise ValueError(f"{path} is no file of `save_to_file`. Read it with `checkpoint.load`.")
+    kind, contents, _ = load_any(file_name(path))
+    if not trax.is_trax(contents):
+        raise ValueError(
+            f"{path} is no file of `save_to_file` or of Trax: this {kind} has no `flat_weights`. "
+            "`refnn inspect` shows what it has."
+        )
     weights, state = contents["flat_weights"], contents.get("flat_state", [])
     weights_only = weights_only or "flat_state" not in contents
     starts_anew = weights_only and input_signature is not None
     if input_signature is None:
-        input_signature = tree.map(_read, contents.get("input_signature"))
+        input_signature = _signature(contents, layer.n_in)
 
     def misfit(like: tuple[Any, Any]) -> str | None:
         found = _misfit("weight", path, weights, tree.leaves(like[0]))
-        if found or weights_only:
+        if found or weights_only or _only_rates(state, like[1]):
             return found
         found = _misfit("state array", path, state, tree.leaves(like[1]))
         return found and f"{found} To leave the state out, pass `weights_only=True`."
@@ -80,9 +87,38 @@ def load(layer: Layer, path: Path, weights_only: bool, input_signature: Any) -> 
             raise ValueError("Neither it nor the file has shapes yet. Pass an `input_signature`.")
         if cause := misfit(like):
             raise ValueError(cause)
+    weights = list(map(_fitted, weights, tree.leaves(like[0])))
+    state = state if weights_only else list(map(_fitted, state, tree.leaves(like[1])))
     weights = _into_variables(tree.leaves(gather(layer, "weights")), weights)
     weights, state = unflatten_weights_and_state(weights, state, like, weights_only)
     layer.weights, layer.state = weights, like[1] if weights_only else state
+
+
+def _signature(contents: dict[str, Any], n_in: int) -> Any:
+    saved = contents.get("input_signature")
+    if "step" in contents and saved is not None:  # Trax's trainer saves the targets' too
+        saved = from_stack(as_stack(saved)[:n_in])
+    return signature(tree.map(lambda x: trax.from_text(x) if isinstance(x, str) else x, saved))
+
+
+def _only_rates(saved: list[Any], wanted: Any) -> bool:
+    """A Dropout's state is its rate, which a model that was rebuilt without any doesn't need."""
+    rates = all(x.shape == () and is_float(x.dtype) for x in signature(saved))
+    return rates and not tree.leaves(wanted)
+
+
+def _is_old_table(found: ShapeDtype, like: ShapeDtype) -> bool:
+    """Trax used to give a table of positions a batch axis: `[1, max_len, d]`."""
+    return len(like.shape) == 2 and found.shape == (1, *like.shape)
+
+
+def _fitted(saved: Any, wanted: Any) -> Any:
+    """Besides tables, Trax saved some arrays in 64 bits that JAX then used in 32."""
+    found, like = signature((saved, wanted))
+    if _is_old_table(found, like):
+        saved = saved[0]
+    narrowed = found.dtype != like.dtype == narrow(found.dtype)
+    return saved.astype(like.dtype) if narrowed else saved
 
 
 def _misfit(what: str, path: Path, saved: list[Any], wanted: list[Any]) -> str | None:
@@ -90,7 +126,7 @@ def _misfit(what: str, path: Path, saved: list[Any], wanted: list[Any]) -> str |
     if len(saved) != len(wanted):
         return f"It has {len(wanted)} {what}s, but {path} has {len(saved)}. {repair}"
     for i, (found, like) in enumerate(zip(signature(saved), signature(wanted), strict=True)):
-        if found.shape != like.shape:
+        if found.shape != like.shape and not _is_old_table(found, like):
             return (
                 f"{what.capitalize()} {i} is {describe_stack(like)}, but in {path} it is "
                 f"{describe_stack(found)}. {repair}"
@@ -106,12 +142,3 @@ def _into_variables(present: list[Any], loaded: list[Any]) -> list[Any]:
         if isinstance(old, Variable):
             old.assign(jnp.asarray(new, old.true_dtype))
     return [old if isinstance(old, Variable) else new for old, new in zip(present, loaded)]
-
-
-def _written(x: ShapeDtype) -> str:
-    return " ".join(map(str, [x.dtype, *x.shape]))
-
-
-def _read(text: str) -> ShapeDtype:
-    dtype, *sizes = text.split()
-    return ShapeDtype(list(map(int, sizes)), dtype)

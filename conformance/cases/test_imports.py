@@ -1,0 +1,232 @@
+"""Cases for spec/imports.md."""
+
+import collections
+import gzip
+import os
+import pickle
+
+import numpy as np
+import pytest
+
+from refnn.conformance.cases import foreign_files as make
+from refnn.conformance.cases.foreign_files import Foreign, layer
+from refnn.conformance.clauses import clause
+from refnn.conformance.compare import assert_identical
+from refnn.core.dtypes import NAMES, as_dtype
+
+W, B = np.arange(6, dtype=np.float32).reshape(3, 2), np.array([-1, 0.5], np.float32)
+
+
+@pytest.fixture
+def file(tmp_path):
+    def write(content):
+        (tmp_path / "file").write_bytes(content)
+        return tmp_path / "file"
+
+    return write
+
+
+@pytest.fixture
+def assert_same(jax):
+    def check(found, expected):
+        if isinstance(expected, np.ndarray | np.generic):
+            assert isinstance(found, jax.Array)
+            return assert_identical(found, expected.astype(expected.dtype.type))
+        assert type(found) is type(expected)
+        if isinstance(expected, dict):
+            check(list(found.items()), list(expected.items()))
+        elif isinstance(expected, list | tuple):
+            for pair in zip(found, expected, strict=True):
+                check(*pair)
+        else:
+            assert found == expected
+
+    return check
+
+
+@clause("IMP-1")
+@pytest.mark.parametrize("protocol", range(6))
+@pytest.mark.parametrize("pack", [bytes, gzip.compress], ids=["plain", "gzip"])
+def test_plain_data(checkpoint, file, assert_same, protocol, pack):
+    cube = np.arange(24, dtype=np.int32).reshape(2, 3, 4)
+    saved = {
+        "dtypes": [W.astype(as_dtype(name)) for name in NAMES],
+        "layouts": (W.T, W[::2], W[:0], W.astype(">f4"), cube.transpose(1, 0, 2), np.array(B[0])),
+        "scalars": [B[0], np.int64(2**40), None, True, 2**70, -0.5, "é\n", b"\xff", b""],
+        "shared": [W, W, {}, ()],
+        3: {("a", 1): list(range(2500))},
+    }
+    assert_same(checkpoint.load_haiku(file(pack(pickle.dumps(saved, protocol)))), saved)
+
+
+@clause("IMP-1")
+def test_jax_arrays_and_mappings(checkpoint, file, assert_same):
+    old = make.jax_array(B, "jax._src.device_array.reconstruct_device_array", named_shape={})
+    mapping = lambda kind, **x: Foreign(f"haiku._src.data_structures.{kind}", x)
+    params = mapping("FlatMapping", z=mapping("frozendict", w=make.jax_array(W), b=old), a={})
+    others = collections.OrderedDict(b=1, a=collections.defaultdict(list, c=[2]))
+    assert_same(
+        checkpoint.load_haiku(file(make.pickled((params, others)))),
+        ({"z": {"w": W, "b": B}, "a": {}}, {"b": 1, "a": {"c": [2]}}),
+    )
+
+
+@clause("IMP-1")
+@pytest.mark.parametrize("module", ["jax._src.prng", "jax._src.random.prng"])
+def test_typed_key(checkpoint, file, assert_same, module):
+    data = np.array([0, 42], np.uint32)
+    state = {"_impl": Foreign(f"{module}.PRNGImpl", (2,), "fry", new=True)}
+    key = Foreign(f"{module}.PRNGKeyArray", state=state | {"_base_array": data}, new=True)
+    assert_same(checkpoint.load_haiku(file(make.pickled(key))), data)
+
+
+@clause("IMP-2")
+def test_optimizer_state_resumes(checkpoint, optax, file, assert_same):
+    adam = Foreign("optax._src.transform.ScaleByAdamState", np.int32(4), B, B * B, new=True)
+    empty = Foreign("optax._src.base.EmptyState", new=True)
+    unknown = Foreign("optax.contrib._sam.SAMState", 1, 2, new=True)
+    state, other = checkpoint.load_haiku(file(make.pickled([(adam, empty), unknown])))
+    assert_same((state[0].mu, other), (B, (1, 2)))
+    assert int(optax.adam(0.1).update(B, state)[1][0].count) == 5
+
+
+@clause("IMP-3")
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed], ids=lambda f: f.__name__)
+def test_npz(checkpoint, file, assert_same, save):
+    half = B.astype(as_dtype("bfloat16"))
+    flat = {"mlp/~/a//w": W.T, "mlp/~/a//b": half, "step": np.int64(3), "note": "text"}
+    assert_same(
+        checkpoint.load_haiku(file(make.npz(flat, save))),
+        {"mlp/~/a": {"w": W.T, "b": half}, "step": np.int64(3), "note": "text"},
+    )
+
+
+@clause("IMP-4")
+@pytest.mark.parametrize("companion", [False, True])
+def test_trax(checkpoint, tmp_path, assert_same, companion):
+    half = B.astype(as_dtype("bfloat16"))
+    history = Foreign("trax.supervised.history.History", state={"_values": {}}, new=True)
+    rest = dict(flat_state=[B], history=history, signature=make.shape_dtype((1, 3), np.float32))
+    path = make.trax_checkpoint(tmp_path, [W, half.view(np.uint16)], companion, **rest)
+    found = checkpoint.load_trax(path)
+    signature = found.pop("signature")
+    assert (signature.shape, signature.dtype) == ((1, 3), np.float32)
+    assert_same(found, dict(flat_weights=[W, half], flat_state=[B], history={"_values": {}}))
+
+
+@clause("IMP-4")
+def test_companion_missing_or_cut_short(checkpoint, tmp_path):
+    path = make.trax_checkpoint(tmp_path, [W, B], companion=True)
+    companion = tmp_path / "model.weights.npy.gz"
+    for cut in companion.read_bytes()[:-8], gzip.compress(make.records(W, B)[:-1]):
+        companion.write_bytes(cut)
+        with pytest.raises(ValueError, match="model.weights.npy.gz is truncated"):
+            checkpoint.load_trax(path)
+    companion.unlink()
+    with pytest.raises(FileNotFoundError, match="companion.*model.weights.npy.gz"):
+        checkpoint.load_trax(path)
+
+
+@clause("IMP-5")
+@pytest.mark.parametrize("companion", [False, True])
+@pytest.mark.parametrize("dropout", [False, True])
+@pytest.mark.parametrize("state", [{}, {"flat_state": [np.float32(0.25)]}], ids=["none", "state"])
+def test_init_from_file(checkpoint, tl, tmp_path, assert_same, companion, dropout, state):
+    table = np.arange(12, dtype=np.float32).reshape(1, 4, 3)
+    batch = make.shape_dtype((8, 2, 3), np.dtype("float64")), make.shape_dtype((8,), np.int32)
+    weights = [table, W, B.astype(np.float64)]
+    path = make.trax_checkpoint(tmp_path, weights, companion, input_signature=batch, **state)
+    layers = [tl.PositionalEncoding(4, mode="eval"), tl.Dense(2)]
+    model = tl.Serial(layers, [tl.Dropout(0.5, mode="eval")] * dropout)
+    model.init_from_file(path)
+    assert_same(model(np.ones((1, 2, 3), np.float32)), (1 + table[:, :2]) @ W + B)
+    rates = tl.flatten_weights_and_state((), model.state)[1]
+    assert list(map(float, rates)) == [0.25 if state else 0.5] * dropout
+
+
+@clause("IMP-5")
+def test_a_layer_takes_only_its_own_inputs_from_the_signature(checkpoint, tl, tmp_path):
+    batch = make.shape_dtype((8, 3), np.float32), make.shape_dtype((8,), np.int32)
+    path = make.trax_checkpoint(tmp_path, [W, B], input_signature=batch, step=1)
+    assert_identical(tl.Dense(2).init_from_file(path)[0][0], W)
+    with pytest.raises(tl.LayerError, match="Weight 0"):
+        tl.Dense(3).init_from_file(path)
+
+
+@clause("IMP-6")
+@pytest.mark.parametrize("root", ["", "model_weights"])
+def test_keras_hdf5(checkpoint, file, assert_same, root):
+    layers = {
+        "z/conv": {"z/conv/kernel:0": W, "z/conv/bias:0": B},
+        "relu": {},
+        "inner": {"inner/b/kernel": W + 1, "inner/a/kernel": W + 2},
+    }
+    assert_same(
+        checkpoint.load_keras(file(make.keras_h5(layers, root))),
+        {"z/conv": {"kernel": W, "bias": B}, "inner": {"b/kernel": W + 1, "a/kernel": W + 2}},
+    )
+
+
+@clause("IMP-7")
+def test_keras_archive(checkpoint, file, assert_same):
+    layers = [
+        layer("InputLayer", "input"),
+        layer("QuantDense", "hidden", use_bias=False),
+        layer("BatchNormalization", "norm", scale=False, center=True),
+        layer("Sequential", "inner", layers=[layer("Dense", "b"), layer("Dense", "a")]),
+        layer("LSTM", "memory"),
+        layer("Mine", "custom"),
+        layer("QuantDense", "output"),
+    ]
+    groups = {
+        "layers/quant_dense": [W],
+        "layers/batch_normalization": [B, B + 1, B + 2],
+        "layers/sequential/layers/dense": [W + 1],
+        "layers/sequential/layers/dense_1": [W + 2],
+        "layers/lstm/cell": [W, W + 3, B],
+        "layers/mine": [B + i for i in range(11)],
+        "layers/quant_dense_1": [W + 4, B],
+        "optimizer": [W],
+    }
+    expected = {
+        "hidden": {"kernel": W},
+        "norm": {"beta": B, "moving_mean": B + 1, "moving_variance": B + 2},
+        "inner": {"b/kernel": W + 1, "a/kernel": W + 2},
+        "memory": {"kernel": W, "recurrent_kernel": W + 3, "bias": B},
+        "custom": {str(i): B + i for i in range(11)},
+        "output": {"kernel": W + 4, "bias": B},
+    }
+    content = make.keras_archive(layer("Sequential", "model", layers=layers), groups)
+    assert_same(checkpoint.load_keras(file(content)), expected)
+
+
+@clause("IMP-8")
+@pytest.mark.parametrize("load", ["load_haiku", "load_trax"])
+@pytest.mark.parametrize("protocol", [0, 2, 5])
+def test_nothing_is_run(checkpoint, file, tmp_path, load, protocol):
+    class MakesFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "made"),)
+
+    for value, named in (MakesFolder(), r"\.mkdir"), (np.array([None]), "dtype object"):
+        with pytest.raises(ValueError, match=named):
+            getattr(checkpoint, load)(file(pickle.dumps({"flat_weights": [value]}, protocol)))
+    assert not (tmp_path / "made").exists()
+
+
+@clause("IMP-9")
+@pytest.mark.parametrize("load", ["load_haiku", "load_trax", "load_keras"])
+@pytest.mark.parametrize(
+    "says, content",
+    [
+        ("is empty", b""),
+        ("is truncated", gzip.compress(pickle.dumps(W), mtime=0)[:-20]),
+        ("Git LFS pointer", b"version https://git-lfs.github.com/spec/v1\r\noid sha256:0\r\n"),
+        ("HTML", b"\xef\xbb\xbf\n<!DOCTYPE HTML><title>404</title>"),
+        (r"\.npy file", make.records(W)),
+    ],
+    ids=["empty", "truncated", "lfs", "html", "other"],
+)
+def test_unreadable(checkpoint, file, load, says, content):
+    with pytest.raises(ValueError, match=f"file .*{says}"):
+        getattr(checkpoint, load)(file(content))

@@ -1,0 +1,41 @@
+"""`refnn convert IN OUT` rewrites any file that refnn reads as a refnn checkpoint."""
+
+import argparse
+import os
+from typing import Any
+
+import numpy as np
+
+from refnn import checkpoint
+from refnn.checkpoint.importers.anything import load_any
+from refnn.checkpoint.importers.trax import as_text
+from refnn.checkpoint.nodes import Place, rebuild
+from refnn.cli.inspect import escaped, fail, totals
+from refnn.core.array import ShapeDtypeStruct, from_host
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", metavar="IN", help="from refnn, Haiku, Trax, Keras or Larq")
+    parser.add_argument("target", metavar="OUT", help="the safetensors file to write or replace")
+
+
+def main(options: argparse.Namespace) -> int:
+    """Write the whole of OUT, or leave it as it was."""
+    try:
+        found, target = load_any(options.source), options.target
+        if os.path.exists(target) and any(os.path.samefile(target, x) for x in found.paths):
+            return fail("convert", f"{target} is the input, or a part of it. Name another file.")
+        tree = rebuild(found.tree, _savable)
+        checkpoint.save(target, tree)
+    except (OSError, ValueError, TypeError, ImportError, MemoryError) as error:
+        return fail("convert", error)
+    print(escaped(f"Wrote {target} from {options.source} ({found.format}): {totals(tree)}"))
+    return 0
+
+
+def _savable(_: Place, leaf: Any) -> Any:
+    if isinstance(leaf, ShapeDtypeStruct):
+        return as_text(leaf)
+    if isinstance(leaf, bytes | bytearray):
+        return from_host(np.frombuffer(leaf, np.uint8))
+    return leaf.name if isinstance(leaf, np.dtype) else leaf

@@ -1,0 +1,87 @@
+"""`refnn inspect FILE` lists what a checkpoint holds, in any format that refnn reads."""
+
+import argparse
+import math
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from refnn.checkpoint.importers.anything import load_any
+from refnn.checkpoint.layout import Tensor
+from refnn.checkpoint.nodes import Place, label, places, split
+from refnn.core.array import Array, ShapeDtypeStruct
+
+Row = tuple[str, str, str, str]
+
+MAX_SCALARS = 8  # a longer list with nothing else in it, such as a metric's history, is one row
+MAX_ALIGNED = 80  # a longer cell pushes the rest of its own row aside
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="from refnn, Haiku, Trax, Keras or Larq")
+
+
+def main(options: argparse.Namespace) -> int:
+    """Print a row for each value, and the totals."""
+    try:
+        found = load_any(options.file, types_only=True)
+        rows = [("Name", "Type", "Shape", "Value"), *_rows(found.tree, ())]
+    except (OSError, ValueError, ImportError, MemoryError) as error:
+        return fail("inspect", error)
+    cells = [list(map(escaped, row)) for row in rows]
+    widths = [min(max(map(len, column)), MAX_ALIGNED) for column in zip(*cells)]
+    try:
+        print(escaped(f"{options.file}: {found.format}"), end="\n\n")
+        for row in cells:
+            print("  ".join(map(str.ljust, row, widths)).rstrip())
+        print(f"\n{totals(found.tree)}", flush=True)
+    except BrokenPipeError:  # as under `| head`; Python would flush once more, and complain
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 0
+
+
+def _rows(value: Any, place: Place) -> Iterator[Row]:
+    node = split(value, place)
+    if isinstance(value, Array | Tensor):
+        shape, dtype, _ = value.type
+        shown = str(value.numpy()) if isinstance(value, Array) and not shape else ""
+        yield label(place), str(dtype), str(shape), shown
+    elif isinstance(value, ShapeDtypeStruct):
+        yield label(place), str(value.dtype), str(value.shape), "(a signature, with no data)"
+    elif node is None:
+        huge = isinstance(value, int) and value.bit_length() > 256
+        text = "..." if huge else repr(value)
+        yield label(place), type(value).__name__, "", text if len(text) < 70 else f"{text[:66]}..."
+    elif not node.children or (not node.named and len(value) > MAX_SCALARS and _scalars(value)):
+        yield label(place), type(value).__name__, "", f"{len(node.children):,} entries"
+    else:
+        for key, child in node.children.items():
+            yield from _rows(child, (*place, key))
+
+
+def _scalars(value: Any) -> bool:
+    return not any(isinstance(x, Array | Tensor) and x.type.shape for _, x in places(value))
+
+
+def totals(tree: Any) -> str:
+    """Count the arrays of a tree."""
+    types = [x.type for _, x in places(tree) if isinstance(x, Array | Tensor)]
+    sizes = [math.prod(shape) for shape, _, _ in types]
+    size = sum(n * dtype.itemsize for n, (_, dtype, _) in zip(sizes, types))
+    return f"{len(types):,} array{'s' * (len(types) != 1)}, {sum(sizes):,} elements, {size:,} bytes"
+
+
+def escaped(text: str) -> str:
+    """Spell out whatever a terminal would obey."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def fail(command: str, error: Exception | str) -> int:
+    """Print why the command failed, and return its exit status."""
+    if isinstance(error, OSError) and error.filename:
+        error = f"{error.filename}: {error.strerror}."
+    elif isinstance(error, MemoryError):
+        error = "There is not enough memory for this file."
+    print(escaped(f"refnn {command}: {error}"), file=sys.stderr)
+    return 1
