@@ -216,6 +216,15 @@ def test_weights_without_a_config_are_named_as_far_as_they_can_be(read):
     }
 
 
+def test_a_layer_shared_between_models_does_not_lend_its_name_to_another(read):
+    shared, last = make.layer("Dense", "dense"), make.layer("Dense", "last")
+    model = make.layer(
+        "Functional", "m", layers=[make.layer("Functional", "inner", layers=[shared]), shared, last]
+    )
+    groups = {"layers/functional/layers/dense": [W], "layers/dense": [W + 1]}
+    assert list(read(make.keras_archive(model, groups))) == ["inner", "layers/dense"]
+
+
 def test_each_loader_points_to_the_right_one(tmp_path):
     for kind, load, says in [
         ("h5", checkpoint.load_haiku, "load_keras"),

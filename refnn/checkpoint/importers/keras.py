@@ -134,27 +134,39 @@ def _numbered(file: hdf5.File, model: Any) -> Found:
 
 def _owner(file: hdf5.File, group: str, entry: Any) -> tuple[list[int], list[str], str, Any]:
     """Follow a group's path through the config: its position, names, kind of layer and options."""
-    position, scopes, kind = [], [], ""
-    steps = group.split("/")[:-1]
-    for depth, step in enumerate(steps):
-        if step == "layers":
-            continue
-        stem, number = re.fullmatch(r"(.*?)(?:_(\d+))?", step).groups("0")  # type: ignore[union-attr]
-        kind, config = _plain(stem), entry.get("config", {})
-        if steps[:depth][-1:] == ["layers"]:  # the second Dense of a model is `dense_1`
-            listed = enumerate(config.get("layers", []))
-            alike = [(i, x) for i, x in listed if _plain(x["class_name"]) == kind]
-            index, entry = alike[int(number)] if int(number) < len(alike) else (-1, {})
-            noted = file.groups.get("/".join([*steps[: depth + 1], "vars"]), {}).get("name")
-            step = noted[0] if noted else entry.get("config", {}).get("name", step)
-            if not entry and "/".join([*steps[: depth - 1], step, "vars"]) in file.groups:
-                step = f"layers/{step}"  # a subclassed model has an attribute of this name too
+    position, scopes, kind, parent = [], [], "", ""
+    for step in re.findall(r"((?:layers/)?[^/]+)/", group):
+        config, index = entry.get("config", {}), -1
+        kind = _plain(re.sub(r"^layers/|_\d+$", "", step))
+        if step.startswith("layers/"):
+            index, entry, name = _layer(file, parent, step, config.get("layers", []))
         else:  # an attribute, such as a wrapper's `layer`
-            index, entry = -1, config[step] if isinstance(config.get(step), dict) else {}
-            kind = _plain(entry.get("class_name", kind)) if step != "cell" else kind
+            entry, name = config[step] if isinstance(config.get(step), dict) else {}, step
+            kind = kind if step == "cell" else _plain(entry.get("class_name", kind))
         position.append(index)
-        scopes.append(step)
+        scopes.append(name)
+        parent += f"{step}/"
     return position, scopes, kind, entry.get("config", {})
+
+
+def _layer(file: hdf5.File, parent: str, step: str, listed: list[Any]) -> tuple[int, Any, str]:
+    """Find a layer such as `layers/dense_1`, the second Dense: its index, entry and name."""
+    stem = re.sub(r"_\d+$", "", step)
+    alike = [
+        (i, x) for i, x in enumerate(listed) if f"layers/{_plain(x['class_name'])}" == _plain(stem)
+    ]
+    steps = [f"{stem}_{n}" if n else stem for n in range(len(alike))]
+    [name] = file.groups.get(f"{parent}{step}/vars", {}).get("name", [""])  # from Keras 3 on
+    # Keras 2 doesn't count a layer that it has met in another model, and then numbers tell nothing.
+    all_counted = bool(steps) and parent + steps[-1] in file.groups
+    for numbered, (index, entry) in zip(steps, alike):
+        if entry["config"]["name"] == name or (not name and all_counted and numbered == step):
+            return index, entry, entry["config"]["name"]
+    name = name or step.removeprefix("layers/")
+    taken = f"{parent}{name}/vars" in file.groups or any(
+        x["config"]["name"] == name for x in listed
+    )
+    return len(listed), {}, step if taken else name
 
 
 def _plain(name: str) -> str:
