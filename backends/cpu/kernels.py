@@ -19,7 +19,7 @@ TUNED: dict[str, Kernel] = {
     for op, kernel in family.KERNELS.items()
 }
 
-BARE: dict[str, Kernel] = {**table(primitives.REFERENCE), **TUNED}
+BARE: dict[str, Kernel] = table(primitives.REFERENCE) | TUNED | {"broadcast": primitives.broadcast}
 BARE |= {op: primitives.detached(BARE[op]) for op in ("slice", "gather")}
 
 # These take `out`. The last two are steps that the compiler makes.

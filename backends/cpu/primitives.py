@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from refnn.backends.cpu.blocks import BITS, blocks, column_sums, rounded_like, row_sums
+from refnn.backends.cpu.blocks import BITS, BLOCK, blocks, column_sums, rounded_like, row_sums
 from refnn.backends.cpu.cipher import threefry
 from refnn.backends.interface import Buffer, Kernel
 from refnn.backends.reference import kernels as reference
@@ -24,8 +24,18 @@ def _for_blas(x: Buffer) -> Buffer:
     return x if x.itemsize in strides and min(strides) > 0 else np.ascontiguousarray(x)
 
 
+@functools.lru_cache(maxsize=256)
+def suits_dot(x: Shape, y: Shape, dtype: np.dtype[Any]) -> bool:
+    """`dot` starts sooner than `matmul`. But it clears its result first, which costs for a large
+    one, and given a single row it may skip a product with 0, even if the other factor is NaN."""
+    small = max(math.prod(x), math.prod(y), x[0] * y[-1]) <= BLOCK
+    return len(x) == len(y) == 2 and min(*x, *y) > 1 and small and dtype.kind == "f"
+
+
 @rounded_like(0)
 def matmul(x: Buffer, y: Buffer, *, out: Buffer) -> Buffer:
+    if suits_dot(x.shape, y.shape, x.dtype):
+        return x.dot(y, out)
     return np.matmul(_for_blas(x), _for_blas(y), out)
 
 
@@ -116,6 +126,12 @@ def sigmoid(x: Buffer, *, out: Buffer) -> Buffer:
     out = np.empty(x.shape, x.dtype) if out is None else out
     small = np.exp(np.negative(np.abs(x, out), out), out)
     return np.divide(np.maximum(small, x >= 0), np.add(small, 1, out), out)
+
+
+def broadcast(x: Buffer, *, shape: Shape) -> Buffer:
+    if x.size == 1:  # the usual case, at a fifth of the cost
+        return np.ndarray(shape, x.dtype, x.tobytes(), strides=(0,) * len(shape))
+    return np.broadcast_to(x, shape)
 
 
 def detached(select: Kernel) -> Kernel:

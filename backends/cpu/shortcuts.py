@@ -9,6 +9,7 @@ import numpy as np
 from refnn.backends.cpu.blocks import BLOCK, copy_runs, is_plain, ones, zeros
 from refnn.backends.cpu.drafts import Draft
 from refnn.backends.cpu.kernels import WRITING
+from refnn.backends.cpu.primitives import suits_dot
 from refnn.backends.interface import Buffer, Listing, Step
 
 
@@ -19,8 +20,8 @@ def take_shortcuts(listing: Listing) -> Listing:
     for step in listing.steps:
         source = step.inputs[0] if step.inputs else None
         plain = step.op in WRITING and is_plain(*[draft.dtypes[i] for i in step.inputs])
-        if plain and step.op == "matmul" and _small_matrices(draft, *step.inputs, *step.outputs):
-            step = step._replace(kernel=np.ndarray.dot)
+        if plain and step.op == "matmul":
+            step = _product(draft, step)
         elif plain and step.op == "sum" and source in written:
             step = _column_sums(draft, step)
         elif step.op == "relu" and draft.size(x := step.inputs[0]) <= BLOCK:
@@ -39,23 +40,19 @@ def take_shortcuts(listing: Listing) -> Listing:
     return draft.finish()
 
 
-def _small_matrices(draft: Draft, *values: int) -> bool:
-    """BLAS treats a single row as a vector, and then may skip a product with 0, NaN or not."""
-    return all(
-        len(draft.shapes[i]) == 2
-        and min(draft.shapes[i]) > 1
-        and draft.size(i) <= BLOCK
-        and draft.dtypes[i].kind == "f"
-        for i in values
-    )
+def _product(draft: Draft, step: Step) -> Step:
+    x, y = step.inputs
+    suits = suits_dot(draft.shapes[x], draft.shapes[y], draft.dtypes[x])
+    return step._replace(kernel=np.ndarray.dot) if suits else step
 
 
 def _column_sums(draft: Draft, step: Step) -> Step:
     (x,) = step.inputs
-    if step.params != {"axes": (0,), "keepdims": False} or not _small_matrices(draft, x):
-        return step
-    weights = draft.constant(ones(draft.shapes[x][0], draft.dtypes[x]))
-    return Step("matmul", np.ndarray.dot, {}, (weights, x), step.outputs)
+    shape, dtype = draft.shapes[x], draft.dtypes[x]
+    if step.params == {"axes": (0,), "keepdims": False} and suits_dot((2, shape[0]), shape, dtype):
+        weights = draft.constant(ones(shape[0], dtype))
+        return Step("matmul", np.ndarray.dot, {}, (weights, x), step.outputs)
+    return step
 
 
 def _scatters(draft: Draft, transpose: Step) -> bool:

@@ -97,22 +97,20 @@ class Tape(Observer):
         wanted = set(map(id, sources))
 
         @as_gradient
-        def send(keys: Iterable[int], cotangents: Cotangents) -> None:
+        def send(keys: Iterable[int], cotangents: Iterable[Array | None]) -> None:
             for key, g in zip(keys, cotangents):
                 if g is not None:
                     totals[key] = totals[key] + g if key in totals else g
 
-        def receive(key: int) -> Array | None:
-            return totals.get(key) if key in wanted else totals.pop(key, None)
-
         send(map(id, outputs), [g if id(y) in self.live else None for y, g in zip(outputs, seeds)])
         while notes:
             rule, results, args, params = notes.pop()
-            cotangents = [receive(id(x)) for x in results]
-            if any(g is not None for g in cotangents):
-                needed = [id(x) in self.live for x in args]
-                found = rule(cotangents, results, args, needed, **params)
-                send(compress(map(id, args), needed), list(compress(found, needed)))
+            if totals.keys().isdisjoint(made := list(map(id, results))):
+                continue
+            cotangents = [totals.get(i) if i in wanted else totals.pop(i, None) for i in made]
+            needed = [id(x) in self.live for x in args]
+            found = rule(cotangents, results, args, needed, **params)
+            send(compress(map(id, args), needed), compress(found, needed))
         for key, source in {id(x): x for x in sources}.items():
             if isinstance(source, Mutable):
                 reads = [x for cell in source.cells for x in self.reads.get(cell, ())]
@@ -168,10 +166,12 @@ def match_types(
 class _Forward:
     """A run of `fun(*primals)` on a tape of its own."""
 
-    def __init__(self, fun: Function, primals: Any, has_aux: bool) -> None:
+    def __init__(self, fun: Function, primals: Any, has_aux: bool, allow_int: bool = True) -> None:
         leaves, self.structure = tree.flatten(primals)
         self.tape = Tape()
         self.sources = [_watched(self.tape, leaf) for leaf in leaves]
+        if not allow_int:
+            _check_floats(self.sources)
         with interpreter.set(self.tape):
             output, self.aux = fun(*self.structure.unflatten(self.sources)), None
             if has_aux:
@@ -180,9 +180,9 @@ class _Forward:
 
     def backward(self, notes: list[Note], outputs: Sequence[Array], seeds: Cotangents) -> Any:
         found = or_zeros(self.tape.backward(notes, outputs, seeds, self.sources), self.sources)
-        weak = [isinstance(x, Array) and x.weak_type for x in self.sources]
+        weak = [type(x) is Array and x.type.weak for x in self.sources]
         return self.structure.unflatten(
-            g if g.weak_type == w else alias(g, weak=w) for g, w in zip(found, weak)
+            [g if g.type.weak == w else alias(g, weak=w) for g, w in zip(found, weak)]
         )
 
 
@@ -257,12 +257,10 @@ def value_and_grad(
             raise ValueError(f"argnums={argnums} names an argument twice.")
 
         def of_chosen(*values: Any) -> Any:
-            if not allow_int:
-                _check_floats(values)
             replaced = dict(zip(chosen, values, strict=True))
             return fun(*[replaced.get(i, arg) for i, arg in enumerate(args)], **kwargs)
 
-        run = _Forward(of_chosen, tuple([args[i] for i in chosen]), has_aux)
+        run = _Forward(of_chosen, tuple([args[i] for i in chosen]), has_aux, allow_int)
         value = _check_scalar(run.output)
         grads = run.backward(run.tape.notes, [value], [from_host(1, value.dtype)])
         gradient = grads[0] if isinstance(argnums, int) else grads
@@ -297,8 +295,8 @@ def grad(
     return differentiated
 
 
-def _check_floats(values: Any) -> None:
-    for x in tree.leaves(values):
+def _check_floats(sources: Sequence[Any]) -> None:
+    for x in sources:
         if not is_float(x.dtype):
             raise TypeError(
                 f"grad needs floating-point arguments, but got {x.dtype}. Write 2.0 for 2, cast "

@@ -30,8 +30,9 @@ class Composite(Operation):
     def kernel(self, backend: Backend) -> Kernel | None:
         return backend.kernel(self.name)
 
-    def _trace_types(self, *types: ArrayType, **params: Any) -> Sequence[ArrayType]:
-        return Trace().run(lambda *args: self.expand(args, params), types).result.types
+    def _trace_types(self, *types: ArrayType, **params: Any) -> ArrayType | Sequence[ArrayType]:
+        found = Trace().run(lambda *args: self.expand(args, params), types).result.types
+        return found[0] if len(found) == 1 else found
 
     def _vjp(
         self,

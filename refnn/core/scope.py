@@ -5,8 +5,8 @@ interceptors, the interpreter. They stand on `contextvars`, so a new thread star
 defaults, and an asyncio task from a copy of its creator's values.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import ContextDecorator
 from contextvars import ContextVar
 from typing import Generic, Literal, TypeVar
 
@@ -39,15 +39,27 @@ class Scope(Generic[T]):
         if under_jit:
             (KEYED if under_jit == "key" else INLINING).append(self.get)
 
-    @contextmanager
-    def set(self, value: T) -> Iterator[T]:
+    def set(self, value: T) -> "_Holding[T]":
         """Hold `value` for a `with` block. The previous value returns however the block ends."""
-        token = self._variable.set(value)
-        try:
-            yield value
-        finally:
-            self._variable.reset(token)
+        return _Holding(self._variable, value)
 
     def assign(self, value: T) -> None:
         """Hold `value` from now on, or until a surrounding `set` of this same scope ends."""
         self._variable.set(value)
+
+
+class _Holding(ContextDecorator, Generic[T]):
+    """What `contextmanager` would make, at a third of the cost: every module call enters one."""
+
+    def __init__(self, variable: ContextVar[T], value: T) -> None:
+        self._variable, self._value = variable, value
+
+    def __enter__(self) -> T:
+        self._token = self._variable.set(self._value)
+        return self._value
+
+    def __exit__(self, *exception: object) -> None:
+        self._variable.reset(self._token)
+
+    def _recreate_cm(self) -> "_Holding[T]":  # as a decorator, each call gets its own
+        return _Holding(self._variable, self._value)

@@ -5,7 +5,7 @@ and which method of which module is running.
 """
 
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from refnn.core.array import Array
@@ -50,8 +50,8 @@ FRAME: Scope[Frame | None] = Scope("frame", None, under_jit="inline")
 # While a lifted `init` runs: what will be put before its paths, such as "outer/lifted/".
 LIFTED_PREFIX = Scope("lifted prefix", "")
 
-# How to leave the innermost context. It isn't kept on the Context, which threads may share.
-_EXIT = Scope("context exit", ExitStack())
+# The ways out of the open contexts. They aren't kept on a Context, which threads may share.
+_ENTERED: Scope[tuple[AbstractContextManager[Any], ...]] = Scope("entered contexts", ())
 
 
 def current_frame(user: str) -> Frame:
@@ -76,13 +76,15 @@ class Context:
         self._names = Names()
 
     def __enter__(self) -> "Context":
-        blocks = ExitStack()
-        blocks.enter_context(FRAME.set(Frame(self, self._keys, self._names)))
-        blocks.enter_context(_EXIT.set(blocks))
+        block = FRAME.set(Frame(self, self._keys, self._names))
+        block.__enter__()
+        _ENTERED.assign((*_ENTERED.get(), block))
         return self
 
     def __exit__(self, kind: object, *details: object) -> None:
-        _EXIT.get().close()
+        *outer, block = _ENTERED.get()
+        _ENTERED.assign(tuple(outer))
+        block.__exit__(None, None, None)
         checks, self.exit_checks = self.exit_checks, []
         if kind is None:
             for check in checks:

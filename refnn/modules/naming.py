@@ -4,6 +4,7 @@ So running the same code again gives the same paths, and that is how `apply` fin
 that `init` made.
 """
 
+import functools
 import re
 
 _FORCED = "FORCE:"
@@ -87,6 +88,7 @@ def child_prefix(path: str, method: str) -> str:
     return f"{path}/~/" if method == "__init__" else f"{path}/~{method}/"
 
 
+@functools.lru_cache(maxsize=256)
 def snake_case(class_name: str) -> str:
     """The name of a module that was given none.
 

@@ -24,6 +24,9 @@ from refnn.numpy.conversion import PYTHON_TYPES, ArrayLike, DTypeLike, asarray, 
 from refnn.ops.elementwise import to_dtype
 from refnn.ops.indexing import INT32
 
+# The kinds of dtype that stay as they are when a Python number joins. "V" is bfloat16's.
+_ABSORBING: dict[type, str] = {int: "iufV", float: "fV"}
+
 
 def result_type(*args: ArrayLike | DTypeLike) -> DType:
     """Return the dtype that arithmetic on these arrays, numbers or dtypes would give.
@@ -78,11 +81,11 @@ def pair(x: ArrayLike, y: ArrayLike) -> Sequence[Array]:
         if type(y) is Array:
             if dtype == y.type.dtype:
                 return x, y
-        elif not weak and type(y) in (int, float) and is_float(dtype):
+        elif not weak and dtype.kind in _ABSORBING.get(type(y), ""):
             return x, constant(y, dtype)
-    elif type(y) is Array and type(x) in (int, float):
+    elif type(y) is Array:
         _, dtype, weak = y.type
-        if not weak and is_float(dtype):
+        if not weak and dtype.kind in _ABSORBING.get(type(x), ""):
             return constant(x, dtype), y
     return promoted(x, y)
 

@@ -12,7 +12,8 @@ from refnn.ops.shapes import align_rows, reshape, transpose, unbroadcast
 
 
 def _transposed(x: Array) -> Array:
-    return transpose(x, axes=(*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
+    *stack, rows, columns = range(x.ndim)
+    return transpose(x, axes=(*stack, columns, rows))
 
 
 def _matmul_type(x: ArrayType, y: ArrayType) -> ArrayType:

@@ -160,10 +160,10 @@ def slice_axis(x: Array, axis: int, indices: range) -> Array:
 
 def unbroadcast(g: Array, shape: Shape) -> Array:
     """Sum `g` over the axes along which an array of this shape was stretched."""
-    if g.shape == shape:
+    if (full := g.type.shape) == shape:
         return g
-    added = g.ndim - len(shape)
-    stretched = [added + i for i, n in enumerate(shape) if n != g.shape[added + i]]
+    added = len(full) - len(shape)
+    stretched = [added + i for i, n in enumerate(shape) if n != full[added + i]]
     return to_shape(sum(g, axes=(*range(added), *stretched), keepdims=False), shape)
 
 

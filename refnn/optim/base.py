@@ -67,9 +67,10 @@ def apply_updates(params: Tree, updates: Tree) -> Tree:
     {'w': Array([1.5, 0. ], dtype=float32)}
     """
     leaves, structure = tree.flatten(updates, is_leaf=_is_rounded)
-    steps = [u.step if _is_rounded(u) else u for u in leaves]
-    sums = [to_dtype(p + step, p.dtype) for step, p in rows(structure, steps, params)]
-    return structure.unflatten(u.landing(p) if _is_rounded(u) else p for u, p in zip(leaves, sums))
+    steps = [u.step if type(u) is Rounded else u for u in leaves]
+    sums = [to_dtype(jnp.add(p, step), p.dtype) for step, p in rows(structure, steps, params)]
+    landed = [u.landing(p) if type(u) is Rounded else p for u, p in zip(leaves, sums)]
+    return structure.unflatten(landed)
 
 
 def _is_rounded(update: Any) -> bool:

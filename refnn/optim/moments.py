@@ -12,6 +12,7 @@ from refnn import numpy as jnp
 from refnn import ops, tree
 from refnn.core.array import Array
 from refnn.core.dtypes import FLOAT32, DType, accumulator, as_dtype, promote
+from refnn.numpy.promotion import pair
 from refnn.ops.elementwise import to_dtype
 from refnn.optim.base import (
     GradientTransformation,
@@ -26,6 +27,7 @@ from refnn.optim.base import (
 from refnn.tree import Tree
 
 _FLOAT = FLOAT32, True  # the (dtype, weak) of a Python float
+_Plan = tuple[Any, ...]
 
 
 class ScaleByAdamState(NamedTuple):
@@ -72,26 +74,29 @@ def scale_by_adam(
     ) -> tuple[Tree, ScaleByAdamState]:
         check_state(state, ScaleByAdamState)
         count = next_count(state.count)
-        corrections: dict[DType, tuple[Array, Array]] = {}  # once a step, not once a leaf
+        plans: dict[Any, _Plan] = {}  # once for each mixture of dtypes, not once a leaf
 
-        def step(g: Array, mu: Array, nu: Array) -> tuple[Array, Array, Array]:
+        def plan(g: Array, mu: Array, nu: Array) -> _Plan:
             _check_guards(nu, eps=eps, eps_root=eps_root)
             mu_type = promote(g.type[1:], mu.type[1:], _FLOAT)[0] if mu_dtype is None else mu_dtype
             nu_type = promote(g.type[1:], nu.type[1:], _FLOAT)[0]
-            dtype = nu_type if mu_type == nu_type else jnp.promote_types(mu_type, nu_type)
-            if (wide := accumulator(dtype)) not in corrections:
-                corrections[wide] = _correction(b1, count, wide), _correction(b2, count, wide)
-            c1, c2 = corrections[wide]
+            dtype = promote((mu_type, False), (nu_type, False))[0]
+            return mu_type, nu_type, dtype, *_corrections(count, accumulator(dtype), b1, b2)
+
+        def step(g: Array, mu: Array, nu: Array) -> tuple[Array, Array, Array]:
+            if (kind := (g.type[1:], mu.type[1:], nu.type[1:])) not in plans:
+                plans[kind] = plan(g, mu, nu)
+            mu_type, nu_type, dtype, c1, c2 = plans[kind]
             g, mu, nu = to_dtype(g, dtype), to_dtype(mu, dtype), to_dtype(nu, dtype)
             direction, new_mu, new_nu = formula(g, mu, nu, c1, c2, **settings)
             if nesterov:  # average g in once more, onto mu as the next step would correct it
-                ahead = new_mu * (c1 / _correction(b1, next_count(count), c1.dtype))
+                ahead = new_mu * (c1 / _corrections(next_count(count), c1.dtype, b1)[0])
                 direction, _, _ = formula(g, to_dtype(ahead, dtype), nu, c1, c2, **settings)
             return direction, to_dtype(new_mu, mu_type), to_dtype(new_nu, nu_type)
 
         leaves, structure = tree.flatten(updates)
         results = [step(*row) for row in rows(structure, leaves, state.mu, state.nu)]
-        updates, mu, nu = (structure.unflatten([row[i] for row in results]) for i in range(3))
+        updates, mu, nu = [structure.unflatten([row[i] for row in results]) for i in range(3)]
         return updates, ScaleByAdamState(count, mu, nu)
 
     return GradientTransformation(init, update)
@@ -139,7 +144,7 @@ def scale_by_rms(
             moments.append(state.mu)
         if bias_correction:
             state = state._replace(count=next_count(state.count))
-            moments = tree.map(lambda x: x / _correction(decay, state.count, x.dtype), moments)
+            moments = tree.map(lambda x: x / _corrections(state.count, x.dtype, decay)[0], moments)
         return map_updates(divide, updates, *moments), state
 
     return GradientTransformation(init, update)
@@ -157,6 +162,7 @@ def _check_guards(nu: Array, **guards: Any) -> None:
             )
 
 
-def _correction(decay: Any, count: Array, dtype: DType) -> Array:
+def _corrections(count: Array, dtype: DType, *decays: Any) -> list[Array]:
     wide, _ = promote((dtype, False), (as_dtype(float), False))  # in 16 bits, 0.999 rounds to 1
-    return to_dtype(1 - jnp.power(decay, to_dtype(count, wide)), dtype)
+    steps = to_dtype(count, wide)
+    return [to_dtype(1 - ops.power(*pair(decay, steps)), dtype) for decay in decays]
