@@ -75,6 +75,10 @@ class Backend:
         """Return the buffer's contents. The caller won't change them, so no copy is needed."""
         return np.asarray(buffer)
 
+    def receive(self, buffer: Buffer, source: "Backend") -> Buffer:
+        """Return a buffer that holds what another backend's does."""
+        return self.from_host(source.to_host(buffer))
+
     def kernel(self, op: str) -> Kernel | None:
         """Return the kernel for the operation named `op`, or None.
 

@@ -8,6 +8,7 @@ from refnn.backends.interface import Backend, BackendUnavailableError
 BUILT_IN = {
     "reference": "refnn.backends.reference:ReferenceBackend",
     "cpu": "refnn.backends.cpu:CpuBackend",
+    "cupy": "refnn.backends.cupy:CupyBackend",
 }
 _registered: dict[str, Backend] = {}
 

@@ -195,7 +195,7 @@ def test_the_callers_setting_does_not_reach_the_cases(suite, monkeypatch, capsys
     (suite / "conftest.py").write_text("raise RuntimeError")
     environment, files = dict(os.environ), set(suite.iterdir())
     with refnn.enable_x64():
-        assert conformance.run(k="default_float").summary["passed"] == len(backends.names())
+        assert conformance.run("cpu", k="default_float").summary["passed"] == 1
     assert (dict(os.environ), set(suite.iterdir())) == (environment, files)
     assert capsys.readouterr() == ("", "")
 
@@ -214,10 +214,10 @@ def test_a_failure_shows_its_clause_its_worst_element_and_how_to_rerun_it(confor
 
 
 def test_many_failures_do_not_flood_the_screen(conform):
-    status, output = conform("-k", "flood")
+    status, output = conform("--backend", "cpu", "-k", "flood")
     assert (status, output.count("Rerun:")) == (1, 5)
     assert len(output) < 5000
-    assert f"and {40 * len(backends.names()) - 5} more" in output
+    assert "and 35 more" in output
 
 
 def test_strict_fails_a_backend_that_lacks_a_kernel(conform):

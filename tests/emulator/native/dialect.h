@@ -127,6 +127,8 @@ inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift) {
 }
 template <class T>
 T __ldg(const T* address) { return *address; }
+template <class T>
+void __stwb(T* address, T value) { *address = value; }
 
 // Mathematics. The functions are the host's, so their last bits may differ from a device's.
 using std::abs, std::isfinite, std::isinf, std::isnan, std::signbit;

@@ -1,0 +1,82 @@
+"""The GPU backend: CuPy's arrays and memory, cuBLAS, and CUDA kernels of our own.
+
+No operation computes anything here. It *plans*: given the layouts of its arguments, it writes down
+which kernels to launch on which blocks of memory. A plan is kept and replayed, whether it is for
+one eager operation or for a whole program. Read the files in this order:
+
+    tensors.py    an array while it is being planned for
+    sources.py    the CUDA in kernels/, and the check of a launch against a kernel's signature
+    plan.py       a list of launches, and the function that replays it
+    formulas.py   elementwise expressions, and the kernels that are generated for them
+    operations/   the plan of each operation
+    compiler.py   the plan of a listing, in which a chain of elementwise steps is one kernel
+    device.py     all that touches CuPy
+"""
+
+import functools
+from typing import Any, cast
+
+from numpy.typing import NDArray
+
+from refnn.backends.cupy.compiler import compile_listing, eager_kernel
+from refnn.backends.cupy.device import open_device
+from refnn.backends.cupy.operations import COMPOSITES, PRIMITIVES
+from refnn.backends.interface import Backend, Buffer, Executable, Kernel, Listing
+from refnn.backends.registry import get
+
+__all__ = ["CupyBackend"]
+
+
+class CupyBackend(Backend):
+    """CuPy arrays on the GPU numbered `device`, with cuBLAS and refnn's own CUDA kernels.
+
+    With `fuse=False` it runs primitives only, one at a time, for comparison and debugging.
+    BackendUnavailableError says what is missing if there is no CuPy, no driver or no such device.
+    """
+
+    name = "cupy"
+
+    def __init__(self, device: int = 0, *, fuse: bool = True) -> None:
+        self.device = device
+        self._device, self._fuse = open_device(device), fuse
+        planners = PRIMITIVES | COMPOSITES if fuse else PRIMITIVES
+        self._kernels = {op: eager_kernel(self._device, each) for op, each in planners.items()}
+
+    def from_host(self, array: NDArray[Any]) -> Buffer:
+        return self._device.upload(array)
+
+    def to_host(self, buffer: Buffer) -> NDArray[Any]:
+        return self._device.download(buffer)
+
+    def receive(self, buffer: Buffer, source: Backend) -> Buffer:
+        if isinstance(source, CupyBackend):
+            return self._device.fetch(buffer, source._device)
+        return super().receive(buffer, source)
+
+    def from_dlpack(self, array: Any) -> Buffer:
+        """Return a copy of another library's array, which is on this GPU."""
+        return self._device.copy(self._device.within(self._device.cupy.from_dlpack, array))
+
+    def to_dlpack(self, buffer: Buffer) -> Any:
+        self._device.raise_any_fault()
+        # Consumers refuse negative strides. Equal scalars share memory, which must stay as it is.
+        return self._device.contiguous(buffer) if buffer.size > 1 else self._device.copy(buffer)
+
+    def kernel(self, op: str) -> Kernel | None:
+        return self._kernels.get(op)
+
+    def compile(self, listing: Listing) -> Executable:
+        # A subclass may have replaced a kernel, and then nothing is known about it.
+        return compile_listing(self._device, listing, set(self._kernels.values()), self._fuse)
+
+    def synchronize(self, buffer: Buffer) -> None:
+        self._device.synchronize()
+
+    def describe(self) -> str:
+        return self._device.describe()
+
+
+@functools.cache
+def on_gpu(number: int) -> CupyBackend:
+    """Return the usual backend for a GPU. That of the first is the one named "cupy"."""
+    return CupyBackend(number) if number else cast(CupyBackend, get("cupy"))

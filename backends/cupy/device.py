@@ -1,0 +1,158 @@
+"""All that touches CuPy: one GPU's memory, its compiled kernels and its libraries.
+
+Work is queued on the default stream, and only a download or `synchronize` waits for it.
+"""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
+
+from refnn.backends.cupy import availability
+from refnn.backends.cupy.formulas import copy
+from refnn.backends.cupy.plan import Layout, Plan
+from refnn.backends.cupy.tensors import DType
+from refnn.backends.interface import Buffer, Executable
+from refnn.backends.reference.kernels import check_range
+
+# Without fused multiply-adds a generated kernel rounds just where eager operations do.
+_OPTIONS = ("--std=c++17", "--fmad=false")
+# Or cuBLAS may add the parts of a 16-bit product in 16 bits.
+_DISALLOW_REDUCED_PRECISION_REDUCTION = 16
+
+
+_open: dict[int, "Device"] = {}
+
+
+def open_device(number: int) -> "Device":
+    cupy = availability.cupy_with_device(number)
+    return _open.get(number) or _open.setdefault(number, Device(cupy, number))
+
+
+class Device:
+    def __init__(self, cupy: Any, number: int) -> None:
+        self.cupy, self.number = cupy, number
+        self.allocate, self.array = cupy.cuda.alloc, cupy.ndarray
+        self._compiled: dict[tuple[str, str], Any] = {}
+        # Eager code turns the same few Python numbers into arrays at every step.
+        self._scalar = functools.lru_cache(1024)(self._upload_scalar)
+        self._copier = functools.lru_cache(512)(self._plan_copy)
+        self.fault = self.upload(np.zeros(3, np.uint64))  # see faults.cuh
+        self._may_have_faulted = False
+
+    def within(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Call a function with this device and its default stream current."""
+        cuda = self.cupy.cuda
+        try:
+            with cuda.Device(self.number), cuda.Stream.null:
+                return function(*args)
+        except cuda.memory.OutOfMemoryError as error:
+            raise availability.out_of_memory(self.number, error) from None
+
+    def run(
+        self,
+        planned: Callable[..., Executable],
+        buffers: Sequence[Buffer],
+        params: Mapping[str, Any],
+    ) -> Any:
+        """Run the function that `planned` gives for these buffers' layouts."""
+        layouts = [(x.shape, x.strides, x.dtype) for x in buffers]
+        return self.within(lambda: planned(*layouts, **params)(*buffers))
+
+    def compile(self, source: str, name: str) -> Any:
+        if (source, name) not in self._compiled:
+            module = self.cupy.RawModule(code=source, options=_OPTIONS, name_expressions=[name])
+            self._compiled[source, name] = module.get_function(name)
+        return self._compiled[source, name]
+
+    @functools.cached_property
+    def cublas(self) -> tuple[Any, int]:
+        """The library, and a handle of our own, so that its settings are nobody else's."""
+        library = availability.cublas(self.cupy)
+        handle = self.within(library.create)
+        library.setMathMode(handle, _DISALLOW_REDUCED_PRECISION_REDUCTION)
+        return library, handle
+
+    def fill(self, memory: Any, byte: int, size: int) -> None:
+        memory.memset_async(byte, size)
+
+    def copy(self, buffer: Buffer) -> Buffer:
+        return self.run(self._copier, [buffer], {})[0]
+
+    def contiguous(self, buffer: Buffer) -> Buffer:
+        return buffer if buffer.flags.c_contiguous else self.copy(buffer)
+
+    def _plan_copy(self, layout: Layout) -> Executable:
+        plan = Plan(self)
+        return plan.finish([copy(plan, plan.argument(layout))])
+
+    def upload(self, array: NDArray[Any]) -> Buffer:
+        if not array.ndim:
+            return self._scalar(array.dtype, array.tobytes())
+        # A view goes up as it lies, unless that would waste much on the gaps.
+        start, end = byte_bounds(array)
+        uneven = any(step % array.itemsize for step in array.strides)
+        if array.flags.c_contiguous or end - start > 2 * array.nbytes or uneven:
+            return self.within(self.cupy.asarray, np.ascontiguousarray(array))
+        bits = array.view(f"u{array.itemsize}")
+        lowest = bits[tuple(slice(None, None, -1 if step < 0 else 1) for step in array.strides)]
+        span = self.upload(as_strided(lowest, [(end - start) // bits.itemsize], [bits.itemsize]))
+        memory = span.data + (array.ctypes.data - start)
+        return self.array(array.shape, array.dtype, memory, array.strides)
+
+    def _upload_scalar(self, dtype: DType, data: bytes) -> Buffer:
+        return self.upload(np.frombuffer(data, dtype)).reshape(())
+
+    def fetch(self, buffer: Buffer, source: "Device") -> Buffer:
+        """Return a buffer on this GPU that holds what one on `source` does."""
+        if source is self:
+            return buffer
+        buffer = source.contiguous(buffer)
+        copy = self.within(self.array, buffer.shape, buffer.dtype)
+        if copy.size:  # CUDA puts this after all work on both GPUs, and the host doesn't wait
+            ends = copy.data.ptr, self.number, buffer.data.ptr, source.number
+            self.within(self.cupy.cuda.runtime.memcpyPeer, *ends, copy.nbytes)
+        return copy
+
+    def download(self, buffer: Buffer) -> NDArray[Any]:
+        array: NDArray[Any] = self.within(self.contiguous(buffer).get)
+        self.raise_any_fault()
+        return array
+
+    def synchronize(self) -> None:
+        self.within(self.cupy.cuda.Stream.null.synchronize)
+        self.raise_any_fault()
+
+    def expect_fault(self) -> None:
+        self._may_have_faulted = True
+
+    def raise_any_fault(self) -> None:
+        """Raise the IndexError that a kernel has noted, on this GPU or one that may have fed it."""
+        for device in list(_open.values()):
+            if device._may_have_faulted:
+                device._look_for_fault()
+
+    def _look_for_fault(self) -> None:
+        self._may_have_faulted = False
+        words = self.within(self.fault.get)
+        if words[0]:
+            self.within(self.fill, self.fault.data, 0, words.nbytes)
+            try:
+                check_range(
+                    words[1:2].view(np.int64 if words[0] == 1 else np.uint64), int(words[2])
+                )
+            except IndexError as error:
+                raise IndexError(
+                    f"{error} A GPU reports this at the next read, so the index was used earlier, "
+                    "and whatever was computed from it since is wrong."
+                ) from None
+
+    def describe(self) -> str:
+        facts = self.cupy.cuda.runtime.getDeviceProperties(self.number)
+        size = facts["totalGlobalMem"] / 2**30
+        name = f"GPU {self.number}: {facts['name'].decode()}, {size:.0f} GiB"
+        return f"CuPy {self.cupy.__version__}, cuBLAS and refnn's CUDA kernels, on {name}"

@@ -1,0 +1,1 @@
+"""The CUDA sources, which sources.py reads."""

@@ -1,0 +1,101 @@
+// Softmax along the rows of a matrix: alone, in a cross-entropy, and under attention's mask.
+#include "faults.cuh"
+#include "rows.cuh"
+
+// Turns one of a row's logits into its probability.
+template <class W>
+struct Softmax {
+  W top, total, share;
+
+  // The row's logits are logit(a[i], b[i], ...).
+  template <class F, class... T>
+  __device__ Softmax(Row row, F logit, const T*... arrays) {
+    W most = top = row.reduce<Max>(logit, arrays...);
+    total = row.reduce<Sum>([=](auto... x) { return exp(logit(x...) - most); }, arrays...);
+    share = 1 / total;
+  }
+
+  __device__ W operator()(W logit) const { return exp(logit - top) * share; }
+};
+
+template <class T>
+__global__ __launch_bounds__(1024) void softmax(const T* x, T* y, Index rows, Index width) {
+  Index n = row_number();
+  if (n >= rows) return;
+  Row row{width};
+  x += n * width;
+  row.map(y + n * width, Softmax<Wide<T>>(row, Itself{}, x), x);
+}
+
+template <class T, class F>
+__device__ void softmax_backward(Row row, const T* g, const T* saved, F probability, T* dx) {
+  using W = Wide<T>;
+  W mean = row.reduce<Sum>([=](W g, W saved) { return g * probability(saved); }, g, saved);
+  row.map(dx, [=](W g, W saved) { return (g - mean) * probability(saved); }, g, saved);
+}
+
+// `saved` is the result, or in 16 bits, where that is too coarse for a gradient, the logits.
+template <class T>
+__global__ __launch_bounds__(1024) void softmax_grad(const T* g, const T* saved, T* dx, Index rows,
+                                                     Index width) {
+  Index n = row_number();
+  if (n >= rows) return;
+  Row row{width};
+  g += n * width, saved += n * width, dx += n * width;
+  if constexpr (sizeof(T) > 2) softmax_backward(row, g, saved, Itself{}, dx);
+  else softmax_backward(row, g, saved, Softmax<Wide<T>>(row, Itself{}, saved), dx);
+}
+
+template <class T, class I>
+__global__ __launch_bounds__(1024) void softmax_cross_entropy(const T* logits, const I* labels,
+                                                              T* losses, Wide<T>* probabilities,
+                                                              Fault* fault, Index rows,
+                                                              Index width) {
+  Index n = row_number();
+  if (n >= rows) return;
+  Row row{width};
+  logits += n * width;
+  Softmax<Wide<T>> probability(row, Itself{}, logits);
+  row.map(probabilities + n * width, probability, logits);
+  if (threadIdx.x) return;
+  Index label = checked(labels[n], width, fault);
+  Wide<T> picked = label < 0 ? lowest<Wide<T>>() : widen(logits[label]) - probability.top;
+  losses[n] = narrow<T>(log(probability.total) - picked);
+}
+
+// A mask has contiguous rows, and a stride for each of the axes [batch, heads, queries].
+struct MaskLayout {
+  Index heads, queries, strides[3];
+
+  __device__ Index offset(Index row) const {
+    Index query = pop_digit(row, queries), head = pop_digit(row, heads);
+    return row * strides[0] + head * strides[1] + query * strides[2];
+  }
+};
+
+// Turns the products of queries and keys into attention's weights, in place.
+template <class W>
+__global__ __launch_bounds__(1024) void masked_softmax(W* x, const bool* mask, MaskLayout layout,
+                                                       Index rows, Index width, W scale) {
+  Index n = row_number();
+  if (n >= rows) return;
+  Row row{width};
+  x += n * width, mask += layout.offset(n);
+  auto logit = [=](W x, bool seen) { return seen ? x * scale : W(-1e30); };
+  Softmax<W> probability(row, logit, x, mask);
+  row.map(x, [=](W x, bool seen) { return probability(logit(x, seen)); }, x, mask);
+}
+
+// Turns the cotangent of the weights into that of the products, in place.
+template <class W>
+__global__ __launch_bounds__(1024) void masked_softmax_grad(W* g, const W* weights,
+                                                            const bool* mask, MaskLayout layout,
+                                                            Index rows, Index width, W scale) {
+  Index n = row_number();
+  if (n >= rows) return;
+  Row row{width};
+  g += n * width, weights += n * width, mask += layout.offset(n);
+  W mean = row.reduce<Sum>([](W g, W weight) { return g * weight; }, g, weights);
+  auto gradient = [=](W g, W weight, bool seen) { return seen ? (g - mean) * weight * scale : 0; };
+  row.map(g, gradient, g, weights, mask);
+}
