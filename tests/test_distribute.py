@@ -137,10 +137,9 @@ def test_mistakes_name_their_repair():
             mistake()
 
 
-def test_a_gpu_never_falls_back(monkeypatch):
-    monkeypatch.setattr(backends, "names", lambda: ["cpu"])
-    with pytest.raises(backends.BackendUnavailableError, match=r'"/gpu:1" needs .* "cupy"'):
-        MirroredStrategy(["/cpu:0", "/device:GPU:1"])
+def test_a_gpu_never_falls_back():
+    with pytest.raises(backends.BackendUnavailableError, match=r'"/gpu:999" needs .* "cupy"'):
+        MirroredStrategy(["/cpu:0", "/device:GPU:999"])
 
 
 def test_reprs_and_copies():

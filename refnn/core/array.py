@@ -77,7 +77,7 @@ class Array(Operators):
             return self.buffer
         moved = self._moved
         if moved is None or moved[0] is not backend:
-            moved = self._moved = backend, backend.from_host(self.numpy())
+            moved = self._moved = backend, backend.receive(self.buffer, self._backend())
         return moved[1]
 
     def numpy(self) -> NDArray[Any]:
@@ -132,8 +132,8 @@ class Array(Operators):
         return np.asarray(self._undifferentiated("NumPy"), dtype, copy=copy)
 
     def __float__(self) -> float:
-        self._undifferentiated("a float")
-        return float(self._scalar())
+        data = self._undifferentiated("a float")
+        return float(self._scalar() if self.shape else data)
 
     def __int__(self) -> int:
         return int(self._scalar())

@@ -1,12 +1,14 @@
 """A device is a name, such as "/cpu:1" or "/gpu:0", and the backend that computes there."""
 
 import re
+import warnings
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from refnn import backends
-from refnn.core.placement import use_backend
+from refnn.core.interpreter import EVALUATE, current
+from refnn.core.placement import current_backend, use_backend
 
 _NAME = re.compile(r"/?(?:device:)?(cpu|gpu):([0-9]+)", re.IGNORECASE)
 
@@ -34,9 +36,30 @@ def on_device(device: str) -> AbstractContextManager[Any]:
     """Compute on `device` within a `with` block. A CPU device keeps the backend in force."""
     if device.startswith("/cpu"):
         return nullcontext()
-    if "cupy" not in backends.names():
+    from refnn.backends.cupy import CupyBackend, on_gpu
+
+    number, in_force = int(device.partition(":")[2]), current_backend()
+    if isinstance(in_force, CupyBackend) and in_force.device == number:
+        return nullcontext()
+    try:
+        backend = on_gpu(number)
+    except backends.BackendUnavailableError as error:
         raise backends.BackendUnavailableError(
-            f'The device "{device}" needs the backend "cupy", and the only backends here are '
-            f'{", ".join(backends.names())}. To run on the CPU, name "/cpu:N" devices.'
+            f'The device "{device}" needs the backend "cupy". {error} To run on the CPU, name '
+            '"/cpu:N" devices.'
+        ) from error
+    if current().bottom is EVALUATE:
+        return use_backend(backend)
+    # A program runs whole on the backend that is in force where it is called.
+    if not isinstance(in_force, CupyBackend):
+        raise RuntimeError(
+            f'This function is being traced for {in_force}, so can\'t compute on "{device}". Call '
+            "it inside `with strategy.scope():`, or set REFNN_BACKEND=cupy."
         )
-    return use_backend("cupy")
+    warnings.warn(
+        f'A compiled program runs on one GPU, so the replica of "{device}" shares it. To use '
+        "several, call `strategy.run` outside `jit`, or give each its own process.",
+        RuntimeWarning,
+        stacklevel=1,
+    )
+    return nullcontext()

@@ -1,12 +1,12 @@
 """Data parallelism in one process: every replica runs the same function on its share of a batch."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any, Self
 
 from refnn.distribute.devices import as_devices, on_device
-from refnn.distribute.replicas import meet, take_turns
+from refnn.distribute.replicas import current_replica, meet, take_turns
 from refnn.distribute.strategy import Strategy
 from refnn.distribute.values import pack
 from refnn.distribute.variables import MirroredVariable, SyncOnReadVariable
@@ -34,6 +34,14 @@ class MirroredStrategy(Strategy):
 
     def __init__(self, devices: Iterable[str] | None = None) -> None:
         self.devices = as_devices(["/cpu:0"] if devices is None else devices)
+
+    @contextmanager
+    def scope(self) -> Iterator[Self]:
+        """If every device is a GPU, what the replicas do together is computed on the first."""
+        all_gpus = all(device.startswith("/gpu") for device in self.devices)
+        first = all_gpus and current_replica() is None
+        with super().scope(), on_device(self.devices[0]) if first else nullcontext():
+            yield self
 
     def make_variable(self, **kwargs: Any) -> Variable:
         """Replicas that each make a variable get one between them, as the first one asked."""

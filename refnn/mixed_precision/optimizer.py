@@ -111,9 +111,10 @@ class LossScaleOptimizer(Optimizer):
         if not self.dynamic:
             return self.inner_optimizer._step(gradients, variables, keep)
         finite = all_finite(gradients)
+        adjusted = self._scale.read().adjust(finite)
         self.inner_optimizer._step(gradients, variables, finite if keep is None else keep & finite)
         # Last, so that a step which raises changes nothing.
-        self._scale.write(self._scale.read().adjust(finite))
+        self._scale.write(adjusted)
 
     @property
     def built(self) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from refnn import ops
 from refnn.core.array import Array, Mutable, as_array, from_host
-from refnn.core.dtypes import BOOL, DType, as_dtype, narrow, promote
+from refnn.core.dtypes import BOOL, ArrayType, DType, as_dtype, narrow, promote
 from refnn.core.operation import alias
 from refnn.core.operators import Operators
 from refnn.ops.elementwise import to_dtype
@@ -15,6 +15,8 @@ from refnn.ops.shapes import to_shape
 
 ArrayLike: TypeAlias = Any  # an Array, a NumPy array, a number, or nested lists of those
 DTypeLike: TypeAlias = Any  # whatever names a dtype: `float32`, `np.float32`, "float32", `float`
+
+_DLPACK_CUDA = 2
 
 # The (dtype, weak) of Python's scalars. Promotion ignores the width of a weak dtype.
 PYTHON_TYPES: dict[type, tuple[DType, bool]] = {
@@ -29,9 +31,10 @@ def asarray(
 ) -> Array:
     """Return `a` as an Array: itself if it is one, and otherwise a copy.
 
-    It may be a number, a NumPy array, a buffer, a range, an object with `__array__`, or nested
-    lists of numbers and arrays. Without a `dtype`, a Python int or float gives a weak array, and
-    64-bit host data narrows to 32 bits. An integer that doesn't fit raises OverflowError.
+    It may be a number, a NumPy array, a buffer, a range, an object with `__array__`, another
+    library's array on a GPU, or nested lists of numbers and arrays. Without a `dtype`, a Python
+    int or float gives a weak array, and 64-bit data from outside narrows to 32 bits. An integer
+    that doesn't fit raises OverflowError.
     `order` and `copy` change nothing, since arrays are immutable and have no visible layout.
 
     >>> asarray([[1, 2.5]])
@@ -47,6 +50,8 @@ def asarray(
         return _from_nested(a, dtype)
     if isinstance(a, int | float) and dtype is None:
         return as_array(a)
+    if hasattr(type(a), "__cuda_array_interface__") and a.__dlpack_device__()[0] == _DLPACK_CUDA:
+        return _from_gpu(a, dtype)
     # Given the dtype, NumPy checks that a Python number fits it.
     data = np.asarray(a, as_dtype(dtype) if type(a) in PYTHON_TYPES else None)
     if data.dtype.kind in "OSU":
@@ -76,6 +81,17 @@ def convert(x: Array, dtype: DType, weak: bool = False) -> Array:
     """Return `x` with this dtype and this weakness, at no cost if it has them."""
     x = to_dtype(x, dtype)
     return x if x.type.weak == weak else alias(x, weak=weak)
+
+
+def _from_gpu(a: Any, dtype: DTypeLike) -> Array:
+    from refnn.backends.cupy import on_gpu
+
+    home = on_gpu(a.__dlpack_device__()[1])
+    buffer = home.from_dlpack(a)
+    x = Array(ArrayType(buffer.shape, as_dtype(buffer.dtype)), home, buffer)
+    if dtype is None and narrow(x.dtype) != x.dtype:
+        return from_host(x.numpy())  # which checks that integers fit
+    return asarray(x, dtype)
 
 
 def _leaves(nested: Any) -> Iterator[Any]:

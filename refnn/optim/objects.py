@@ -114,9 +114,11 @@ class Optimizer:
                 f"No gradient was given for any of {[v.name for v in variables]}. Compute the loss "
                 "from these variables, inside the tape's `with` block."
             )
+        # Nothing is written until all is computed, since computing may run out of memory.
+        count = next_count(self.iterations.stored())
         if variables:
             self._step(gradients, variables, None)
-        self.iterations.update(next_count)
+        self.iterations.assign(count)
 
     def _step(
         self, gradients: Gradients, variables: Sequence[Variable], keep: Array | None
@@ -131,8 +133,11 @@ class Optimizer:
             if gradient is not None:
                 weight = variable.innermost
                 totals[weight] = totals[weight] + gradient if weight in totals else gradient
-        for variable, value in self._slots_for([variables]).step(totals):
-            variable.assign(value if keep is None else jnp.where(keep, value, variable.stored()))
+        writes = self._slots_for([variables]).step(totals)
+        if keep is not None:
+            writes = [(v, jnp.where(keep, value, v.stored())) for v, value in writes]
+        for variable, value in writes:
+            variable.assign(value)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ("learning_rate", "lr"):  # Keras's way, which would do nothing here

@@ -130,8 +130,10 @@ class Variable(Writes, metaclass=_VariableType):
 
     def update(self, change: Change, *operands: Array) -> None:
         """Store `change(stored value, *operands)`, which must keep the shape and the dtype."""
-        for cell in self.cells:
-            update_cell(cell, change, *operands)
+        with UPDATING:  # every copy is computed before any is written, in case one raises
+            values = [_changed(cell, change, *operands) for cell in self.cells]
+            for cell, value in zip(self.cells, values):
+                cell.set(value)
 
     def _written(self, op: Write | None) -> Self:
         handle = object.__new__(type(self))
@@ -167,11 +169,15 @@ class Variable(Writes, metaclass=_VariableType):
 def update_cell(cell: Cell, change: Change, *operands: Array) -> None:
     """Update one copy of a variable. Gradients will pass to the variable, not to the operands."""
     with UPDATING:
-        old = cell.get()
-        new = as_stored(change(old, *operands), old.dtype, cell.name)
-        if new.shape != old.shape:
-            raise ShapeError(f"The variable {cell.name!r} is {old.type}, so can't be {new.type}.")
-        cell.set(overwrite(old, new))
+        cell.set(_changed(cell, change, *operands))
+
+
+def _changed(cell: Cell, change: Change, *operands: Array) -> Array:
+    old = cell.get()
+    new = as_stored(change(old, *operands), old.dtype, cell.name)
+    if new.shape != old.shape:
+        raise ShapeError(f"The variable {cell.name!r} is {old.type}, so can't be {new.type}.")
+    return overwrite(old, new)
 
 
 def _choice(what: str, given: str | None, choices: Sequence[str]) -> str:
