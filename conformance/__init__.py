@@ -1,7 +1,8 @@
 """The conformance suite: a spec in numbered clauses, cases that check them, and their runner."""
 
 from refnn.conformance.adapters import Adapter
+from refnn.conformance.differences import Difference, diff
 from refnn.conformance.report import Report
 from refnn.conformance.runner import run
 
-__all__ = ["Adapter", "Report", "run"]
+__all__ = ["Adapter", "Difference", "Report", "diff", "run"]

@@ -13,7 +13,7 @@ SPEC = Path(__file__).parent / "spec"
 SPEC_VERSION = "1"
 
 _CLAUSE = re.compile(r"^### ([A-Z][A-Z0-9]*-\d+): ([^\n]+)(.*?)(?=^#{2,3} |\Z)", re.M | re.S)
-_CHAPTER_LINK = re.compile(r"\]\((\w+)\.md\)")
+_CHAPTER_LINK = re.compile(r"^\d+\. \[(.+)\]\((\w+)\.md\)", re.M)
 
 
 @dataclass(frozen=True)
@@ -39,9 +39,14 @@ def operation(name: str) -> pytest.MarkDecorator:
     return pytest.mark.operation(name)
 
 
-def chapters() -> list[str]:
-    """The names of the chapters in reading order, which is that of `spec/index.md`."""
-    return _CHAPTER_LINK.findall((SPEC / "index.md").read_text(encoding="utf-8"))
+def chapters() -> dict[str, str]:
+    """The name and title of each chapter, in the reading order of `spec/index.md`."""
+    return {name: title for title, name in _CHAPTER_LINK.findall(chapter_text("index"))}
+
+
+def chapter_text(name: str) -> str:
+    """A chapter's Markdown."""
+    return (SPEC / f"{name}.md").read_text(encoding="utf-8")
 
 
 def read_clauses() -> list[Clause]:

@@ -3,16 +3,19 @@
 These functions take anything that `numpy.asarray` does, so they judge any framework's arrays.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-_shares: ContextVar[list[float] | None] = ContextVar("shares", default=None)
+from refnn.core.scope import Scope
+
+_shares: Scope[list[float] | None] = Scope("shares", None)
+# Is shown the arguments of each `assert_within`, which is how model cases are exported.
+WITNESS: Scope[Callable[[Any, Any, Any, str], None] | None] = Scope("witness", None)
 
 
 @contextmanager
@@ -20,7 +23,7 @@ def bounds_used() -> Iterator[list[float]]:
     """Collect the share of its bound that each comparison in a `with` block uses.
 
     A share is the largest ratio of an error to its bound, so it is above 1 for a comparison that
-    fails, and may be infinite. An exact comparison, whose bounds are all zero, has none.
+    fails, and may be infinite. An exact comparison that holds has none.
 
     >>> with bounds_used() as shares:
     ...     assert_within([1.0, 2.25], [1.0, 2.0], 0.5)
@@ -29,11 +32,8 @@ def bounds_used() -> Iterator[list[float]]:
     [0.5]
     """
     shares: list[float] = []
-    token = _shares.set(shares)
-    try:
+    with _shares.set(shares):
         yield shares
-    finally:
-        _shares.reset(token)
 
 
 def note_share(share: float) -> None:
@@ -54,6 +54,8 @@ def assert_within(actual: Any, expected: Any, bound: Any, what: str = "") -> Non
     worst at [1]: got 2.5, expected 2.0, error 0.5 against a bound of 0.25
     """
     __tracebackhide__ = True
+    if witness := WITNESS.get():
+        witness(actual, expected, bound, what)
     actual, expected = np.asarray(actual), np.asarray(expected)
     if actual.shape != expected.shape:
         raise _mismatch(what, f"got shape {actual.shape}, expected {expected.shape}")
@@ -61,7 +63,7 @@ def assert_within(actual: Any, expected: Any, bound: Any, what: str = "") -> Non
         error = _error(actual.ravel(), expected.ravel())
         limit = np.broadcast_to(np.asarray(bound, np.float64), actual.shape).ravel()
         inside = (error == 0) | (np.isfinite(error) & (error <= limit))
-        if _shares.get() is not None and (limit > 0).any():
+        if _shares.get() is not None and (limit.any() or error.any()):
             ratios = np.where(error == 0, 0, error / limit)
             note_share(float(np.where(np.isnan(ratios), np.inf, ratios).max()))
         if inside.all():

@@ -99,7 +99,8 @@ def _entries(file: str, document: dict[str, Any]) -> list[Entry]:
             raise ValueError(f"each entry must begin with [[{kind}]], in double brackets")
         for number, table in enumerate(tables, 1):
             _check(table, f"[[{kind}]] number {number}")
-            entries.append(Entry(file, kind, tuple(table.pop("cases")), **table))
+            cases, reason = tuple(table.pop("cases")), " ".join(table.pop("reason").split())
+            entries.append(Entry(file, kind, cases, reason, **table))
     return entries
 
 

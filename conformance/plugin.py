@@ -102,10 +102,14 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
             raise MissingKernel(f"no kernel for {name}")
 
 
+def generator(seed: int, case: str) -> np.random.Generator:
+    """Random numbers that depend on the seed and the case, not on which other cases run."""
+    return np.random.default_rng([seed, *case.encode()])
+
+
 @pytest.fixture
 def rng(request: pytest.FixtureRequest) -> np.random.Generator:
-    """Random numbers that depend on the seed and the case, not on which other cases run."""
-    return np.random.default_rng([_subject(request.config).seed, *case_id(request.node).encode()])
+    return generator(_subject(request.config).seed, case_id(request.node))
 
 
 def _namespace_fixture(name: str) -> Any:

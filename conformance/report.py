@@ -3,13 +3,14 @@
 import json
 import platform
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
 from typing import Literal, get_args
 from xml.etree import ElementTree
 
 from refnn.conformance.clauses import SPEC_VERSION
+from refnn.ops import catalog
 from refnn.version import __version__
 
 # "known" is for a failure that the target has declared in advance.
@@ -58,6 +59,38 @@ class Report:
         """How many cases had each outcome."""
         counts = Counter(case.outcome for case in self.cases)
         return {outcome: counts[outcome] for outcome in OUTCOMES}
+
+    @property
+    def failures(self) -> list[Result]:
+        """The cases that fail the run, in the order that best points at the fault.
+
+        One wrong kernel also breaks every composite, gradient and model that uses it. So operation
+        cases come first, one for each operation before any has a second; primitives come before
+        composites; and the operation that fails the largest share of its cases leads.
+        """
+        by_operation: dict[tuple[str, ...], list[Result]] = defaultdict(list)
+        for case in self.cases:
+            by_operation[case.target, *case.operations].append(case)
+        primitives = {name for name, operation in catalog().items() if operation.definition is None}
+        ranked = []
+        for group in by_operation.values():
+            failures = [case for case in group if not case.ok]
+            for place, case in enumerate(failures):
+                rank = (
+                    case.outcome != "failed",
+                    not case.operations,
+                    place,
+                    primitives.isdisjoint(case.operations),
+                    -len(failures) / len(group),
+                )
+                ranked.append((rank, case))
+        return [case for _, case in sorted(ranked, key=lambda pair: pair[0])]
+
+    def to_html(self) -> str:
+        """The report as one web page, which needs no other file."""
+        from refnn.conformance.page import render  # which imports this module
+
+        return render(self)
 
     def to_json(self) -> str:
         """The report as a JSON document. It has no timings, so one seed gives one text."""

@@ -7,7 +7,8 @@ the runner keeps only what the user wrote, and what a worker has learned by load
 import functools
 import shlex
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -57,7 +58,7 @@ class Target:
         return case.is_semantic and case.chapter in (self.facts.chapters or [case.chapter])
 
     def load(self, seed: int) -> Subject:
-        with warnings.catch_warnings(action="ignore"):
+        with loading(self.name):
             return Subject(get(self.backend), adapters.get(self.adapter or "refnn"), seed)
 
     def command(self, *options: str) -> str:
@@ -121,14 +122,24 @@ def _learn(facts: Callable[[T], Facts], given: T, apart: Apart) -> Facts:
 
 def _facts_or_error(facts: Callable[[T], Facts], given: T) -> Facts | Exception:
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with loading(given):
             return facts(given)
+    except (BackendUnavailableError, UsageError) as error:
+        return error
+
+
+@contextmanager
+def loading(given: object) -> Iterator[None]:
+    """Turn whatever goes wrong while a target loads into one of two errors, with plain text."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
     except BackendUnavailableError as error:
-        return BackendUnavailableError(str(error))  # a subclass might not travel
+        raise BackendUnavailableError(str(error)) from error  # a subclass might not travel
     except (ValueError, TypeError) as error:
-        return UsageError(str(error))
+        raise UsageError(str(error)) from error
     except Exception as error:  # the target's own module or constructor is at fault
-        return BackendUnavailableError(f"Loading {given} raised {explain(error)}")
+        raise BackendUnavailableError(f"Loading {given} raised {explain(error)}") from error
 
 
 def _backend_facts(given: str | Backend) -> Facts:
@@ -141,7 +152,7 @@ def _adapter_facts(given: str | Adapter) -> Facts:
     adapter = adapters.get(given)
     for kind, listed, right in [
         ("namespace", adapter.namespaces, [*adapters.NAMESPACES]),
-        ("chapter", adapter.chapters, chapters()),
+        ("chapter", adapter.chapters, [*chapters()]),
     ]:
         for name in listed:
             if name not in right:

@@ -5,6 +5,7 @@ it has the cases already collected, so one that dies is replaced in a moment.
 """
 
 import faulthandler
+import gc
 import multiprocessing
 import os
 import re
@@ -186,6 +187,7 @@ class _Worker:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # there may be hundreds of crashes
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle
         threadpoolctl.threadpool_limits(1, "blas")  # the other cores have workers of their own
+        gc.freeze()  # or else each collection walks the parent's objects, and so copies them
 
         work = load()
         connection.send(_LOADED)

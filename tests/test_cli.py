@@ -62,6 +62,37 @@ def test_a_backend_can_begin_with_one_kernel(conform):
     assert conform(*selection, "--strict")[0] == 1
 
 
+def test_a_backend_is_plugged_in_by_an_entry_point(conform, tmp_path):
+    (tmp_path / "mine-1.dist-info").mkdir()
+    (tmp_path / "mine-1.dist-info/METADATA").write_text("Name: mine\nVersion: 1")
+    (tmp_path / "mine-1.dist-info/entry_points.txt").write_text(
+        "[refnn.backends]\none = mine:OneKernel"
+    )
+    status, _, report = conform("--backend", "one", "-k", "test_operations.py::*[tanh-float32-*")
+    assert (status, [*report["targets"]], report["summary"]["passed"]) == (0, ["one"], 5)
+
+
+def test_spec_shows_a_clause_its_cases_and_its_source(capsys):
+    assert main(["spec", "get-3"]) == 0
+    output = capsys.readouterr().out
+    assert output.startswith("GET-3: Getters decide what is read")
+    assert "test_interceptors.py::test_getters_change_reads_only" in output
+    assert "def custom_getter(" in output
+
+
+def test_spec_lists_the_chapters_and_shows_one(capsys):
+    assert main(["spec"]) == main(["spec", "SCOPE"]) == 0
+    output = capsys.readouterr().out
+    assert re.search(r"interceptors +Interceptors +GET +\d+", output)
+    assert "SCOPE-1: " in output
+
+
+@pytest.mark.parametrize(("name", "hint"), [("GTE-3", "mean GET-3"), ("GET-999", "GET-1, GET-2")])
+def test_spec_lists_the_right_names_for_a_wrong_one(capsys, name, hint):
+    assert main(["spec", name]) == 2
+    assert hint in capsys.readouterr().err
+
+
 def test_version(capsys):
     with pytest.raises(SystemExit, match="0"):
         main(["--version"])

@@ -79,8 +79,8 @@ def test_the_share_used_is_that_of_the_element_nearest_its_bound():
     with bounds_used() as shares:
         assert_within([3.0, 0.5, np.nan, 7.0], [0.0, 0.0, np.nan, 7.0], [12.0, 1.0, np.nan, 0.0])
         assert_within([], [], 1.0)
-        for wrong, bound in [(3.0, 2.0), (np.nan, 2.0), (np.inf, np.inf)]:
+        for wrong, bound in [(3.0, 2.0), (np.nan, 2.0), (np.inf, np.inf), (1, 0)]:
             with pytest.raises(AssertionError):
                 assert_within(wrong, 0.0, bound)
     assert_within(1.0, 0.0, 4.0)
-    assert shares == [0.5, 1.5, np.inf, np.inf]
+    assert shares == [0.5, 1.5, np.inf, np.inf, np.inf]

@@ -11,6 +11,7 @@ from refnn.conformance import vectors
 from refnn.conformance.cases.larq_layers import LAYERS
 from refnn.conformance.clauses import clause
 from refnn.conformance.compare import assert_identical, assert_within
+from refnn.ops import catalog
 
 SIGNS = {"input_quantizer": "ste_sign", "kernel_quantizer": "ste_sign"}
 
@@ -291,7 +292,7 @@ class Watching(Backend):
         self.from_host, self.to_host = inner.from_host, inner.to_host
 
     def kernel(self, op):
-        inner = self.inner.kernel(op)
+        inner = catalog()[op].kernel(self.inner)  # the reference's, if it has none
 
         def run(*buffers, **params):
             if any(buffer is self.watched for buffer in buffers):

@@ -10,6 +10,7 @@ from refnn.conformance.clauses import clause, operation, read_clauses
 from refnn.conformance.compare import assert_identical
 from refnn.conformance.operations import recorded
 from refnn.conformance.operations.batching import check_batching
+from refnn.conformance.operations.bias import LONG_SUMS, check_bias
 from refnn.conformance.operations.bounds import truth
 from refnn.conformance.operations.checks import (
     assert_right,
@@ -23,7 +24,7 @@ from refnn.conformance.operations.makers import ordinary
 from refnn.conformance.operations.oracles import consult
 from refnn.conformance.operations.recipes import RECIPES, source
 from refnn.conformance.operations.recipes.calls import ANY, FLOAT
-from refnn.conformance.operations.samples import Sample, draw, dtypes, groups, other_integers
+from refnn.conformance.operations.samples import Sample, draw, dtypes, families, groups
 from refnn.ops import catalog
 
 OPS = catalog()
@@ -66,13 +67,6 @@ def reused_memory():
     np.empty(30 * 2**20, np.uint8)
 
 
-def families(name):
-    """An operation's dtypes by case. A case costs more than its small samples, so some share."""
-    others = other_integers(name)
-    alone = {dtype: [dtype] for dtype in dtypes(name) if dtype not in others}
-    return alone | ({"integers": others} if others else {})
-
-
 GROUP_CLAUSES = {
     "ordinary": ["OP-1", "OP-3"],
     "edges": ["OP-4"],
@@ -106,6 +100,12 @@ def test_inside_a_program(name, backend, rng):
             check_inside_a_program(sample, backend)
 
 
+@clause("OP-36")
+@pytest.mark.parametrize("name", [*map(case, LONG_SUMS)])
+def test_long_sums_have_no_bias(name, backend, rng):
+    check_bias(name, backend, rng)
+
+
 @clause("OP-6")
 @pytest.mark.parametrize("name", [case(name) for name in OPS if name in FORWARD + PRIMITIVES])
 def test_against_an_oracle(name, backend, rng):
@@ -134,7 +134,7 @@ def test_against_jax(name, backend, jax_vectors):
     "name", [case(name) for name in PRIMITIVES if name != "iota" and len(dtypes(name)) < len(ANY)]
 )
 def test_other_dtypes_never_reach_the_kernel(name, backend, rng):
-    for dtype in set(ANY) - set(dtypes(name)):
+    for dtype in sorted(set(ANY) - set(dtypes(name))):
         sample, *_ = draw(name, dtype if name in RECIPES else "float32", "ordinary", rng)
         if name not in RECIPES:  # its arguments include results, which this dtype may not have
             sample = sample._replace(args=[x.astype(dtype) for x in sample.args])

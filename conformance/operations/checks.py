@@ -21,7 +21,8 @@ KEEP_SIGNED_ZEROS |= {"negative", "round", "sqrt", "subtract"}
 
 def upload(arrays: Sequence[Data], backend: Backend) -> list[Array]:
     """Hand arrays to a backend as they lie in memory, with their 64 bits and their strides."""
-    return [Array(ArrayType(x.shape, x.dtype), backend, backend.from_host(x)) for x in arrays]
+    hosted = map(np.asarray, arrays)  # NumPy turns a 0-d array into a scalar at every chance
+    return [Array(ArrayType(x.shape, x.dtype), backend, backend.from_host(x)) for x in hosted]
 
 
 def download(arrays: Sequence[Array], backend: Backend) -> list[Data]:
@@ -45,18 +46,21 @@ def assert_right(name: str, results: Sequence[Data], truths: Sequence[Truth], wh
             assert_identical(signs[0] & (bound == 0), signs[1] & (bound == 0), f"-0.0 in {which}")
 
 
-def check(sample: Sample, backend: Backend) -> None:
-    """Check a sample eagerly and under `jit`, on a backend that is in force."""
-    op, args, params = sample
-    truths, before = truth(*sample), [x.tobytes() for x in args]
-    arrays = upload(args, backend)
+def both_ways(sample: Sample) -> list[tuple[str, Callable[..., Sequence[Array]]]]:
+    """Return a sample's operation as an eager function and as a jitted one, each with its name."""
 
     def run(*arrays: Array) -> Sequence[Array]:
-        return op.results(*arrays, **params)
+        return sample.op.results(*arrays, **sample.params)
 
-    for how, function in [("", run), (" under jit", jit(run))]:
-        what = f"{sample}{how}"
-        assert_right(op.name, download(function(*arrays), backend), truths, what)
+    return [(str(sample), run), (f"{sample} under jit", jit(run))]
+
+
+def check(sample: Sample, backend: Backend) -> None:
+    """Check a sample eagerly and under `jit`, on a backend that is in force."""
+    truths, before = truth(*sample), [x.tobytes() for x in sample.args]
+    arrays = upload(sample.args, backend)
+    for what, function in both_ways(sample):
+        assert_right(sample.op.name, download(function(*arrays), backend), truths, what)
         after = [x.tobytes() for x in download(arrays, backend)]
         assert after == before, f"{what} changed an argument"
 

@@ -37,6 +37,13 @@ def other_integers(name: str) -> list[str]:
     return [dtype for dtype in dtypes(name) if dtype in INTEGER][1:]
 
 
+def families(name: str) -> dict[str, list[str]]:
+    """Name an operation's dtypes by case. A case costs more than its samples, so some share."""
+    others = other_integers(name)
+    alone = {dtype: [dtype] for dtype in dtypes(name) if dtype not in others}
+    return alone | ({"integers": others} if others else {})
+
+
 def groups(name: str, dtype: str) -> list[str]:
     """Name the groups of an operation's samples that are tried in a dtype."""
     # Layout and size have little to do with an integer's width, so the first stands for all.
@@ -54,13 +61,14 @@ def draw(name: str, dtype: str, group: str, rng: np.random.Generator) -> list[Sa
         return [laid for each in draw(name, dtype, "ordinary", rng) for laid in _layouts(each)]
     op = _OPS[name]
     if name in RECIPES:
-        return [_filled(op, call, as_dtype(dtype), rng) for call in getattr(RECIPES[name], group)]
+        return [filled(op, call, as_dtype(dtype), rng) for call in getattr(RECIPES[name], group)]
     # Where an infinite cotangent goes is defined for a primitive, but not for every fused formula.
     values = sprinkled if group == "edges" and not op.definition else ordinary
     return [_backward(op, each, values, rng) for each in draw(source(name), dtype, group, rng)]
 
 
-def _filled(op: Operation, call: Call, dtype: DType, rng: np.random.Generator) -> Sample:
+def filled(op: Operation, call: Call, dtype: DType, rng: np.random.Generator) -> Sample:
+    """Make the sample of one call."""
     params = {name: x(dtype) if callable(x) else x for name, x in call.params.items()}
     return Sample(op, [np.asarray(make(rng, dtype)) for make in call.args], params)
 

@@ -40,10 +40,14 @@ def load(name: str) -> dict[str, NDArray[Any]]:
 
 def save(name: str, arrays: Mapping[str, ArrayLike], made_with: Mapping[str, str]) -> None:
     """Write `arrays` as `name`. `made_with` maps each program that made them to its version."""
+    _path(name).write_bytes(tensor_file(arrays, **made_with, format_version=str(FORMAT_VERSION)))
+
+
+def tensor_file(tensors: Mapping[str, ArrayLike], **metadata: str) -> bytes:
+    """Return the contents of a safetensors file."""
     # safetensors copies memory as it lies, so a transposed array must be put in order first.
-    ordered = {key: np.asarray(value, order="C") for key, value in arrays.items()}
-    metadata = {**made_with, "format_version": str(FORMAT_VERSION)}
-    _path(name).write_bytes(safetensors.numpy.save(ordered, metadata))
+    ordered = {name: np.asarray(x, order="C") for name, x in tensors.items()}
+    return safetensors.numpy.save(ordered, metadata or None)
 
 
 def _path(name: str) -> Path:

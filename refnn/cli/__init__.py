@@ -14,6 +14,9 @@ from refnn.version import __version__
 COMMANDS = {
     "info": "list the versions and the backends",
     "conform": "check backends against the spec",
+    "spec": "show a clause of the spec, with its cases and the source that implements it",
+    "diff": "find the first operation in your own model that leaves its bound",
+    "export": "write the operation and model cases as safetensors and JSON",
     "inspect": "list what a checkpoint holds",
     "convert": "rewrite another framework's checkpoint as one of refnn's",
 }

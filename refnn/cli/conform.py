@@ -71,6 +71,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-x", "--fail-fast", action="store_true", help="stop at the first failure")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write a JSON report")
     parser.add_argument("--junit", type=Path, metavar="FILE", help="write a JUnit XML report")
+    parser.add_argument("--html", type=Path, metavar="FILE", help="write a report as a web page")
 
 
 def main(options: argparse.Namespace) -> int:
@@ -78,6 +79,7 @@ def main(options: argparse.Namespace) -> int:
     # The file is given outright, since the runner redirects sys.stdout while the cases run.
     console = Console(file=sys.stdout, markup=False, highlight=False, emoji=False)
     formats = [(options.json, Report.to_json), (options.junit, Report.to_junit)]
+    formats += [(options.html, Report.to_html)]
     files = [(path, render) for path, render in formats if path]
     search_here(options.adapter, *options.backend or ())
     try:

@@ -1,4 +1,4 @@
-"""A report on the screen: the most telling failures, then a table of chapter by backend."""
+"""A report on the screen: the most telling failures, then a table of chapter by target."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -11,7 +11,6 @@ from rich.text import Text
 
 from refnn.conformance.clauses import Clause, chapters, read_clauses
 from refnn.conformance.report import OUTCOMES, Report, Result, printable
-from refnn.ops import catalog
 
 MAX_FAILURES = 5
 MAX_LINES = 12
@@ -20,13 +19,13 @@ MAX_COLUMNS = 300
 
 def show_report(console: Console, report: Report) -> None:
     """Print `report`. However many cases failed, it takes a few screens at most."""
-    failures = _most_telling_first(report.cases)
+    failures = report.failures
     quotations = {clause.id: _quotation(clause) for clause in read_clauses()}
     for case in failures[:MAX_FAILURES]:
         # A clause is quoted once, and after that only named.
         _show_failure(console, case, [quotations.pop(id, Text(id, "bold")) for id in case.clauses])
     if len(failures) > MAX_FAILURES:
-        console.print(f"\n... and {len(failures) - MAX_FAILURES} more. --json FILE lists them all.")
+        console.print(f"\n... and {len(failures) - MAX_FAILURES} more. --html FILE lists them all.")
     console.print(_table(report))
     for target in report.targets:
         cases = [case for case in report.cases if case.target == target]
@@ -35,36 +34,14 @@ def show_report(console: Console, report: Report) -> None:
         for heading, listed in [("Failing operations", failing), ("Not implemented", lacking)]:
             if names := dict.fromkeys(name for case in listed for name in case.operations):
                 console.print(_text(f"{heading} on {target}: {', '.join(names)}"))
+        if shares := sorted(c.bound_used for c in cases if c.bound_used and c.outcome == "passed"):
+            half, most = (f"{shares[len(shares) * n // 10]:.1%}" for n in (5, 9))
+            words = f"{half} at the median, {most} at the 90th percentile"
+            console.print(_text(f"Bounds used on {target}: {words}"))
     for name, reason in report.unavailable.items():
         console.print(_text(f"Not checked, since it can't run here: {name}. {reason}", "yellow"))
     verdict = Text("PASSED", "bold green") if report.ok else Text("FAILED", "bold red")
     console.print(Text.assemble(verdict, ": ", _tally(report.cases), f" (seed {report.seed})"))
-
-
-def _most_telling_first(cases: Sequence[Result]) -> list[Result]:
-    """The cases that fail the run, in the order that best points at the fault.
-
-    One wrong kernel also breaks every composite, gradient and model that uses it. So operation
-    cases come first, one for each operation before any has a second; primitives come before
-    composites; and the operation that fails the largest share of its cases leads.
-    """
-    by_operation: dict[tuple[str, ...], list[Result]] = defaultdict(list)
-    for case in cases:
-        by_operation[case.target, *case.operations].append(case)
-    primitives = {name for name, operation in catalog().items() if operation.definition is None}
-    ranked = []
-    for group in by_operation.values():
-        failures = [case for case in group if not case.ok]
-        for place, case in enumerate(failures):
-            rank = (
-                case.outcome != "failed",
-                not case.operations,
-                place,
-                primitives.isdisjoint(case.operations),
-                -len(failures) / len(group),
-            )
-            ranked.append((rank, case))
-    return [case for _, case in sorted(ranked, key=lambda pair: pair[0])]
 
 
 def _quotation(clause: Clause) -> Text:

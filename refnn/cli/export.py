@@ -1,0 +1,54 @@
+"""`refnn export` writes the cases that are data into a new folder."""
+
+import argparse
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from refnn.cli.paths import writing
+from refnn.conformance.exporting import export
+from refnn.conformance.report import printable
+from refnn.conformance.usage import UsageError
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, metavar="DIR", help="a folder that is new or empty")
+    parser.add_argument(
+        "-k", default="", metavar="TEXT", help="only these cases, chosen as for `refnn conform`"
+    )
+    parser.add_argument(
+        "--seed", type=int, default=0, metavar="N", help="seed of the random inputs (default: 0)"
+    )
+    parser.add_argument(
+        "--large", action="store_true", help="include the large samples, which take far more room"
+    )
+
+
+def main(options: argparse.Namespace) -> int:
+    """Return 0, or 2 if nothing was written."""
+    folder = Path(os.path.realpath(options.folder))
+    try:
+        with writing(options.folder):
+            if folder.exists() and any(folder.iterdir()):
+                raise UsageError(f"{options.folder} is not empty. Name a new folder.")
+        files = export(options.k, options.seed, options.large)
+        with writing(options.folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(prefix=".refnn-export-", dir=folder) as scratch:
+                _write(files, Path(scratch), folder)
+    except UsageError as error:
+        print(f"refnn export: {printable(str(error))}", file=sys.stderr)
+        return 2
+    size = sum(map(len, files.values())) / 1e6
+    print(f"Wrote {len(files)} files, {size:.1f} MB. Begin with {options.folder / 'index.json'}.")
+    return 0
+
+
+def _write(files: dict[str, bytes], scratch: Path, folder: Path) -> None:
+    """Nothing shows in `folder` until all is written, and the index comes last."""
+    for name, contents in files.items():
+        (scratch / name).parent.mkdir(exist_ok=True)
+        (scratch / name).write_bytes(contents)
+    for path in sorted(scratch.iterdir(), key=Path.is_file):
+        path.rename(folder / path.name)
