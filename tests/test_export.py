@@ -110,9 +110,7 @@ def test_the_files_depend_on_the_seed_alone(folder, tmp_path):
         ("new --seed -1", "from 0 up"),
     ],
 )
-def test_wrong_usage_writes_nothing(
-    tmp_path, monkeypatch, capsys, arguments, complaint
-):
+def test_wrong_usage_writes_nothing(tmp_path, monkeypatch, capsys, arguments, complaint):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "mine").write_text("kept")
     assert main(["export", *arguments.split()]) == 2
