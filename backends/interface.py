@@ -38,23 +38,29 @@ class Listing(NamedTuple):
 
 def last_uses(steps: Sequence[Any], outputs: Iterable[int]) -> list[set[int]]:
     """List, for each step, those of its `inputs` and `outputs` that nothing needs after it."""
-    needed, dying = set(outputs), []
+    wanted, dying = set(outputs), []
     for step in reversed(steps):
-        dying.append({*step.inputs, *step.outputs} - needed)
-        needed.update(step.inputs)
+        dying.append({*step.inputs, *step.outputs} - wanted)
+        wanted.update(step.inputs)
     return dying[::-1]
+
+
+def needed(steps: Sequence[Any], outputs: Iterable[int]) -> list[Any]:
+    """List the steps that these outputs depend on."""
+    wanted, kept = set(outputs), []
+    for step in reversed(steps):
+        if not wanted.isdisjoint(step.outputs):
+            wanted.update(step.inputs)
+            kept.append(step)
+    return kept[::-1]
 
 
 def pruned(listing: Listing) -> Listing:
     """Drop the steps and constants that no output depends on."""
-    needed = set(listing.outputs)
-    steps = []
-    for step in reversed(listing.steps):
-        if not needed.isdisjoint(step.outputs):
-            needed.update(step.inputs)
-            steps.append(step)
-    constants = {i: buffer for i, buffer in listing.constants.items() if i in needed}
-    return listing._replace(constants=constants, steps=steps[::-1])
+    steps = needed(listing.steps, listing.outputs)
+    read = {*listing.outputs, *(i for step in steps for i in step.inputs)}
+    constants = {i: buffer for i, buffer in listing.constants.items() if i in read}
+    return listing._replace(constants=constants, steps=steps)
 
 
 class Backend:

@@ -168,15 +168,25 @@ __all__ = [
     "RNNCore", "VanillaRNN", "LSTM", "LSTMState", "GRU", "IdentityCore", "DeepRNN", "ResetCore",
     "deep_rnn_with_skip_connections", "Conv1DLSTM", "Conv2DLSTM", "Conv3DLSTM", "static_unroll",
     "dynamic_unroll",
+    # Watching a run
+    "explain", "debug_nans", "tabulate", "eval_summary", "to_dot",
 ]
 # fmt: on
 
 # These are imported when first used, so that a program waits only for what it needs.
 _ON_DEMAND = ("checkpoint", "distribute", "mixed_precision", "quant", "stack", "variables")
+_EXPLAINING = ("debug_nans", "eval_summary", "explain", "tabulate", "to_dot")
 
-if not TYPE_CHECKING:  # or type checkers would take any misspelling for a submodule
+if TYPE_CHECKING:  # without `__getattr__`, or type checkers would accept any misspelling
+    from refnn.explaining import debug_nans, eval_summary, explain, tabulate, to_dot
+else:
 
     def __getattr__(name: str) -> object:
+        if name in _EXPLAINING:
+            return getattr(import_module("refnn.explaining"), name)
         if name not in _ON_DEMAND:
             raise AttributeError(f"module 'refnn' has no attribute {name!r}")
         return import_module(f"refnn.{name}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_ON_DEMAND, *_EXPLAINING})

@@ -18,6 +18,7 @@ from refnn.core.operation import Operation, Primitive, alias
 from refnn.core.placement import current_backend
 from refnn.core.program import Program
 from refnn.core.remat import remat_call
+from refnn.core.scope import Scope
 from refnn.core.watching import SITE, WATCHERS, Site, current_site, watch
 from refnn.modules.hooks import METHOD_INTERCEPTORS
 
@@ -90,17 +91,30 @@ def following_paths() -> Iterator[None]:
         yield
 
 
+# The innermost stack layer that is running, and its path.
+_LAYER: Scope[tuple[Any, str]] = Scope("running layer", (None, ""))
+
+
+def layer_step(layer: Any, parent: Any) -> str:
+    """Name a stack layer within its parent, by its place as well: layers often share a name."""
+    name = layer.name or type(layer).__name__.lstrip("_")
+    siblings = list(parent.sublayers) if parent else []
+    return f"{siblings.index(layer)}:{name}" if layer in siblings else name
+
+
 def _follow_path(function: Function, kind: str, subject: Any) -> Function:
-    site = SITE.get()
+    site, running = SITE.get(), _LAYER.get()
     if kind == METHOD_INTERCEPTORS.name:  # in its constructor, a module has no path yet
-        path = getattr(subject.module, "module_name", site.path)
+        name = vars(subject.module).get("module_name")
+        path = "/".join(filter(None, [running[1], name])) if name else site.path
     elif kind == "layer":
-        path = "/".join(filter(None, [site.path, subject.name]))
+        path = "/".join(filter(None, [site.path, layer_step(subject, running[0])]))
+        running = subject, path
     else:
         return function
 
     def on_path(*args: Any, **kwargs: Any) -> Any:
-        with SITE.set(site._replace(path=path)):
+        with SITE.set(site._replace(path=path)), _LAYER.set(running):
             return function(*args, **kwargs)
 
     return on_path
