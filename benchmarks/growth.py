@@ -1,0 +1,72 @@
+"""How a jitted step grows with the batch, the width and the depth, and that it leaks nothing."""
+
+import argparse
+import gc
+import sys
+import tracemalloc
+from collections.abc import Iterator
+
+import page
+from contender import Contender, race
+from measure import Row, megabytes, report
+from workloads import WORKLOADS, Workload, refnn_step
+
+# The most that time and memory may grow when this grows tenfold. With the width, the arithmetic
+# grows a hundredfold.
+LIMITS = {"batch": 12, "depth": 12, "width": 120}
+STEPS = 10_000
+
+
+def step_memory(work: Workload) -> float:
+    """What three steps allocate: the planned buffers, and the parameters and moments twice."""
+    step = refnn_step(work)
+    return megabytes(lambda: [step() for _ in range(3)])
+
+
+def growth(workload: str, what: str) -> tuple[Row, Row]:
+    small = WORKLOADS[workload]
+    large = small._replace(**{what: 10 * getattr(small, what)})
+    contenders = [Contender("refnn", work) for work in (small, large)]
+    contenders[1].name = "large"
+    times = race(contenders, turns=2 if what == "width" else 5)
+    label = f"{workload}, 10 times the {what}"
+    return (
+        Row(f"{label}: time", "ms", times["refnn"], times["large"], LIMITS[what]),
+        Row(f"{label}: memory", "MB", step_memory(small), step_memory(large), LIMITS[what]),
+    )
+
+
+def leaks() -> Iterator[Row]:
+    for jit in (True, False):
+        tracemalloc.start()
+        step, held = refnn_step(WORKLOADS["mlp-small"], jit=jit), []
+        for count in (100, STEPS):
+            for _ in range(count):
+                step()
+            gc.collect()
+            held.append(tracemalloc.get_traced_memory()[0] / 1e6)
+        tracemalloc.stop()
+        yield Row(
+            f"mlp-small, {'jit' if jit else 'eager'}: {STEPS:,} more steps", "MB", *held, 1.01
+        )
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=list(WORKLOADS), nargs="+", default=list(WORKLOADS))
+    parser.add_argument("--write", action="store_true", help="update docs/performance.md")
+    options = parser.parse_args()
+    results = {what: [growth(workload, what) for workload in options.only] for what in LIMITS}
+    if options.write:
+        table = [["Ten times the", *map("`{}`".format, options.only)]]
+        for what, pairs in results.items():
+            ratios = [[f"{row.measured / row.baseline:.1f}" for row in pair] for pair in pairs]
+            table.append([what, *map(", ".join, ratios)])
+        page.write_table("growth", table)
+    return report(
+        [*(row for pairs in results.values() for pair in pairs for row in pair), *leaks()]
+    )
+
+
+if __name__ == "__main__":
+    sys.exit(main())
