@@ -112,6 +112,7 @@ REFUSED = [
     ("limit of 100 levels", holds_itself()),
     ("limit of 100 levels", b"\x80\x04)" + b"\x85" * 200_000 + b"."),
     ("limit of 100 levels", b"\x80\x04" + b"](" * 200_000),
+    ("limit of 100 levels", b"\x80\x04" + b"]" * 200_000),
     ("limit of 64 levels", make.npz({"a//" * 64 + "w": W})),
     ("limit of 64 levels", make.hdf5({"a/" * 66 + "w": W})),
     ("nested too deep", make.zipped({"config.json": "[" * 10**6, "model.weights.h5": ""})),

@@ -15,6 +15,7 @@ from refnn.checkpoint.layout import Unreadable
 
 MAX_STEPS = 5_000_000  # an array takes about 30
 MAX_NESTING = 100  # the inside of an array counts for up to 5
+MAX_UNFINISHED = 100_000  # values that wait for their container
 VALUE_SIZE = 64  # the bytes that any value counts for, besides its data
 
 
@@ -85,6 +86,11 @@ def _run(steps: Iterator[tuple[int, tuple[Any, Any, Any]]], known: Callable[[str
             case _ if op in _CONTAINERS:
                 items = [] if op.startswith("EMPTY") else operands(op)
                 stack.append(Call(_CONTAINERS[op], (), None, items))
+                if len(stack) > MAX_UNFINISHED:  # so as not to read all of a very deep pickle
+                    raise Unreadable(
+                        f"is nested deeper than the limit of {MAX_NESTING} levels, or has a tuple "
+                        f"of more than {MAX_UNFINISHED:,} containers."
+                    )
             case "APPEND" | "APPENDS" | "SETITEM" | "SETITEMS" | "ADDITEMS":
                 items = operands(op)
                 stack[-1].items += items
