@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test lint clean
+.PHONY: run test lint gpu-emulated clean
 
 run: $(VENV)/installed
 	$(BIN)/refnn conform
@@ -16,8 +16,11 @@ test: $(VENV)/installed
 lint: $(BIN)/tox
 	$(BIN)/tox -e lint
 
+gpu-emulated: $(BIN)/tox
+	$(BIN)/tox -e gpu-emulated
+
 clean:
-	rm -rf $(VENV) .tox build dist *.egg-info
+	rm -rf $(VENV) .tox .emulator_cache build dist *.egg-info
 
 $(VENV)/installed: setup.cfg pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[test]'

@@ -22,8 +22,6 @@ from multiprocessing.connection import Connection, wait
 from traceback import FrameSummary
 from typing import Any, TypeVar
 
-import threadpoolctl
-
 Task = TypeVar("Task")
 Answer = TypeVar("Answer")
 
@@ -186,7 +184,10 @@ class _Worker:
         faulthandler.enable(log, all_threads=False)
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # there may be hundreds of crashes
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle
-        threadpoolctl.threadpool_limits(1, "blas")  # the other cores have workers of their own
+        with suppress(ImportError):  # a bare checkout may lack it, and is then only slower
+            import threadpoolctl
+
+            threadpoolctl.threadpool_limits(1, "blas")  # the other cores have workers of their own
         gc.freeze()  # or else each collection walks the parent's objects, and so copies them
 
         work = load()

@@ -11,6 +11,7 @@ import refnn
 
 ROOT = Path(__file__).parent.parent
 PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]
+NEED_A_GPU = [ROOT / "docs/gpu.md", ROOT / "docs/kernels.md"]  # tests/gpu runs these
 SOURCES = [
     path.relative_to(ROOT)
     for folder in ("refnn", "backends", "conformance")
@@ -39,7 +40,9 @@ def test_docstrings(source):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if ">>>" in page.read_text("utf-8")], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if ">>>" in page.read_text("utf-8") and page not in NEED_A_GPU],
+    ids=lambda page: page.name,
 )
 def test_page(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -55,12 +55,16 @@ class CupyBackend(Backend):
 
     def from_dlpack(self, array: Any) -> Buffer:
         """Return a copy of another library's array, which is on this GPU."""
-        return self._device.copy(self._device.within(self._device.cupy.from_dlpack, array))
+        theirs = self._device.within(self._device.cupy.from_dlpack, array)
+        copy = self._device.copy(theirs)
+        self._device.synchronize()  # or its owner might change it first, on another stream
+        return copy
 
     def to_dlpack(self, buffer: Buffer) -> Any:
-        self._device.raise_any_fault()
         # Consumers refuse negative strides. Equal scalars share memory, which must stay as it is.
-        return self._device.contiguous(buffer) if buffer.size > 1 else self._device.copy(buffer)
+        shared = self._device.contiguous(buffer) if buffer.size > 1 else self._device.copy(buffer)
+        self._device.synchronize()
+        return shared
 
     def kernel(self, op: str) -> Kernel | None:
         return self._kernels.get(op)

@@ -41,7 +41,8 @@ class Device:
         # Eager code turns the same few Python numbers into arrays at every step.
         self._scalar = functools.lru_cache(1024)(self._upload_scalar)
         self._copier = functools.lru_cache(512)(self._plan_copy)
-        self.fault = self.upload(np.zeros(3, np.uint64))  # see faults.cuh
+        self.fault = self.upload(np.zeros(4, np.uint64))  # see faults.cuh
+        self._messages = [""]  # the first stands for the usual one
         self._may_have_faulted = False
 
     def within(self, function: Callable[..., Any], *args: Any) -> Any:
@@ -127,6 +128,12 @@ class Device:
         self.within(self.cupy.cuda.Stream.null.synchronize)
         self.raise_any_fault()
 
+    def message_number(self, message: str) -> int:
+        """Return the number by which a kernel can ask for this message."""
+        if message not in self._messages:
+            self._messages.append(message)
+        return self._messages.index(message)
+
     def expect_fault(self) -> None:
         self._may_have_faulted = True
 
@@ -138,18 +145,17 @@ class Device:
 
     def _look_for_fault(self) -> None:
         self._may_have_faulted = False
-        words = self.within(self.fault.get)
-        if words[0]:
-            self.within(self.fill, self.fault.data, 0, words.nbytes)
-            try:
-                check_range(
-                    words[1:2].view(np.int64 if words[0] == 1 else np.uint64), int(words[2])
-                )
-            except IndexError as error:
-                raise IndexError(
-                    f"{error} A GPU reports this at the next read, so the index was used earlier, "
-                    "and whatever was computed from it since is wrong."
-                ) from None
+        kind, index, size, message = words = self.within(self.fault.get)
+        if not kind:
+            return
+        self.within(self.fill, self.fault.data, 0, words.nbytes)
+        try:
+            check_range(index.view(np.int64) if kind == 1 else index, int(size))
+        except IndexError as error:
+            raise IndexError(
+                f"{self._messages[message] or error} A GPU reports this at the next read, so the "
+                "index was used earlier, and whatever was computed from it since is wrong."
+            ) from None
 
     def describe(self) -> str:
         facts = self.cupy.cuda.runtime.getDeviceProperties(self.number)

@@ -30,9 +30,7 @@ C_TYPES = {
     "float64": "double",
 }
 _DTYPES = {c_type: name for name, c_type in C_TYPES.items()} | {"Fault": "uint64"}
-_KERNEL = re.compile(
-    r"(?:template <([^>]*)>\s*)?__global__ (?:__launch_bounds__\(\d+\) )?void (\w+)\(([^)]*)\)"
-)
+_KERNEL = re.compile(r"(?:template <([^>]*)>\s*)?__global__ (?:BY_ROWS )?void (\w+)\(([^)]*)\)")
 
 
 class Function(NamedTuple):

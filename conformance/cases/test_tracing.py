@@ -170,10 +170,11 @@ def test_a_key_sequence_advances_on_every_call(hk, jax):
 @clause("JIT-10")
 def test_a_failed_or_abstract_call_advances_nothing(hk, jax, jnp):
     keys = hk.PRNGSequence(7)
-    word = lambda i: next(keys)[i]
+    # A branch reads its condition, so even an asynchronous backend raises within the call.
+    word = lambda i: jax.lax.cond(next(keys)[i] > 0, lambda: 1, lambda: 0)
     jax.eval_shape(word, 0)
     with pytest.raises(IndexError):
-        jax.jit(word)(2).block_until_ready()
+        jax.jit(word)(2)
     assert_identical(next(keys), next(hk.PRNGSequence(7)))
 
 

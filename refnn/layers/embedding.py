@@ -91,6 +91,7 @@ class _CheckIds(Operation):
     """Returns the ids, once they have served to index an array with an element for each row.
 
     A compiled program runs after the module's frame has gone, so the complaint travels with it.
+    A backend that raises late must keep the complaint until then, in a kernel of its own.
     """
 
     def kernel(self, backend: Backend) -> Kernel:
@@ -103,7 +104,7 @@ class _CheckIds(Operation):
                 raise IndexError(complaint) from error
             return ids
 
-        return check
+        return backend.kernel(self.name) or check
 
 
 _check_ids: Operation = _CheckIds(

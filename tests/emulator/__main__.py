@@ -1,5 +1,9 @@
-"""Run a module on the emulated device: `python tests/emulator refnn conform --backend cupy`."""
+"""Run a module on the emulated device: `python tests/emulator refnn conform --backend cupy`.
 
+EMULATOR_ORDER is the order of threads: 0 forward, 1 reversed, or a seed.
+"""
+
+import os
 import runpy
 import sys
 from pathlib import Path
@@ -11,5 +15,6 @@ import emulator  # noqa: E402
 if len(sys.argv) < 2 or sys.argv[1].startswith("-"):
     sys.exit(__doc__)
 emulator.install()
+emulator.machine.order = int(os.environ.get("EMULATOR_ORDER", emulator.FORWARD))
 del sys.argv[0]
 runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)

@@ -17,7 +17,8 @@ from emulator.machine import machine
 
 _ERROR_NO_DEVICE, _ERROR_INVALID_DEVICE = 100, 101
 _COPIES = {1: "upload", 2: "download"}  # by cudaMemcpyKind
-_ATTRIBUTES = {1: 1024, 10: 32, 16: 132, 75: 9, 76: 0}  # threads, warp, SMs, compute capability
+# By cudaDeviceAttr: threads, warp, multiprocessors, memory clock and bus, compute capability.
+_ATTRIBUTES = {1: 1024, 10: 32, 16: 132, 36: 1000, 37: 64, 75: 9, 76: 0}
 
 _libc = ctypes.CDLL(None)
 _libc.malloc.restype, _libc.malloc.argtypes = ctypes.c_void_p, [ctypes.c_size_t]

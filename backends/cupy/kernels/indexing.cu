@@ -4,10 +4,10 @@
 // Adds one more axis's indices to the positions so far, if there are any. -1 stays -1.
 template <class I>
 __global__ void locate(const I* indices, const Index* earlier, Index* positions, Fault* fault,
-                       Index count, Index size) {
+                       Index count, Index size, int message) {
   Index i = thread_number();
   if (i >= count) return;
-  Index before = earlier ? earlier[i] : 0, position = checked(indices[i], size, fault);
+  Index before = earlier ? earlier[i] : 0, position = checked(indices[i], size, fault, message);
   positions[i] = before < 0 || position < 0 ? -1 : before * size + position;
 }
 
@@ -22,12 +22,15 @@ struct RowPack {
   }
 };
 
+// T is the unsigned integer of the elements' width.
 template <class T>
 __global__ void gather(const T* x, const Index* positions, T* y, Index rows, Index width) {
   RowPack me(width);
   if (me.row >= rows) return;
   Index from = positions[me.row];
-  Pack<T> found = from < 0 ? filled(T{}) : load(x + from * width + me.column, me.count);
+  // What a bad index picks is NaN as a float, and a bad index again as an integer.
+  T spoilt = sizeof(T) > 1 ? highest<T>() / 2 : 0;
+  Pack<T> found = from < 0 ? filled(spoilt) : load(x + from * width + me.column, me.count);
   store(y + me.row * width + me.column, found, me.count);
 }
 
@@ -77,7 +80,8 @@ struct Last {
 };
 
 // Each row of x finds its own updates among the sorted positions, and takes them in their order.
-// With Sum this is the gradient of an embedding: in float32, with no atomics.
+// With Sum this is the gradient of an embedding: in float32, with no atomics. If any position is
+// bad it sorts first, and nothing is updated.
 template <class Op, class T>
 __global__ void scatter(const T* x, const T* updates, const Index* sorted, const Index* order,
                         T* y, Index rows, Index width, Index positions) {
@@ -86,7 +90,7 @@ __global__ void scatter(const T* x, const T* updates, const Index* sorted, const
   if (row >= rows) return;
   auto total = apply(Itself{}, load(x + row * width + me.column, me.count));
   Index next = count_sorted(sorted, positions, [=](Index position) { return position < row; });
-  for (; next < positions && sorted[next] == row; next++) {
+  for (; next < positions && sorted[0] >= 0 && sorted[next] == row; next++) {
     Pack<T> update = load(updates + order[next] * width + me.column, me.count);
     FOR_PACK(i) total.at[i] = Op::of(total.at[i], widen(update.at[i]));
   }

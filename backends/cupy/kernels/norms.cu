@@ -4,9 +4,9 @@
 #include "rows.cuh"
 
 template <class T, class S, class O>
-__global__ __launch_bounds__(1024) void layer_norm(const T* x, const S* scale, const O* offset,
-                                                   T* y, Wide<T>* means, Wide<T>* variances,
-                                                   Index rows, Index width, Wide<T> eps) {
+__global__ BY_ROWS void layer_norm(const T* x, const S* scale, const O* offset, T* y,
+                                   Wide<T>* means, Wide<T>* variances, Index rows, Index width,
+                                   Wide<T> eps) {
   using W = Wide<T>;
   Index n = row_number();
   if (n >= rows) return;
@@ -22,10 +22,9 @@ __global__ __launch_bounds__(1024) void layer_norm(const T* x, const S* scale, c
 
 // With h = g * scale: dx = inverse * (h - mean(h) - standard * mean(h * standard))
 template <class T, class S>
-__global__ __launch_bounds__(1024) void layer_norm_grad(const T* g, const T* x, const S* scale,
-                                                        const Wide<T>* means,
-                                                        const Wide<T>* variances, T* dx,
-                                                        Index rows, Index width, Wide<T> eps) {
+__global__ BY_ROWS void layer_norm_grad(const T* g, const T* x, const S* scale,
+                                        const Wide<T>* means, const Wide<T>* variances, T* dx,
+                                        Index rows, Index width, Wide<T> eps) {
   using W = Wide<T>;
   Index n = row_number();
   if (n >= rows) return;

@@ -4,8 +4,8 @@
 
 // x is [rows, width], and y is [rows, pieces]. A long row is cut up so that many blocks share it.
 template <class Op, class T, class R>
-__global__ __launch_bounds__(1024) void reduce_rows(const T* x, R* y, Index rows, Index width,
-                                                    Index pieces, Index piece) {
+__global__ BY_ROWS void reduce_rows(const T* x, R* y, Index rows, Index width, Index pieces,
+                                    Index piece) {
   Index row = row_number(), start = pop_digit(row, pieces) * piece;
   if (row >= rows) return;
   auto total = Row{Min::of(piece, width - start)}.reduce<Op>(Itself{}, x + row * width + start);

@@ -3,6 +3,9 @@
 // A kernel passes over its row as often as its formula needs. Only the first pass waits for memory,
 // and the others find the row in cache.
 
+// A block may have 1024 threads, so each must make do with its share of the registers.
+#define BY_ROWS __launch_bounds__(1024, 1)
+
 template <class T>
 __device__ T from_lane_xor(T value, int lanes) {
   if constexpr (sizeof(T) < sizeof(int)) return T(__shfl_xor_sync(~0u, int(value), lanes));

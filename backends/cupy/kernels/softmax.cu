@@ -19,7 +19,7 @@ struct Softmax {
 };
 
 template <class T>
-__global__ __launch_bounds__(1024) void softmax(const T* x, T* y, Index rows, Index width) {
+__global__ BY_ROWS void softmax(const T* x, T* y, Index rows, Index width) {
   Index n = row_number();
   if (n >= rows) return;
   Row row{width};
@@ -36,8 +36,7 @@ __device__ void softmax_backward(Row row, const T* g, const T* saved, F probabil
 
 // `saved` is the result, or in 16 bits, where that is too coarse for a gradient, the logits.
 template <class T>
-__global__ __launch_bounds__(1024) void softmax_grad(const T* g, const T* saved, T* dx, Index rows,
-                                                     Index width) {
+__global__ BY_ROWS void softmax_grad(const T* g, const T* saved, T* dx, Index rows, Index width) {
   Index n = row_number();
   if (n >= rows) return;
   Row row{width};
@@ -47,10 +46,9 @@ __global__ __launch_bounds__(1024) void softmax_grad(const T* g, const T* saved,
 }
 
 template <class T, class I>
-__global__ __launch_bounds__(1024) void softmax_cross_entropy(const T* logits, const I* labels,
-                                                              T* losses, Wide<T>* probabilities,
-                                                              Fault* fault, Index rows,
-                                                              Index width) {
+__global__ BY_ROWS void softmax_cross_entropy(const T* logits, const I* labels, T* losses,
+                                              Wide<T>* probabilities, Fault* fault, Index rows,
+                                              Index width) {
   Index n = row_number();
   if (n >= rows) return;
   Row row{width};
@@ -75,8 +73,8 @@ struct MaskLayout {
 
 // Turns the products of queries and keys into attention's weights, in place.
 template <class W>
-__global__ __launch_bounds__(1024) void masked_softmax(W* x, const bool* mask, MaskLayout layout,
-                                                       Index rows, Index width, W scale) {
+__global__ BY_ROWS void masked_softmax(W* x, const bool* mask, MaskLayout layout, Index rows,
+                                       Index width, W scale) {
   Index n = row_number();
   if (n >= rows) return;
   Row row{width};
@@ -88,9 +86,8 @@ __global__ __launch_bounds__(1024) void masked_softmax(W* x, const bool* mask, M
 
 // Turns the cotangent of the weights into that of the products, in place.
 template <class W>
-__global__ __launch_bounds__(1024) void masked_softmax_grad(W* g, const W* weights,
-                                                            const bool* mask, MaskLayout layout,
-                                                            Index rows, Index width, W scale) {
+__global__ BY_ROWS void masked_softmax_grad(W* g, const W* weights, const bool* mask,
+                                            MaskLayout layout, Index rows, Index width, W scale) {
   Index n = row_number();
   if (n >= rows) return;
   Row row{width};

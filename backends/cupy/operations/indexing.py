@@ -15,15 +15,21 @@ from refnn.backends.cupy.tensors import INDEX, DType, Tensor, ceil_div
 _FIRST_WAYS, _WAYS = 128, 16
 
 
-def _positions(plan: Plan, x: Tensor, indices: Sequence[Tensor]) -> Tensor:
+def _positions(plan: Plan, x: Tensor, indices: Sequence[Tensor], message: int = 0) -> Tensor:
     shape, found = np.broadcast_shapes(*[index.shape for index in indices]), None
     for index, size in zip(indices, x.shape):
         index = contiguous(plan, index.broadcast(shape))
         earlier, found = found, plan.empty(shape, INDEX)
-        grid = Grid.of(found.size)
-        plan.launch("locate", grid, index, earlier, found, plan.fault(), found.size, size)
+        args = index, earlier, found, plan.fault(), found.size, size, message
+        plan.launch("locate", Grid.of(found.size), *args)
     assert found
     return found
+
+
+def check_ids(plan: Plan, rows: Tensor, ids: Tensor, *, complaint: str) -> Tensor:
+    """An embedding's check, whose IndexError will have its own words."""
+    _positions(plan, rows, [ids], plan.device.message_number(complaint))
+    return ids
 
 
 def gather(plan: Plan, x: Tensor, *indices: Tensor) -> Tensor:
@@ -65,6 +71,7 @@ def argsort(plan: Plan, x: Tensor, *, dtype: DType) -> Tensor:
 
 PRIMITIVES: dict[str, Callable[..., Any]] = {
     "argsort": argsort,
+    "check_ids": check_ids,
     "gather": gather,
     "scatter_add": functools.partial(_scatter, "Sum"),
     "scatter_max": functools.partial(_scatter, "Max"),

@@ -1,0 +1,55 @@
+"""What needs a real GPU: PyTorch, streams, memory that really ends, and offsets past 32 bits."""
+
+import cupy
+import numpy as np
+import pytest
+import torch
+
+import refnn
+from refnn import numpy as jnp
+from refnn.conformance.compare import assert_identical
+from refnn.variables import Variable
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16", "int32", "bool"])
+def test_exchange_with_pytorch(dtype):
+    x = jnp.asarray([[0, 1, 1], [1, 0, 1]], dtype)
+    tensor = torch.from_dlpack(x)
+    assert (tensor.dtype, tensor.is_cuda) == (getattr(torch, dtype), True)
+    assert tensor.data_ptr() == x.buffer.data.ptr
+    assert torch.from_dlpack(x[::-1]).tolist() == x.tolist()[::-1]
+    assert_identical(jnp.asarray(tensor.T), x.numpy().T)
+
+
+def test_an_array_from_another_stream_is_waited_for():
+    with torch.cuda.stream(torch.cuda.Stream()):
+        tensor = torch.zeros(2**26, device="cuda")
+        for _ in range(100):
+            tensor += 1
+        x = jnp.asarray(tensor)
+    assert float(x.min()) == 100
+
+
+def test_cupys_current_stream_makes_no_difference():
+    with cupy.cuda.Stream(non_blocking=True):
+        x = jnp.ones((2048, 2048)) @ jnp.ones((2048, 2048))
+    assert float(x.min()) == 2048
+
+
+def test_running_out_of_memory_leaves_variables_alone():
+    v = Variable(1.0)
+
+    @refnn.jit
+    def step():
+        v.assign_add(1)
+        return jnp.broadcast_to(v.value(), (2**20, 2**20)) + 1
+
+    with pytest.raises(MemoryError, match="GPU 0 has too little memory"):
+        step()
+    assert float(v + 1) == 2
+
+
+def test_offsets_past_32_bits():
+    x = jnp.broadcast_to(jnp.arange(2**16 + 1).astype("int8"), (2**15 + 1, 2**16 + 1)) + 1
+    assert_identical(x[-1, -3:], np.int8([-1, 0, 1]))
+    assert int(x.max()) == 127
