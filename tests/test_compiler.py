@@ -228,3 +228,9 @@ def test_the_cache_keeps_a_bounded_number_of_programs():
     full, later = memory_after(range(MAX_PROGRAMS)), memory_after(range(100, 100 + MAX_PROGRAMS))
     tracemalloc.stop()
     assert later < 1.2 * full
+
+
+@pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16])
+@pytest.mark.parametrize("layout", [jnp.asarray, jnp.transpose])
+def test_a_few_rows_times_a_large_narrow_matrix(compiled, dtype, layout):
+    compiled(lambda x, w: x @ layout(w), *(numbers(n, 601).astype(dtype) for n in (3, 601)))

@@ -38,7 +38,7 @@ def _patches(
     view = as_strided(x, (len(x), *places, *window, x.shape[-1]), (first, *moves, *taps, last))
     columns = math.prod(window) * x.shape[-1]
     # A copy is fast only in long runs. With few channels the long run is a row of the image.
-    by_column = x.shape[-1] * math.prod(window[-1:]) < math.prod(places[-1:])
+    by_column = x.shape[-1] * math.prod(window[-1:]) < min(16, math.prod(places[-1:]))
     leading = 1 + len(places)
     for piece in _pieces(len(x), places, columns):
         part = view[piece]
@@ -59,6 +59,12 @@ def _depthwise(kernel_shape: Shape, groups: int) -> bool:
     return groups > 1 and kernel_shape[-2:] == (1, groups)
 
 
+def _taps(w: Buffer, places: Shape, **sliding: Shape) -> list[tuple[Slices, Buffer]]:
+    """Pair each offset's slice with its depthwise weights, repeated to fill a row of the image."""
+    rows = w.repeat(math.prod(places[-1:]), -2).reshape(*w.shape[:-2], *places[-1:], w.shape[-1])
+    return [(at, rows[offset]) for offset, at in offsets(w.shape[:-2], places, **sliding)]
+
+
 def _by_group(groups: int, *arrays: Buffer) -> Iterable[tuple[Buffer, ...]]:
     """Cut arrays along their channels."""
     return (arrays,) if groups == 1 else zip(*[np.split(x, groups, -1) for x in arrays])
@@ -70,10 +76,11 @@ def conv(x: Buffer, w: Buffer, *, groups: int, out: Buffer, **sliding: Shape) ->
     places = count_places(x.shape[1:-1], window, **sliding)
     out = np.empty((len(x), *places, w.shape[-1]), x.dtype) if out is None else out
     if _depthwise(w.shape, groups):
+        taps = _taps(w, places, **sliding)
         for y, images in blocks(out, x):
             y[...] = 0
-            for offset, at in offsets(window, places, **sliding):
-                y += images[:, *at] * w[offset][0]
+            for at, tap in taps:
+                y += images[:, *at] * tap
         return out
     for images, weights, y in _by_group(groups, x, _matrix(w), out):
         for piece, patches in _patches(images, window, places, **sliding):
@@ -105,15 +112,15 @@ def conv_input_grad(
 ) -> Buffer:
     out = np.empty(shape, g.dtype) if out is None else out
     window, places = w.shape[:-2], g.shape[1:-1]
-    slices = [at for _, at in offsets(window, places, **sliding)]
-    taps = w.reshape(len(slices), *w.shape[-2:])
     if _depthwise(w.shape, groups):
+        taps = _taps(w, places, **sliding)
         for target, cotangent in blocks(out, g):
             target[...] = 0
-            for at, tap in zip(slices, taps):
-                target[:, *at] += cotangent * tap[0]
+            for at, tap in taps:
+                target[:, *at] += cotangent * tap
         return out
-    for dx, dy, weights in _by_group(groups, out, g, taps):
+    slices = [at for _, at in offsets(window, places, **sliding)]
+    for dx, dy, weights in _by_group(groups, out, g, w.reshape(len(slices), *w.shape[-2:])):
         weights = np.ascontiguousarray(weights.swapaxes(1, 2))
         # The cotangent, a share of it and the target stay in cache.
         for images in _runs(len(g), 4 * math.prod(dx.shape[1:])):

@@ -1,6 +1,6 @@
-"""The error function and its inverse, for drawing normal numbers without importing SciPy.
+"""The error function and its inverse in float32, without SciPy.
 
-That import takes longer than all the rest of a small model's start.
+Importing that takes longer than all the rest of a small model's start, and its `erf` is slow.
 """
 
 import functools
@@ -13,6 +13,7 @@ from refnn.backends.cpu.primitives import REFERENCE
 from refnn.backends.interface import Buffer, Kernel
 
 _FEW = 64
+_REACH, _STEPS = 4, 2048  # beyond 4, erf rounds to 1 in float32; the table has this many to a unit
 
 # erfinv(x) / x is a very smooth function of u = log(_SHIFT - log(1 - x * x)). For any float32 below
 # 1, u lies in _SPAN, and a polynomial of this degree errs there by 3e-9: a twentieth of an ulp.
@@ -23,10 +24,21 @@ _SPAN = math.log(_SHIFT), math.log(_SHIFT + 16)
 @rounded_like(0)
 def erf(x: Buffer, *, out: Buffer) -> Buffer:
     out = np.empty(x.shape, x.dtype) if out is None else out
-    if x.size > _FEW:
+    if x.size <= _FEW:
+        out.flat = [math.erf(value) for value in x.flat]
+    elif x.dtype == np.float64:
         out[...] = REFERENCE.erf(x)
     else:
-        out.flat = [math.erf(value) for value in x.flat]
+        values, slopes = _erf_table()
+        for source, y in flat_blocks(x, out):
+            # From the nearest entry e, at a distance d: erf(e) + d * erf'(e) * (1 - d * e).
+            d = np.clip(source, -_REACH, _REACH) * _STEPS
+            entry = np.rint(d)
+            index = entry.astype(np.intp) + _REACH * _STEPS
+            d -= entry
+            d *= 1 - d * entry / _STEPS**2
+            d *= slopes.take(index, mode="clip")  # NaN has some index, and stays NaN in d
+            np.add(values.take(index, mode="clip"), d, y)
     return out
 
 
@@ -46,6 +58,13 @@ def erfinv(x: Buffer, *, out: Buffer) -> Buffer:
             ratio += coefficient
         np.multiply(np.abs(ratio), wide, y, casting="same_kind")  # at x = ±1 the ratio is infinite
     return out
+
+
+@functools.cache
+def _erf_table() -> tuple[Buffer, Buffer]:
+    x = np.arange(-_REACH * _STEPS, _REACH * _STEPS + 1) / _STEPS
+    slopes = 2 / math.sqrt(math.pi) * np.exp(-x * x) / _STEPS
+    return np.array(list(map(math.erf, x)), np.float32), slopes.astype(np.float32)
 
 
 @functools.cache

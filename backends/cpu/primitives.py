@@ -6,7 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from refnn.backends.cpu.blocks import BITS, BLOCK, blocks, column_sums, rounded_like, row_sums
+from refnn.backends.cpu.blocks import (
+    BITS,
+    BLOCK,
+    blocks,
+    column_sums,
+    rounded_like,
+    row_sums,
+    scalars,
+)
 from refnn.backends.cpu.cipher import threefry
 from refnn.backends.interface import Buffer, Kernel
 from refnn.backends.reference import kernels as reference
@@ -32,8 +40,29 @@ def suits_dot(x: Shape, y: Shape, dtype: np.dtype[Any]) -> bool:
     return len(x) == len(y) == 2 and min(*x, *y) > 1 and small and dtype.kind == "f"
 
 
-@rounded_like(0)
-def matmul(x: Buffer, y: Buffer, *, out: Buffer) -> Buffer:
+def matmul(x: Buffer, y: Buffer, *, out: Buffer = None) -> Buffer:
+    if y.itemsize > 2 or y.dtype.kind in "biu":
+        return _product(x, y, out=out)
+    if y.ndim == x.ndim == 2 and len(x) <= 8 and y.size > 8 * BLOCK:
+        product = _widening_in_blocks(reference.widen(x), y)
+    else:
+        product = _product(reference.widen(x), reference.widen(y), out=None)
+    return cast(product, dtype=x.dtype, out=out)
+
+
+def _widening_in_blocks(x: Buffer, y: Buffer) -> Buffer:
+    """A few rows times a large 16-bit matrix: each piece of it is used while it is in cache."""
+    product = np.zeros((len(x), y.shape[1]), x.dtype)
+    if y.flags.f_contiguous:
+        for columns, result in blocks(y.T, product.T, size=2 * BLOCK):
+            result[...] = reference.widen(columns) @ x.T
+    else:
+        for rows, factors in blocks(y, x.T, size=2 * BLOCK):
+            product += factors.T @ reference.widen(rows)
+    return product
+
+
+def _product(x: Buffer, y: Buffer, *, out: Buffer) -> Buffer:
     if suits_dot(x.shape, y.shape, x.dtype):
         return x.dot(y, out)
     return np.matmul(_for_blas(x), _for_blas(y), out)
@@ -124,8 +153,9 @@ def rsqrt(x: Buffer, *, out: Buffer) -> Buffer:
 @rounded_like(0)
 def sigmoid(x: Buffer, *, out: Buffer) -> Buffer:
     out = np.empty(x.shape, x.dtype) if out is None else out
-    small = np.exp(np.negative(np.abs(x, out), out), out)
-    return np.divide(np.maximum(small, x >= 0), np.add(small, 1, out), out)
+    (one,) = scalars(x.dtype, 1)
+    np.exp(np.negative(x, out), out)  # where this overflows, the result is subnormal at most
+    return np.divide(one, np.add(out, one, out), out)
 
 
 def broadcast(x: Buffer, *, shape: Shape) -> Buffer:
@@ -134,12 +164,16 @@ def broadcast(x: Buffer, *, shape: Shape) -> Buffer:
     return np.broadcast_to(x, shape)
 
 
+def is_scrap(part: int, whole: int) -> bool:
+    return 16 * part < whole
+
+
 def detached(select: Kernel) -> Kernel:
     """Copy a small view, so that keeping `x[0, 0]` for a log doesn't keep all of `x` alive."""
 
     def kernel(x: Buffer, *indices: Buffer, **params: Any) -> Buffer:
         part = select(x, *indices, **params)
-        return part.copy() if 16 * part.size < x.size and not part.flags.owndata else part
+        return part.copy() if is_scrap(part.size, x.size) and not part.flags.owndata else part
 
     return kernel
 

@@ -4,13 +4,16 @@ On small arrays a kernel's own Python, which looks at shapes and strides, takes 
 Each shortcut makes the very call that the kernel would come to.
 """
 
+import operator
+
 import numpy as np
 
 from refnn.backends.cpu.blocks import BLOCK, copy_runs, is_plain, ones, zeros
 from refnn.backends.cpu.drafts import Draft
 from refnn.backends.cpu.kernels import WRITING
-from refnn.backends.cpu.primitives import suits_dot
+from refnn.backends.cpu.primitives import is_scrap, suits_dot
 from refnn.backends.interface import Buffer, Listing, Step
+from refnn.backends.reference.kernels import as_slices
 
 
 def take_shortcuts(listing: Listing) -> Listing:
@@ -30,6 +33,10 @@ def take_shortcuts(listing: Listing) -> Listing:
         elif step.op == "reshape" and source in transposed:
             # NumPy would copy it too, but into memory of its own.
             step = Step("copy", _copy, {}, step.inputs, step.outputs)
+        elif step.op == "slice" and not is_scrap(
+            draft.size(step.outputs[0]), draft.size(step.inputs[0])
+        ):
+            step = step._replace(kernel=operator.itemgetter(as_slices(**step.params)), params={})
         if plain:  # the wrapper that widens 16-bit floats is needless
             step = step._replace(kernel=getattr(step.kernel, "plain", step.kernel))
         draft.steps.append(step)

@@ -7,6 +7,7 @@ from refnn import numpy as jnp
 from refnn import ops
 from refnn.core.array import Array
 from refnn.core.dtypes import is_float
+from refnn.core.operation import stop_gradient
 from refnn.numpy.conversion import convert
 from refnn.numpy.promotion import as_float, pair
 from refnn.ops.elementwise import to_dtype, widened
@@ -114,8 +115,10 @@ def _normal_cdf(x: Array) -> Array:
     # of a few times exp(-2 t sqrt(n)), and at t = 2 that must be under epsilon.
     terms = math.ceil((math.log(float(jnp.finfo(x.dtype).eps) / 16) / 4) ** 2)
     in_tail = x < -2
-    t = fraction = jnp.where(in_tail, -x, 2)
+    t = fraction = jnp.where(in_tail, -stop_gradient(x), 2)
     for n in range(terms, 0, -1):
         fraction = t + n / fraction
     tail = jnp.exp(-0.5 * t * t) / math.sqrt(2 * math.pi) / fraction
-    return jnp.where(in_tail, tail, 0.5 * (1 + ops.erf(x / math.sqrt(2))))
+    # erf's derivative doesn't cancel, so it serves for the tail too: this adds 0, with that slope.
+    plain = 0.5 * (1 + ops.erf(x / math.sqrt(2)))
+    return jnp.where(in_tail, tail + (plain - stop_gradient(plain)), plain)
