@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test lint gpu-emulated clean
+.PHONY: run test lint docs gpu-emulated clean
 
 run: $(VENV)/installed
 	$(BIN)/refnn conform
@@ -18,6 +18,9 @@ lint: $(BIN)/tox
 
 gpu-emulated: $(BIN)/tox
 	$(BIN)/tox -e gpu-emulated
+
+docs: $(BIN)/tox
+	$(BIN)/tox -e docs
 
 clean:
 	rm -rf $(VENV) .tox .emulator_cache build dist *.egg-info

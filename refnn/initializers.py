@@ -28,6 +28,7 @@ __all__ = [
 ]
 
 Initializer: TypeAlias = Callable[[Sequence[int], Any], Array]
+"""A function of a shape and a dtype that returns an initial value."""
 
 # The standard deviation that is left when a standard normal is cut off at -2 and 2: about 0.88.
 TRUNCATED_STDDEV = math.sqrt(1 - 4 * math.exp(-2) / math.sqrt(2 * math.pi) / math.erf(2**0.5))

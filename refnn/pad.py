@@ -25,6 +25,7 @@ __all__ = [
 T = TypeVar("T")
 Widths: TypeAlias = tuple[int, int]
 PadFn: TypeAlias = Callable[[int], Widths]
+"""A function from the effective size of a kernel to the padding before and after an axis."""
 
 
 def valid(effective_kernel_size: int) -> Widths:

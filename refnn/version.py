@@ -1,3 +1,4 @@
 """The version of this release."""
 
 __version__ = "0.1.0"
+"""The release, as major.minor.patch."""

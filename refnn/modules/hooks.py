@@ -88,6 +88,7 @@ class _DoNotStore:
 
 
 DO_NOT_STORE: Any = _DoNotStore()
+"""From a creator: store nothing, and let a getter supply it. From a setter: keep the old value."""
 
 
 def _link_creator(creator: Function, rest: Function, context: GetterContext) -> Function:

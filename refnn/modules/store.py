@@ -13,9 +13,13 @@ from refnn.core.array import Array
 from refnn.core.cell import Cell
 
 Params = Mapping[str, Mapping[str, Array]]
+"""Parameters, by module path and then by name."""
 State = Mapping[str, Mapping[str, Array]]
+"""State entries, by module path and then by name."""
 MutableParams = MutableMapping[str, MutableMapping[str, Array]]
+"""`Params` that the receiver may change."""
 MutableState = MutableMapping[str, MutableMapping[str, Array]]
+"""`State` that the receiver may change."""
 
 Bundles = dict[str, dict[str, Any]]
 

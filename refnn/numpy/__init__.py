@@ -9,10 +9,6 @@ so none needs a derivative rule or a kernel of its own.
 Array([0.5, 2. ], dtype=float32)
 """
 
-from math import e, inf, nan, pi
-
-from numpy import floating, integer, newaxis
-
 from refnn.core.array import Array as ndarray
 from refnn.numpy import linalg
 from refnn.numpy.arithmetic import (
@@ -45,6 +41,7 @@ from refnn.numpy.arithmetic import (
     subtract,
     tanh,
 )
+from refnn.numpy.constants import e, inf, nan, newaxis, pi
 from refnn.numpy.contractions import dot, matmul, outer, tensordot
 from refnn.numpy.conversion import array, asarray
 from refnn.numpy.conversion import astype as astype
@@ -114,11 +111,13 @@ from refnn.numpy.scalars import (
     float16,
     float32,
     float64,
+    floating,
     iinfo,
     int8,
     int16,
     int32,
     int64,
+    integer,
     issubdtype,
     uint8,
     uint16,
@@ -145,7 +144,10 @@ from refnn.numpy.shapes import (
 )
 from refnn.numpy.updates import At as At
 
-amax, amin = max, min
+amax = max
+"""Another name for `max`."""
+amin = min
+"""Another name for `min`."""
 
 # The names that are imported but not listed here serve Array's operators.
 __all__ = [

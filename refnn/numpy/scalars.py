@@ -42,11 +42,35 @@ class ScalarType:
 
 
 bool_ = ScalarType("bool")
-int8, int16, int32, int64 = (ScalarType(f"int{bits}") for bits in (8, 16, 32, 64))
-uint8, uint16, uint32, uint64 = (ScalarType(f"uint{bits}") for bits in (8, 16, 32, 64))
-float16, float64 = ScalarType("float16"), ScalarType("float64")
-float32: ScalarType = ScalarType("float32")
+"""True or False. Like every dtype here, it converts a value when called."""
+int8 = ScalarType("int8")
+"""A signed integer of 8 bits."""
+int16 = ScalarType("int16")
+"""A signed integer of 16 bits."""
+int32 = ScalarType("int32")
+"""A signed integer of 32 bits."""
+int64 = ScalarType("int64")
+"""A signed integer of 64 bits."""
+uint8 = ScalarType("uint8")
+"""An unsigned integer of 8 bits."""
+uint16 = ScalarType("uint16")
+"""An unsigned integer of 16 bits."""
+uint32 = ScalarType("uint32")
+"""An unsigned integer of 32 bits."""
+uint64 = ScalarType("uint64")
+"""An unsigned integer of 64 bits."""
+float16 = ScalarType("float16")
+"""IEEE half precision: 11 significant bits, and values up to 65,504."""
 bfloat16 = ScalarType("bfloat16")
+"""A 16-bit float with float32's range, and 8 significant bits."""
+float32: ScalarType = ScalarType("float32")
+"""IEEE single precision, the default for floats."""
+float64 = ScalarType("float64")
+"""IEEE double precision. Ask for it by name, or with `enable_x64()`."""
+floating = np.floating
+"""The family of the float dtypes, for `issubdtype`."""
+integer = np.integer
+"""The family of the signed and unsigned integer dtypes, for `issubdtype`."""
 
 
 class _NumPyDType(type):

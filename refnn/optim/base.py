@@ -16,7 +16,8 @@ from refnn.core.errors import ShapeError
 from refnn.ops.elementwise import to_dtype
 from refnn.tree import Tree
 
-OptState: TypeAlias = Any  # a tree of arrays
+OptState: TypeAlias = Any
+"""An optimizer's state: a tree of arrays."""
 
 
 class GradientTransformation(NamedTuple):

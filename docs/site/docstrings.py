@@ -1,0 +1,55 @@
+"""Griffe extensions that make refnn's docstrings ready for the reference."""
+
+import inspect
+import pkgutil
+import re
+
+import griffe
+
+EXAMPLE = re.compile(r"^>>> .*(?:\n.+)*", re.M)
+
+
+class MadeAtRunTime(griffe.Extension):
+    """Show `assign = _writer(...)` as the function that it is, with the docstring that it gets."""
+
+    def on_attribute_instance(self, *, attr, **_):
+        if not attr.name.startswith("_") and not attr.docstring:
+            made = running(attr)
+            if inspect.isfunction(made) and made.__doc__:
+                function = griffe.Function(attr.name, parameters=parameters(made))
+                function.docstring = griffe.Docstring(made.__doc__, parent=function)
+                attr.parent.set_member(attr.name, function)
+
+    def on_function_instance(self, *, func, **_):
+        if func.decorators and not func.docstring and (text := running(func).__doc__):
+            func.docstring = griffe.Docstring(text, parent=func)
+
+
+class FencedExamples(griffe.Extension):
+    """Mark each doctest as code. Markdown would read `>>>` as three quotations."""
+
+    def on_object(self, *, obj, **_):
+        if obj.docstring and "```" not in obj.docstring.value:
+            obj.docstring.value = EXAMPLE.sub(r"\n```pycon\n\g<0>\n```", obj.docstring.value)
+
+
+def running(described):
+    if ".cases." in described.path or ".recording." in described.path:
+        return None
+    try:
+        return pkgutil.resolve_name(described.path)
+    except (ImportError, AttributeError):  # it needs an extra, or belongs to an instance
+        return None
+
+
+def parameters(function):
+    return griffe.Parameters(
+        *(
+            griffe.Parameter(
+                name,
+                kind=griffe.ParameterKind[parameter.kind.name.lower()],
+                default=None if parameter.default is parameter.empty else repr(parameter.default),
+            )
+            for name, parameter in inspect.signature(function).parameters.items()
+        )
+    )

@@ -1,0 +1,70 @@
+# `tox -e docs` builds the site into build/site. The reference is read from the installed package.
+site_name: refnn
+site_description: An executable specification of how neural-network frameworks behave
+site_dir: build/site
+use_directory_urls: false  # so that the pages open from a folder too
+exclude_docs: |
+  *.py
+  *.dot
+  __pycache__/
+hooks: [docs/site/pages.py]
+extra_css: [site/style.css]
+
+theme:
+  name: material
+  font: false  # nothing comes from another host
+  features: [navigation.tabs, navigation.sections, navigation.footer, navigation.prune]
+
+validation:
+  omitted_files: info
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: {permalink: true}
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [docs]  # not the default, the checkout, whose refnn/ lacks backends and conformance
+          options:
+            docstring_style: null
+            extensions: [docs/site/docstrings.py]
+            filters: ["!^_", "^__call__$"]
+            group_by_category: false
+            heading_level: 2
+            line_length: 100
+            merge_init_into_class: true
+            separate_signature: true
+            show_root_heading: true
+            show_source: false
+
+nav:
+  - Home: index.md
+  - Guide:
+      - arrays.md
+      - gradients.md
+      - tracing.md
+      - stores.md
+      - interceptors.md
+      - modules.md
+      - variables.md
+      - autocast.md
+      - quantization.md
+      - stack.md
+      - backends.md
+      - conformance.md
+  - Topics:
+      - Programs: [control.md, random.md, lifting.md, explaining.md]
+      - Layers: [layers.md, convolutions.md, recurrent.md, stack_layers.md, binary.md]
+      - Training: [optimizers.md, mixed_precision.md, replicas.md, mpi.md, checkpoints.md]
+      - Other frameworks:
+          [from_haiku.md, from_trax.md, from_tensorflow.md, from_larq.md, importing.md, gpt2.md]
+      - Implementing: [diff.md, export.md, compiler.md, gpu.md, kernels.md, performance.md]
+  - Specification: []
+  - Reference: []

@@ -1,0 +1,14 @@
+"""NumPy's constants. The numbers are Python floats, and so take the dtype of their partner."""
+
+import math
+
+pi = math.pi
+"""The ratio of a circle's circumference to its diameter."""
+e = math.e
+"""The base of the natural logarithm."""
+inf = math.inf
+"""Positive infinity."""
+nan = math.nan
+"""Not a number."""
+newaxis = None
+"""In an index, adds an axis of size 1."""
