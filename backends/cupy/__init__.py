@@ -10,7 +10,7 @@ one eager operation or for a whole program. Read the files in this order:
     formulas.py   elementwise expressions, and the kernels that are generated for them
     operations/   the plan of each operation
     compiler.py   the plan of a listing, in which a chain of elementwise steps is one kernel
-    device.py     all that touches CuPy
+    device.py     all that touches CuPy; availability.py says why it can't be had
 """
 
 import functools

@@ -74,7 +74,7 @@ class _Planning:
             step = chain.steps[0]
             if step.kernel not in self.own:
                 self._call(step)
-            elif step.outputs[0] not in self.tensors:
+            elif step.outputs[0] not in self.tensors:  # or it is a test that joined a chain
                 for piece in _pieces(chain):
                     self._plan(piece)
         return plan.finish([self.tensors[i] for i in listing.outputs])
@@ -84,12 +84,10 @@ class _Planning:
         return self.listing.shapes[step.outputs[0]] if fuses else None
 
     def _is_all(self, step: Step) -> bool:
-        if not (self.fuse and step.op == "min" and step.kernel in self.own):
+        if step.op != "min" or step.kernel not in self.own:
             return False
-        return (
-            self.listing.dtypes[step.outputs[0]] == BOOL
-            and not self.listing.shapes[step.outputs[0]]
-        )
+        (result,) = step.outputs
+        return self.listing.dtypes[result] == BOOL and not self.listing.shapes[result]
 
     def _plan(self, chain: Chain) -> None:
         values: dict[int, Value] = {i: self.tensors[i] for i in chain.inputs}

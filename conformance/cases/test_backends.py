@@ -64,6 +64,20 @@ def test_an_array_moves_there_and_back(jnp, dtype):
     assert_identical(jnp.concatenate([y.T, x]), np.array([[0, 1, 1]] * 2, x.dtype))
 
 
+@clause("BACK-2")
+def test_a_backend_may_take_a_buffer_without_the_host(jnp):
+    class Neighbour(Spy):
+        def receive(self, buffer, source):
+            self.calls.append(source)
+            return buffer
+
+    with use_backend(first := Spy()):
+        x = jnp.asarray(3)
+    with use_backend(second := Neighbour()):
+        assert [int(-x), int(-x)] == [-3, -3]
+    assert second.calls == [first]
+
+
 @clause("BACK-3", "BACK-5")
 @both_ways
 def test_one_kernel_is_enough_to_differentiate(jax, jnp, traced):

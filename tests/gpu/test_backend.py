@@ -1,5 +1,6 @@
 """What conformance doesn't ask of the cupy backend, on a GPU or on the emulated device."""
 
+import functools
 import threading
 
 import cupy
@@ -73,6 +74,37 @@ def test_a_chain_too_large_for_one_kernel():
     f = lambda arrays: [sum(arrays[1:], arrays[0]), arrays[0] + arrays[1]]
     for found, expected in zip(refnn.jit(f)(arrays), f(arrays), strict=True):
         assert_identical(found, expected)
+
+
+def random_view(rng, shape):
+    """Return a move that suits this shape, as a function of an array module and an array."""
+    axes = rng.permutation(len(shape)).tolist()
+    steps = [slice(None, None, rng.choice([1, 1, -1, 2])) for _ in shape]
+    factors = rng.permutation([p for n in shape for p in {4: (2, 2), 6: (2, 3)}.get(n, (n,))])
+    sizes = [int(part.prod()) for part in np.array_split(factors, rng.integers(2, 5))]
+    return [
+        lambda xp, x: x.transpose(axes),
+        lambda xp, x: x[tuple(steps)],
+        lambda xp, x: x.reshape(sizes),
+        lambda xp, x: xp.broadcast_to(x, (2, *shape)),
+    ][rng.integers(4)]
+
+
+def test_any_view_reaches_cublas_and_the_reductions():
+    rng = np.random.default_rng(0)
+    for _ in range(150):
+        x = viewed = rng.integers(-3, 4, rng.choice([1, 2, 3, 4, 6], 3)).astype(np.float32)
+        moves = []
+        for _ in range(3):
+            moves.append(random_view(rng, viewed.shape))
+            viewed = moves[-1](np, viewed)
+
+        def f(xp, x, moves=moves):
+            y = functools.reduce(lambda x, move: move(xp, x), moves, x)
+            return y, y @ y.swapaxes(-1, -2), y.swapaxes(-1, -2) @ y, y.sum(1), y.max((0, -1))
+
+        for found, expected in zip(refnn.jit(functools.partial(f, jnp))(x), f(np, x), strict=True):
+            np.testing.assert_array_equal(found, expected, strict=True)
 
 
 def test_an_array_with_many_axes():

@@ -49,9 +49,8 @@ def product(plan: Plan, x: Tensor, y: Tensor, dtype: DType, groups: bool = False
         plan.launch("integer_matmul", Grid.of(z.size), *factors, z, z.size, rows, depth, columns)
         return reshape(plan, z.transpose((1, 0, 2)) if groups else z, shape)
     z = plan.empty(shape, dtype)
-    _gemm(
-        plan, x, y, z.transpose((1, 0, 2)) if groups else reshape(plan, z, (count, rows, columns))
-    )
+    stacked = z.transpose((1, 0, 2)) if groups else reshape(plan, z, (count, rows, columns))
+    _gemm(plan, x, y, stacked)
     return z
 
 
