@@ -298,7 +298,13 @@ def test_a_variable_as_a_result(variables, jax):
 @clause("VAR-13")
 def test_a_jitted_call_that_raises_writes_nothing(variables, jax, jnp):
     v = variables.Variable([1.0])
-    read = jax.jit(lambda index: v.assign([2.0]).sparse_read(index))
+
+    @jax.jit
+    def read(index):
+        found = v.assign([2.0]).sparse_read(index)
+        # A branch reads its condition, so even an asynchronous backend raises within the call.
+        return jax.lax.cond(found > 0, lambda: found, lambda: -found)
+
     with contextlib.suppress(Exception):
         read(jnp.asarray(5))
     holds(v, [1])
