@@ -1,6 +1,6 @@
 """Finds the chains in a listing: runs of elementwise steps that a backend can do in one pass."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
@@ -22,21 +22,28 @@ def chains(listing: Listing, kind: Callable[[Step], Hashable | None]) -> list[Ch
     A step whose kind is None stands alone.
     """
     kinds = list(map(kind, listing.steps))
-    groups: dict[int, list[int]] = {}  # of steps, under the place of their last one
-    growing: dict[int, int] = {}  # a value, and its group while nothing outside has read from that
-    for n, step in enumerate(listing.steps):
-        group = [n]
-        for feeder in {growing[i] for i in step.inputs if i in growing}:
-            for i in (i for m in groups[feeder] for i in listing.steps[m].outputs):
-                del growing[i]
-            if kinds[feeder] == kinds[n]:
-                group += groups.pop(feeder)
-        groups[n] = sorted(group)
-        if kinds[n] is not None:
-            growing.update({i: n for m in group for i in listing.steps[m].outputs})
+    maker = {i: n for n, step in enumerate(listing.steps) for i in step.outputs}
+    joined = list(range(len(kinds)))  # for each step, a later one of its chain, or else itself
+    closed: set[int] = set()  # the ends of the chains that something outside has read from
 
+    def end(n: int) -> int:
+        while joined[n] != n:
+            joined[n] = joined[joined[n]]  # halves the way, for the next search
+            n = joined[n]
+        return n
+
+    for n, step in enumerate(listing.steps):
+        for feeder in {end(maker[i]) for i in step.inputs if i in maker} - closed:
+            if kinds[n] is not None and kinds[feeder] == kinds[n]:
+                joined[feeder] = n
+            else:
+                closed.add(feeder)
+
+    groups: dict[int, list[Step]] = defaultdict(list)
+    for n, step in enumerate(listing.steps):
+        groups[end(n)].append(step)
     readers = Counter([*listing.outputs, *(i for step in listing.steps for i in step.inputs)])
-    return [_chain([listing.steps[n] for n in group], readers) for group in groups.values()]
+    return [_chain(groups[n], readers) for n in sorted(groups)]
 
 
 def _chain(steps: list[Step], readers: Counter[int]) -> Chain:

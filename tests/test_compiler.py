@@ -12,7 +12,10 @@ from hypothesis import strategies as st
 
 import refnn
 from refnn import numpy as jnp
+from refnn.backends.chains import chains
 from refnn.backends.cpu import CpuBackend, compiler
+from refnn.backends.cpu.blocks import BLOCK
+from refnn.backends.interface import Listing, Step
 from refnn.core.jit import MAX_PROGRAMS
 
 # Each takes two square integer-valued matrices. Views and fresh values mix, to provoke aliasing.
@@ -234,3 +237,30 @@ def test_the_cache_keeps_a_bounded_number_of_programs():
 @pytest.mark.parametrize("layout", [jnp.asarray, jnp.transpose])
 def test_a_few_rows_times_a_large_narrow_matrix(compiled, dtype, layout):
     compiled(lambda x, w: x @ layout(w), *(numbers(n, 601).astype(dtype) for n in (3, 601)))
+
+
+@pytest.mark.parametrize("shapes", [[(60,)] * 9, [(BLOCK + 60,)]], ids=["joined", "cut"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("f", [refnn.lax.erf, refnn.nn.gelu, refnn.nn.sigmoid, jnp.tanh])
+def test_cutting_and_joining_arrays_changes_no_bit(shapes, dtype, f):
+    def program(xs):
+        return [3 * f(2 * x + 1) - 1 for x in xs]
+
+    with refnn.use_backend("cpu"):
+        rng = np.random.default_rng(0)
+        xs = [jnp.asarray(rng.normal(size=shape), dtype) for shape in shapes]
+        np.testing.assert_array_equal(refnn.jit(program)(xs), program(xs))
+
+
+def test_finding_a_long_chain_looks_at_each_step_a_few_times():
+    looks = []
+
+    class Watched(Step):
+        def __getattribute__(self, name):
+            looks.append(name)
+            return super().__getattribute__(name)
+
+    steps = [Watched("sin", np.sin, {}, (i,), (i + 1,)) for i in range(500)]
+    (chain,) = chains(Listing((0,), {}, steps, (500,), [], []), lambda step: "alike")
+    assert (chain.inputs, chain.outputs, chain.steps) == ((0,), (500,), steps)
+    assert len(looks) < 20 * len(steps)

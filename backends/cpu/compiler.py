@@ -1,6 +1,7 @@
 """The compiler: a few passes, each from a listing to a listing, and then assembly.
 
-The passes change where and when a number is computed, never its value.
+The passes change where and when a number is computed, never its formula. Only a sum may round
+differently, since the order of its terms follows the layout of its argument.
 
     rectifiers  pools before relu, where there is less to rectify
     sharing     runs alike chains on small arrays as one

@@ -12,7 +12,6 @@ from refnn.backends.cpu.blocks import flat_blocks, rounded_like
 from refnn.backends.cpu.primitives import REFERENCE
 from refnn.backends.interface import Buffer, Kernel
 
-_FEW = 64
 _REACH, _STEPS = 4, 2048  # beyond 4, erf rounds to 1 in float32; the table has this many to a unit
 
 # erfinv(x) / x is a very smooth function of u = log(_SHIFT - log(1 - x * x)). For any float32 below
@@ -24,8 +23,8 @@ _SPAN = math.log(_SHIFT), math.log(_SHIFT + 16)
 @rounded_like(0)
 def erf(x: Buffer, *, out: Buffer) -> Buffer:
     out = np.empty(x.shape, x.dtype) if out is None else out
-    if x.size <= _FEW:
-        out.flat = [math.erf(value) for value in x.flat]
+    if not x.shape:  # not by size, which changes as the compiler cuts and joins arrays
+        out[...] = math.erf(x)
     elif x.dtype == np.float64:
         out[...] = REFERENCE.erf(x)
     else:
