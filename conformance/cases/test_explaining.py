@@ -186,6 +186,39 @@ def test_a_quantized_variable_counts_at_its_precision(hk, jnp, quant, tl, variab
 
 
 @clause("EXP-8")
+def test_lifted_parameters_count_as_they_are_stored(hk, jnp, quant):
+    def f(x):
+        x = hk.layer_stack(3, name="tower")(
+            lambda x: quant.QuantLinear(4, with_bias=False, kernel_quantizer="ste_sign")(x)
+        )(x)
+        inner = hk.transform(lambda x: hk.Linear(3)(x))
+        params = hk.lift(inner.init)(hk.next_rng_key(), x)
+        return hk.Linear(5)(inner.apply(params, None, x))  # both are called "linear"
+
+    held = [call.module_details for call in hk.eval_summary(f)(jnp.ones(4))]
+    assert [(one.name, sum(x.size for x in one.params.values())) for one in held] == [
+        *[("tower", 48), ("quant_linear", 16)],
+        *[("lifted", 15), ("linear", 15), ("linear", 20)],
+    ]
+    table = hk.tabulate(f)(jnp.ones(4))
+    assert table.endswith("\n83 parameters in 332 bytes, or 146 at their bits")
+
+
+@clause("EXP-7", "EXP-8")
+def test_the_total_has_parameters_that_belong_to_no_module(hk, jnp):
+    model = hk.transform(lambda x: hk.Linear(2)(x * hk.get_parameter("gain", [4], init=jnp.ones)))
+    assert hk.tabulate(hk.jit(model.apply))(jnp.ones(4)).endswith("\n14 parameters in 56 bytes")
+
+
+@clause("EXP-10")
+def test_a_function_with_no_nan_in_its_result_makes_none_on_the_way(hk, jnp):
+    x = jnp.array([jnp.inf, -jnp.inf])
+    with hk.debug_nans():
+        assert jnp.allclose(x, x)
+        assert jnp.logaddexp(x, x).tolist() == x.tolist()
+
+
+@clause("EXP-8")
 def test_filters_and_unknown_names(hk, jnp):
     f = lambda x: hk.Linear(1)(hk.Flatten()(x))
     assert "flatten" in hk.tabulate(f)(jnp.ones((1, 2)))

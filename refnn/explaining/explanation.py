@@ -85,7 +85,7 @@ class _Place(NamedTuple):
 
 def _tell(root: Event) -> str:
     lines = [line for event in root.children for line in _lines(event, _Place())]
-    return "\n".join(lines) or "No module, variable or stack layer was used."
+    return "\n".join(lines) or "No module or stack layer ran, and no variable was read."
 
 
 def _lines(event: Event, place: _Place) -> Iterator[str]:

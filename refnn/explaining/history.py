@@ -11,6 +11,7 @@ from refnn.core.interceptors import Function
 from refnn.core.interpreter import current
 from refnn.core.scope import Scope
 from refnn.core.watching import watch
+from refnn.modules.context import FRAME, Context
 from refnn.stack.assertions import AssertShape
 from refnn.stack.calls import INITIALIZING
 
@@ -27,6 +28,7 @@ class Event:
     kwargs: dict[str, Any] = dataclasses.field(default_factory=dict)
     traced: bool = False  # whether it ran on placeholders, in a trace begun during the run
     for_shapes: bool = False  # whether it ran only so that stack layers could make their weights
+    context: Context | None = None  # the one in force: a lifted function has its own
     result: Any = UNFINISHED
     children: list[Event] = dataclasses.field(default_factory=list)
 
@@ -46,7 +48,8 @@ def recording() -> Iterator[Event]:
     def watcher(function: Function, kind: str, subject: Any) -> Function:
         def recorded(*args: Any, **kwargs: Any) -> Any:
             traced, for_shapes = current().bottom is not bottom, INITIALIZING.get() is not None
-            event = Event(kind, subject, args, kwargs, traced, for_shapes)
+            context = frame.context if (frame := FRAME.get()) else None
+            event = Event(kind, subject, args, kwargs, traced, for_shapes, context)
             running.get().children.append(event)
             with running.set(event):
                 event.result = function(*args, **kwargs)

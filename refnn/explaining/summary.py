@@ -4,7 +4,9 @@ It runs the model on placeholders, so a model too large for the machine can be s
 """
 
 import functools
+import inspect
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from refnn import tree
@@ -15,6 +17,8 @@ from refnn.explaining.history import Event, recording
 from refnn.explaining.inspection import layer_step
 from refnn.explaining.placeholders import as_function, path_text, spec, trace_arrays
 from refnn.modules import hooks
+from refnn.modules.context import Context
+from refnn.modules.store import flatten
 from refnn.modules.transform import transform_with_state
 from refnn.random.keys import PRNGKey
 from refnn.stack.base import Layer
@@ -60,52 +64,94 @@ def eval_summary(f: Any) -> Callable[..., list[MethodInvocation]]:
     >>> [(call.module_details.name, call.output_spec.shape) for call in calls]
     [('mlp', (4, 2)), ('mlp/~/linear_0', (4, 3)), ('mlp/~/linear_1', (4, 2))]
     """
-    f = getattr(getattr(f, "init", f), "original", f)
-    if not callable(f):
-        raise TypeError(
-            "A summary is of a function that calls modules, a transformed one, or a stack layer, "
-            f"not of a {type(f).__name__}."
-        )
+    summary = summarize(f)
+    return lambda *args, **kwargs: summary(*args, **kwargs).calls
 
-    def summary(*args: Any, **kwargs: Any) -> list[MethodInvocation]:
+
+class Summary(NamedTuple):
+    calls: list[MethodInvocation]
+    whole: ModuleDetails  # all that the model holds, whether or not in a module
+
+
+def summarize(f: Any) -> Callable[..., Summary]:
+    """Like `eval_summary`, with the totals."""
+    f = _model_of(f)
+
+    def summary(*args: Any, **kwargs: Any) -> Summary:
         if isinstance(f, Layer):
-            (model, kwargs), args = as_function(f, *args, **kwargs), ()
-        else:
-            model, args = transform_with_state(f).init, (PRNGKey(0), *args)
-
-        def run(given: Any) -> None:
-            model(*given[0], **given[1])
-
-        reader = _Reader()
-        with recording() as root, watch(reader.note_holdings):
-            trace_arrays(run, (args, kwargs))
-        return list(reader.calls(root))
+            return _Reader().of_layer(f, *args, **kwargs)
+        return _Reader().of_modules(f, args, kwargs)
 
     return summary
 
 
+def _model_of(f: Any) -> Any:
+    """Look through `jit` and its kin for a transformed function, and return what it was made of."""
+    pure = f.init if isinstance(f, tuple) and hasattr(f, "init") else f
+    model = getattr(inspect.unwrap(pure), "original", pure)
+    if not callable(model):
+        raise TypeError(
+            "A summary is of a function that calls modules, a transformed one, or a stack layer, "
+            f"not of a {type(f).__name__}."
+        )
+    return model
+
+
 class _Reader:
-    """Reads the calls out of a history."""
+    """Runs a model once, and reads the calls out of its history."""
 
     def __init__(self) -> None:
         self._held: dict[Layer, tuple[Any, Any]] = {}  # each layer's own weights and state
         self._names: dict[Layer, str] = {}
         self._bits: dict[int, int] = {}  # by the id of a stored array that a quantizer has read
-        self._events = functools.cache(_events)  # every module asks for those of its context
+        self._stores = functools.cache(_stores)  # every module asks for those of its context
 
-    def note_holdings(self, function: Function, kind: str, subject: Any) -> Function:
+    def of_layer(self, layer: Layer, inputs: Any) -> Summary:
+        function, given = as_function(layer, inputs)
+        with self._recording() as root:
+            trace_arrays(lambda given: function(**given), given)
+        calls = self._calls(root)
+        return Summary(calls, calls[0].module_details if calls else self._details({}, {}))
+
+    def of_modules(self, f: Function, args: Any, kwargs: Any) -> Summary:
+        """It is `apply` that is watched, since `init` runs loops and lifted functions twice."""
+        model, runs = transform_with_state(f), []
+
+        def run(given: Any) -> None:
+            args, kwargs = (PRNGKey(0), *given[0]), given[1]
+            params, state = model.init(*args, **kwargs)
+            with self._recording() as root:
+                model.apply(params, state, *args, **kwargs)
+            runs.append((root, flatten(params), flatten(state)))
+
+        trace_arrays(run, (args, kwargs))
+        ((root, params, state),) = runs
+        self._note_stacked_bits(root, params)
+        return Summary(self._calls(root), self._details(params, state))
+
+    @contextmanager
+    def _recording(self) -> Iterator[Event]:
+        with recording() as root, watch(self._note_holdings):
+            yield root
+
+    def _note_holdings(self, function: Function, kind: str, subject: Any) -> Function:
         if kind == "layer":
             cells = binding(subject).cells
             self._held[subject] = cells["weights"].get(), cells["state"].get()
         return function
 
-    def calls(self, root: Event) -> Iterator[MethodInvocation]:
+    def _note_stacked_bits(self, root: Event, params: dict[str, Any]) -> None:
+        """A `layer_stack` reads its parameters a row at a time, under shorter names."""
+        read = {id(event.args[0]) for event in _events(root, _PARAMS)}
+        unread = {name: x for name, x in params.items() if id(x) not in read}
+        for event, precision in _quantized_reads(root):
+            rows = f"/{event.subject.full_name}"
+            self._bits |= {id(x): precision for name, x in unread.items() if name.endswith(rows)}
+
+    def _calls(self, root: Event) -> list[MethodInvocation]:
         self._name_layers(root, None, "")
-        for read in _events(root, _PARAMS):
-            for quantizer in _events(read, ("quantizer",)):
-                if precision := getattr(quantizer.subject, "precision", None):
-                    self._bits[id(read.args[0])] = precision
-        return self._calls_within(root, root, ())
+        self._bits |= {id(read.args[0]): precision for read, precision in _quantized_reads(root)}
+        return list(self._calls_within(root, ()))
 
     def _name_layers(self, event: Event, parent: Layer | None, path: str) -> None:
         if event.kind == "layer":
@@ -118,47 +164,47 @@ class _Reader:
             self._name_layers(child, parent, path)
 
     def _calls_within(
-        self, outer: Event, context: Event, stack: tuple[ModuleDetails, ...]
+        self, outer: Event, stack: tuple[ModuleDetails, ...]
     ) -> Iterator[MethodInvocation]:
-        """`context` is the whole run or a layer that is made of modules: one store's extent."""
         for event in _real(outer.children):
             if event.kind == "layer":
-                details, args = self._of_layer(event), event.args[1:2]
+                details, args = self._layer_details(event), event.args[1:2]
             elif _is_method(event):
-                details, args = self._of_module(event, context), event.args
+                details, args = self._module_details(event), event.args
             else:
-                yield from self._calls_within(event, context, stack)
+                yield from self._calls_within(event, stack)
                 continue
             args, kwargs, output = _specs((args, event.kwargs, event.result))
             yield MethodInvocation(details, args, kwargs, output, (details, *stack))
-            inner = event if event.kind == "layer" else context
-            yield from self._calls_within(event, inner, (details, *stack))
+            yield from self._calls_within(event, (details, *stack))
 
-    def _of_module(self, call: Event, context: Event) -> ModuleDetails:
-        module = call.subject.module
+    def _module_details(self, call: Event) -> ModuleDetails:
+        """A module holds what is filed under its path, and whatever else of its context it uses."""
+        module, prefix = call.subject.module, f"{call.subject.module.module_name}/"
 
-        def entries(kinds: tuple[str, ...]) -> dict[str, Any]:
-            prefix = f"{module.module_name}/"
-            own = [
-                e for e in self._events(context, kinds) if e.subject.full_name.startswith(prefix)
-            ]
-            return {e.subject.full_name: e.args[0] for e in [*own, *_events(call, kinds)]}
+        def share(store: dict[str, Any], kinds: tuple[str, ...]) -> dict[str, Any]:
+            used = {e.subject.full_name for e in _events(call, kinds) if e.context is call.context}
+            return {name: x for name, x in store.items() if name.startswith(prefix) or name in used}
 
-        method = call.subject.method_name
-        return self._details(module, method, module.module_name, entries(_PARAMS), entries(_STATE))
+        params, state = map(share, self._stores(call.context), (_PARAMS, _STATE))
+        return self._details(params, state, module, call.subject.method_name, module.module_name)
 
-    def _of_layer(self, call: Event) -> ModuleDetails:
+    def _layer_details(self, call: Event) -> ModuleDetails:
         layers = [event.subject for event in _events(call, ("layer",))]
         weights, state = (
             _leaves({self._names[x]: self._held[x][i] for x in layers}) for i in (0, 1)
         )
-        return self._details(call.subject, "forward", self._names[call.subject], weights, state)
+        return self._details(weights, state, call.subject, "forward", self._names[call.subject])
 
     def _details(
-        self, module: Any, method: str, name: str, params: dict[str, Any], state: dict[str, Any]
+        self,
+        params: dict[str, Any],
+        state: Any,
+        module: Any = None,
+        method: str = "",
+        name: str = "",
     ) -> ModuleDetails:
-        stored = {key: x for key, x in params.items() if x is not hooks.DO_NOT_STORE}
-        params = {key: x if isinstance(x, Mutable) else as_array(x) for key, x in stored.items()}
+        params = {key: x if isinstance(x, Mutable) else as_array(x) for key, x in params.items()}
         shapes = {key: ShapeDtypeStruct(x.shape, _stored_dtype(x)) for key, x in params.items()}
         bits = {
             key: self._bits.get(id(x))
@@ -175,6 +221,18 @@ def _real(events: list[Event]) -> list[Event]:
 
 def _events(outer: Event, kinds: tuple[str, ...]) -> list[Event]:
     return _real([event for event in outer.walk() if event.kind in kinds])
+
+
+def _stores(context: Context) -> tuple[dict[str, Any], dict[str, Any]]:
+    return flatten(context.collect_params()), flatten(context.collect_state())
+
+
+def _quantized_reads(root: Event) -> Iterator[tuple[Event, int]]:
+    """Yield each read of a parameter that is quantized, and to how many bits."""
+    for read in _events(root, _PARAMS):
+        for quantizer in _events(read, ("quantizer",)):
+            if precision := getattr(quantizer.subject, "precision", None):
+                yield read, precision
 
 
 def _is_method(event: Event) -> bool:

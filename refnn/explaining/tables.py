@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text as Literal
 
-from refnn.explaining.summary import MethodInvocation, ModuleDetails, eval_summary
+from refnn.explaining.summary import MethodInvocation, ModuleDetails, summarize
 from refnn.explaining.wording import Text, arguments, describe, printable
 from refnn.stack.base import Layer
 
@@ -99,16 +99,16 @@ def tabulate(
     """
     names = _known("column", _DEFAULT if columns is None else columns, COLUMNS)
     tests = [FILTERS[name] for name in _known("filter", filters or (), FILTERS)]
-    summary = eval_summary(f)
+    summary = summarize(f)
 
     def table(*args: Any, **kwargs: Any) -> str:
-        calls = summary(*args, **kwargs)
+        calls, whole = summary(*args, **kwargs)
         rows = [
             ["\n".join(map(printable, COLUMNS[name][1](call))) for name in names]
             for call in calls
             if all(test(call) for test in tests)
         ]
-        total = _total(calls)
+        total = _total(whole)
         result = _Table(_as_text(names, rows, total))
         result.html = _as_html(names, rows, total)
         return result
@@ -122,12 +122,8 @@ def _known(what: str, names: Sequence[str], known: Iterable[str]) -> Sequence[st
     return names
 
 
-def _total(calls: list[MethodInvocation]) -> str:
-    outermost = [call.module_details for call in calls if len(call.call_stack) == 1]
-    params = {key: x for details in outermost for key, x in details.params.items()}
-    bits = {key: width for details in outermost for key, width in details.bits.items()}
-    whole = ModuleDetails(None, "", "", params, {}, bits)
-    stored = sum(x.size * x.dtype.itemsize for x in params.values())
+def _total(whole: ModuleDetails) -> str:
+    stored = sum(x.size * x.dtype.itemsize for x in whole.params.values())
     packed = f", or {_bytes(whole):,} at their bits" if _bytes(whole) != stored else ""
     return f"{_count(whole):,} parameters in {stored:,} bytes{packed}"
 

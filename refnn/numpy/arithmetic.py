@@ -146,7 +146,8 @@ def logaddexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     ascending = x < y
     high, low = ops.where(ascending, y, x), ops.where(ascending, x, y)
     same_infinity = (x == y) & (abs(x) == np.inf)
-    gap = ops.where(same_infinity, constant(0, x.dtype), low - high)
+    zero = constant(0, x.dtype)  # chosen before subtracting, or a NaN would stop `debug_nans`
+    gap = ops.where(same_infinity, zero, low - ops.where(same_infinity, zero, high))
     return convert(high + log1p(exp(gap)), dtype, weak)
 
 

@@ -12,7 +12,7 @@ from refnn.numpy.creation import arange, full, zeros
 from refnn.numpy.promotion import as_number, float_pair, pair
 from refnn.numpy.scalars import finfo
 from refnn.numpy.shapes import concatenate, ravel
-from refnn.ops.elementwise import to_dtype, widened
+from refnn.ops.elementwise import only_where, to_dtype, widened
 
 
 def as_bool(x: ArrayLike) -> Array:
@@ -117,7 +117,9 @@ def isclose(
 ) -> Array:
     """Return whether `|a - b| <= atol + rtol * |b|`. An infinity is close only to itself."""
     x, y = map(widened, float_pair(a, b))
-    close: Array = (x == y) | ((abs(x - y) <= atol + rtol * abs(y)) & isfinite(x) & isfinite(y))
+    finite = isfinite(x) & isfinite(y)
+    other = only_where(finite, y)  # infinity minus itself would stop `debug_nans`
+    close: Array = (x == y) | (finite & (abs(x - other) <= atol + rtol * abs(other)))
     return close | (isnan(x) & isnan(y)) if equal_nan else close
 
 
