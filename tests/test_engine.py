@@ -14,6 +14,7 @@ import refnn
 from refnn import backends, tree
 from refnn import numpy as jnp
 from refnn.core.jit import MAX_PROGRAMS
+from refnn.core.operation import Primitive
 
 
 def python(code, **env):
@@ -171,3 +172,19 @@ ones = np.ones(2)
 def test_an_error_names_the_repair(mistake, repair):
     with pytest.raises(Exception, match=repair):
         mistake()
+
+
+@pytest.mark.parametrize("rows", [0, 3])
+def test_vmap_loops_over_a_primitive_that_has_no_batching_rule(rows):
+    class Convolving(backends.Backend):
+        name = "convolving"
+
+        def kernel(self, op):
+            return np.convolve if op == "convolve" else None
+
+    convolve = Primitive("convolve", lambda x, w, mode: x)
+    xs, w = np.arange(rows * 4, dtype="float32").reshape(rows, 4), np.float32([1, 2, 3])
+    with refnn.use_backend(Convolving()):
+        ys = refnn.vmap(lambda x: convolve(x, jnp.asarray(w), mode="same"))(xs)
+    assert ys.shape == xs.shape
+    assert ys.tolist() == [np.convolve(x, w, "same").tolist() for x in xs]

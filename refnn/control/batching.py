@@ -49,7 +49,11 @@ def _apply(op: Operation, args: Sequence[Array], mapped: Flags, params: Params) 
     if rule := op.batch or _CALL_RULES.get(op):
         result = rule(mapped, *args, **params)
         return ([result], [True]) if isinstance(result, Array) else result
-    return call_batched(lambda *row: op.expand(row, params), args, mapped)
+    if op.definition:
+        return call_batched(lambda *row: op.expand(row, params), args, mapped)
+    from refnn.control.scanning import row_by_row  # not above, since `scan` needs this module
+
+    return row_by_row(op, mapped, args, **params)
 
 
 def row_type(x: Array, mapped: bool = True) -> ArrayType:
