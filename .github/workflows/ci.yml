@@ -1,0 +1,45 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: ${{ github.workflow }}-${{ github.ref }}
+  cancel-in-progress: ${{ github.event_name == 'pull_request' }}
+
+jobs:
+  tox:
+    name: ${{ matrix.env }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 45
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - {env: py311, python: "3.11"}
+          - {env: py312, python: "3.12"}
+          - {env: py313, python: "3.13"}
+          - {env: oldest, python: "3.11"}
+          - {env: lint, python: "3.11"}
+          - {env: docs, python: "3.11"}
+          - {env: gpu-emulated, python: "3.11"}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: ${{ matrix.python }}
+          cache: pip
+          cache-dependency-path: |
+            setup.cfg
+            tox.ini
+      - run: python -m pip install tox
+      - run: tox run --skip-missing-interpreters false -e "$ENVIRONMENT"
+        env:
+          ENVIRONMENT: ${{ matrix.env }}
