@@ -35,7 +35,6 @@ plugins:
           options:
             docstring_style: null
             extensions: [docs/site/docstrings.py]
-            filters: ["!^_", "^__call__$"]
             group_by_category: false
             heading_level: 2
             line_length: 100
@@ -47,6 +46,8 @@ plugins:
 nav:
   - Home: index.md
   - Guide:
+      - guide.md
+      - scopes.md
       - arrays.md
       - gradients.md
       - tracing.md
@@ -59,6 +60,7 @@ nav:
       - stack.md
       - backends.md
       - conformance.md
+      - extending.md
   - Topics:
       - Programs: [control.md, random.md, lifting.md, explaining.md]
       - Layers: [layers.md, convolutions.md, recurrent.md, stack_layers.md, binary.md]
@@ -68,3 +70,4 @@ nav:
       - Implementing: [diff.md, export.md, compiler.md, gpu.md, kernels.md, performance.md]
   - Specification: []
   - Reference: []
+  - Contributing: contributing.md

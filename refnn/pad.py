@@ -67,6 +67,7 @@ def create_from_padfn(
 
 
 create = create_from_padfn
+"""Another name for `create_from_padfn`."""
 
 
 def create_from_tuple(padding: Widths | Sequence[Widths], n: int) -> Sequence[Widths]:

@@ -52,6 +52,24 @@ def test_page(page, tmp_path, monkeypatch):
     check([doctest.DocTestParser().get_doctest(text, namespace, page.name, str(page), 0)])
 
 
+@pytest.fixture(scope="module")
+def sources():
+    folders = ("refnn", "backends", "conformance", "examples", "tests")
+    files = [path for folder in folders for path in (ROOT / folder).rglob("*.py")]
+    return [" ".join(path.read_text("utf-8").split()) for path in files]
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if "```python" in page.read_text("utf-8") and page not in NEED_A_GPU],
+    ids=lambda page: page.name,
+)
+def test_code_that_is_no_session_is_quoted_from_tested_source(page, sources):
+    blocks = re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), flags=re.S)
+    quotations = [" ".join(block.split()) for block in blocks]
+    assert [text for text in quotations if not any(text in source for source in sources)] == []
+
+
 @pytest.mark.parametrize(
     "page", [*PAGES, *sorted(ROOT.glob("conformance/spec/*.md"))], ids=lambda page: page.name
 )

@@ -12,13 +12,15 @@ EXAMPLE = re.compile(r"^>>> .*(?:\n.+)*", re.M)
 class MadeAtRunTime(griffe.Extension):
     """Show `assign = _writer(...)` as the function that it is, with the docstring that it gets."""
 
-    def on_attribute_instance(self, *, attr, **_):
-        if not attr.name.startswith("_") and not attr.docstring:
-            made = running(attr)
-            if inspect.isfunction(made) and made.__doc__:
-                function = griffe.Function(attr.name, parameters=parameters(made))
+    def on_members(self, *, obj, **_):
+        if not obj.is_class:
+            return
+        for name, made in getattr(running(obj), "__dict__", {}).items():
+            seen = obj.members.get(name)
+            if inspect.isfunction(made) and made.__doc__ and not (seen and seen.docstring):
+                function = griffe.Function(name, parameters=parameters(made))
                 function.docstring = griffe.Docstring(made.__doc__, parent=function)
-                attr.parent.set_member(attr.name, function)
+                obj.set_member(name, function)
 
     def on_function_instance(self, *, func, **_):
         if func.decorators and not func.docstring and (text := running(func).__doc__):

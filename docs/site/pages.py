@@ -9,7 +9,7 @@ import posixpath
 import re
 from functools import cache
 from importlib import import_module
-from inspect import ismodule
+from inspect import isfunction, ismodule
 from pathlib import Path
 
 from mkdocs.structure.files import File, InclusionLevel
@@ -18,14 +18,31 @@ from refnn.conformance.clauses import chapters
 
 ROOT = Path(__file__).resolve().parents[2]
 DOCS, SPEC = ROOT / "docs", ROOT / "conformance" / "spec"
-TOP = {ROOT / "README.md": "index.md"}
+TOP = {ROOT / "README.md": "index.md", ROOT / "CONTRIBUTING.md": "contributing.md"}
 MODULES = """
     refnn refnn.numpy refnn.numpy.linalg refnn.nn refnn.lax refnn.random refnn.tree
     refnn.initializers refnn.nets refnn.pad refnn.data_structures refnn.config refnn.testing
     refnn.optim refnn.variables refnn.mixed_precision refnn.quant refnn.stack refnn.distribute
     refnn.checkpoint refnn.backends refnn.ops refnn.conformance
 """.split()  # noqa: SIM905
-LANGUAGES = {".py": "python", ".cu": "cuda", ".cuh": "cuda", ".cfg": "ini", ".yml": "yaml"}
+# Methods that the engine calls across its own files. They are no part of the interface.
+INTERNAL = {
+    "refnn": "buffer_on",
+    "refnn.numpy": "buffer_on",
+    "refnn.variables": "allocate cells exported innermost update",
+    "refnn.distribute": "make_variable peers",
+    "refnn.optim": "check_restore restore_later",
+    "refnn.mixed_precision": "check_restore restore_later",
+}
+LANGUAGES = {
+    ".h": "cpp",
+    ".dot": "dot",
+    ".py": "python",
+    ".cu": "cuda",
+    ".cuh": "cuda",
+    ".cfg": "ini",
+    ".yml": "yaml",
+}
 
 # Code is matched too, so that what looks like a link inside it is left alone.
 LINK = re.compile(r"```.*?```|`[^`]*`|\]\((?!\w+:)(?P<target>[^)#]+)", re.S)
@@ -49,6 +66,8 @@ def on_files(files, config):
 
     waiting = [*TOP, *DOCS.glob("*.md"), *SPEC.glob("*.md")]
     pages, done = set(waiting), set()
+    for name in MODULES:
+        add(f"reference/{name}.md", reference_page(name, waiting))
     while waiting:
         if (path := waiting.pop()) in done:
             continue
@@ -57,8 +76,6 @@ def on_files(files, config):
             add(address(path), relinked(path.read_text("utf-8"), path, waiting))
         elif address(path).startswith("source/"):
             add(address(path), source_page(path, waiting), InclusionLevel.NOT_IN_NAV)
-    for name in MODULES:
-        add(f"reference/{name}.md", reference_page(name))
 
 
 def address(path):
@@ -126,12 +143,29 @@ def summary(path):
     return (ast.get_docstring(ast.parse(module.read_text("utf-8"))) or "").partition("\n")[0]
 
 
-def reference_page(name):
+def reference_page(name, waiting):
     """Ask mkdocstrings for a module's docstring, and then for each name that it exports."""
     blocks = [f"---\ntitle: {name}\n---", block(name, heading_level=1, members=[])]
+    internal = INTERNAL.get(name, "").split()
+    filters = ["!^_", "^__call__$", *(f"!^{method}$" for method in internal)]
     for member, value in exported(name).items():
-        blocks.append(block(f"{name}.{member}", inherited_members=hidden_inheritance(value)))
+        inherited = [method for method in hidden_inheritance(value) if method not in internal]
+        blocks.append(block(f"{name}.{member}", filters=filters, inherited_members=inherited))
+        if source := source_of(value):
+            waiting.append(source)
+            blocks.append(f"[Source](../{address(source)})\n")
     return "\n".join(blocks)
+
+
+def source_of(value):
+    """Return the file that defines a function or a class, and None for anything else."""
+    if not (isfunction(value) or isinstance(value, type)):
+        return None
+    package, *parts = value.__module__.split(".")
+    if package != "refnn":
+        return None
+    path = ROOT.joinpath(*parts if (ROOT / parts[0]).is_dir() else (package, *parts))
+    return path / "__init__.py" if path.is_dir() else path.with_suffix(".py")
 
 
 def block(name, **options):

@@ -28,7 +28,8 @@ from refnn.core.placement import current_backend
 class Array(Operators):
     """An immutable array with NumPy's operators, methods and indexing.
 
-    Make one with `refnn.numpy.array`, and get its data back with `.numpy()` or `.item()`.
+    Make one with `refnn.numpy.array`, and get its data back with `.numpy()` or `.item()`. It has
+    `shape`, `dtype`, `ndim`, `size`, `itemsize` and `nbytes`, and `weak_type` as in JAX.
     """
 
     __slots__ = ("__weakref__", "_moved", "buffer", "home", "type")

@@ -24,6 +24,7 @@ from refnn.nn.probabilities import log_softmax, logsumexp, one_hot, softmax
 from refnn.numpy import tanh
 
 swish = silu
+"""Another name for `silu`."""
 
 __all__ = [
     "dot_product_attention",

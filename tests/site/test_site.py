@@ -58,7 +58,7 @@ def test_examples_in_docstrings_are_shown_as_code(module):
     assert [p.text for p in page.select("p") if ">>>" in p.text] == []
 
 
-@pytest.mark.parametrize("method", ["assign", "scatter_add", "sparse_read", "numpy"])
+@pytest.mark.parametrize("method", ["assign", "scatter_add", "sparse_read", "astype"])
 def test_a_variable_shows_the_methods_that_it_has_from_private_bases(method):
     assert parsed("reference/refnn.variables.html").find(id=f"refnn.variables.Variable.{method}")
 
