@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Buffer = Any
+Shape = tuple[int, ...]
 Kernel = Callable[..., Any]
 Executable = Callable[..., Sequence[Buffer]]
 
@@ -32,7 +33,7 @@ class Listing(NamedTuple):
     constants: Mapping[int, Buffer]
     steps: Sequence[Step]
     outputs: tuple[int, ...]
-    shapes: Sequence[tuple[int, ...]]  # of each value, by number
+    shapes: Sequence[Shape]  # of each value, by number
     dtypes: Sequence[np.dtype[Any]]
 
 

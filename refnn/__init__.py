@@ -189,4 +189,4 @@ else:
         return import_module(f"refnn.{name}")
 
     def __dir__() -> list[str]:
-        return sorted({*globals(), *_ON_DEMAND, *_EXPLAINING})
+        return sorted({*__all__, *_ON_DEMAND})

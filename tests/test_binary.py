@@ -132,3 +132,15 @@ def test_the_example_learns_and_packs(optimizer):
     latent, packed = re.findall(r"(\d+) bytes of kernels.* ([\d.]+)%", output)
     assert int(latent[0]) == 32 * int(packed[0])
     assert float(packed[1]) == float(latent[1]) > 90
+
+
+def test_a_quantizer_s_own_error_is_not_taken_for_a_lack_of_binary_weights():
+    class Picky(quant.SteSign):
+        def forward(self, x):
+            if not x.traced and x.max() > 10:
+                raise ValueError("These weights are too large.")
+            return super().forward(x)
+
+    apply, params = pure(lambda x: quant.QuantLinear(3, kernel_quantizer=Picky())(x))
+    with pytest.raises(ValueError, match="too large"):
+        quant.pack(apply, hk.tree.map(lambda w: w + 20, params), X)

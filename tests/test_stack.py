@@ -206,3 +206,13 @@ def test_loading_needs_shapes_and_a_file_of_layers(tmp_path):
     refnn.checkpoint.save(path, {"linear": {"w": jnp.ones(2)}})
     with pytest.raises(ValueError, match="no file of `save_to_file`"):
         layer.init_from_file(path)
+
+
+def test_a_layer_copied_while_tracing_stays_within_the_trace():
+    def f(x):
+        layer = tl.Dense(2)
+        layer.init(tl.signature(x), refnn.random.PRNGKey(0))
+        return copy.deepcopy(layer)(x)
+
+    x = jnp.ones((1, 3))
+    np.testing.assert_array_equal(refnn.jit(f)(x), f(x))

@@ -12,10 +12,10 @@ import numpy as np
 from refnn.backends.chains import Chain, chains
 from refnn.backends.cpu.assembly import assemble
 from refnn.backends.cpu.blocks import BLOCK
-from refnn.backends.cpu.drafts import Draft, Shape
+from refnn.backends.cpu.drafts import Draft
 from refnn.backends.cpu.kernels import ELEMENTWISE
 from refnn.backends.cpu.shortcuts import take_shortcuts
-from refnn.backends.interface import Buffer, Executable, Listing, Step
+from refnn.backends.interface import Buffer, Executable, Listing, Shape, Step
 
 
 def elementwise_chains(listing: Listing) -> list[Chain]:

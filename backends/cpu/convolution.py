@@ -7,8 +7,8 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from refnn.backends.cpu.blocks import BLOCK, as_matrix, blocks, column_sums, rounded_like
-from refnn.backends.interface import Buffer, Kernel
-from refnn.backends.reference.windows import Shape, Slices, count_places, offsets
+from refnn.backends.interface import Buffer, Kernel, Shape
+from refnn.backends.reference.windows import Slices, count_places, offsets
 
 _PATCH_BLOCK = 8 * BLOCK  # enough rows for BLAS to reach its speed, yet still in cache
 

@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 
 from refnn.backends.cpu.kernels import BARE
-from refnn.backends.interface import Buffer, Kernel, Listing, Step
-
-Shape = tuple[int, ...]
+from refnn.backends.interface import Buffer, Kernel, Listing, Shape, Step
 
 
 class Draft:

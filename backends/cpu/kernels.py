@@ -8,17 +8,16 @@ from refnn.backends.cpu import (
     pointwise,
     pooling,
     primitives,
+    products,
     softmax,
 )
 from refnn.backends.interface import Kernel
 from refnn.backends.reference.kernels import table
 
-TUNED: dict[str, Kernel] = {
-    op: kernel
-    for family in (primitives, convolution, pooling, pointwise, gaussian, norms, softmax, bits)
-    for op, kernel in family.KERNELS.items()
-}
+_FAMILIES = primitives, products, convolution, pooling, pointwise, gaussian, norms, softmax, bits
+TUNED: dict[str, Kernel] = {op: f for family in _FAMILIES for op, f in family.KERNELS.items()}
 
+# Every kernel, without the wrapper that silences NumPy: a compiled program is wrapped as a whole.
 BARE: dict[str, Kernel] = table(primitives.REFERENCE) | TUNED | {"broadcast": primitives.broadcast}
 BARE |= {op: primitives.detached(BARE[op]) for op in ("slice", "gather")}
 

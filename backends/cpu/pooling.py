@@ -7,8 +7,8 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from refnn.backends.cpu.blocks import BITS, BLOCK, blocks, copy_runs, rounded_like
-from refnn.backends.interface import Buffer, Kernel
-from refnn.backends.reference.windows import Shape, count_places, offsets
+from refnn.backends.interface import Buffer, Kernel, Shape
+from refnn.backends.reference.windows import count_places, offsets
 
 
 def _blocks(window: Shape, strides: Shape, *arrays: Buffer) -> Any:

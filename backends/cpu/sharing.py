@@ -11,9 +11,9 @@ import numpy as np
 from refnn.backends.chains import Chain
 from refnn.backends.cpu.blocking import elementwise_chains
 from refnn.backends.cpu.blocks import BLOCK, Results
-from refnn.backends.cpu.drafts import Draft, Shape
+from refnn.backends.cpu.drafts import Draft
 from refnn.backends.cpu.kernels import ELEMENTWISE
-from refnn.backends.interface import Buffer, Listing
+from refnn.backends.interface import Buffer, Listing, Shape
 
 SMALL = 4096  # elements. Above it, laying the arrays end to end costs more than the calls.
 _CALLS = {"adam_update": 16, "gelu": 8, "gelu_grad": 12, "sigmoid": 8}  # any other makes about one

@@ -12,10 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from refnn.backends.interface import Buffer, Kernel
+from refnn.backends.interface import Buffer, Kernel, Shape
 from refnn.backends.reference.windows import WindowKernels
 
-Shape = tuple[int, ...]
 DType = np.dtype[Any]
 
 # Primitives that mean just what the array module's function of the same name does.

@@ -9,9 +9,8 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from refnn.backends.interface import Buffer
+from refnn.backends.interface import Buffer, Shape
 
-Shape = tuple[int, ...]
 Slices = tuple[slice, ...]
 
 

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from refnn.conformance.cases.fixtures import quantized as quantized
 from refnn.conformance.cases.readings import holds
 from refnn.conformance.clauses import clause
 from refnn.conformance.compare import assert_identical
@@ -13,15 +14,6 @@ from refnn.conformance.compare import assert_identical
 
 def double(x):
     return 2 * x
-
-
-@pytest.fixture
-def quantized(variables):
-    def make(value, quantizer=None, precision=None, name="x", **kwargs):
-        latent = variables.Variable(value, name=name, **kwargs)
-        return variables.QuantizedVariable.from_variable(latent, quantizer, precision)
-
-    return make
 
 
 @clause("QUANT-1")

@@ -4,19 +4,11 @@ import numpy as np
 import pytest
 
 from refnn.conformance import vectors
+from refnn.conformance.cases.fixtures import quantized as quantized
 from refnn.conformance.cases.readings import holds
 from refnn.conformance.cases.staircases import BOPS, label
 from refnn.conformance.clauses import clause
 from refnn.conformance.compare import assert_identical, assert_within
-
-
-@pytest.fixture
-def quantized(variables):
-    def make(value, quantizer=None, precision=None, name="x", **kwargs):
-        latent = variables.Variable(value, name=name, **kwargs)
-        return variables.QuantizedVariable.from_variable(latent, quantizer, precision)
-
-    return make
 
 
 @clause("QUANT-19")

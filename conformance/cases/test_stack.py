@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from refnn.conformance.cases.fixtures import ready as ready
 from refnn.conformance.clauses import clause
 from refnn.conformance.compare import assert_identical
 
@@ -40,15 +41,6 @@ def numbers(jnp):
         return arrays if len(arrays) != 1 else arrays[0]
 
     return make
-
-
-@pytest.fixture
-def ready(tl, key):
-    def initialize(layer, inputs):
-        layer.init(tl.signature(inputs), rng=key)
-        return layer
-
-    return initialize
 
 
 @pytest.fixture

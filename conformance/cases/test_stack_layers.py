@@ -7,6 +7,7 @@ import pytest
 from ml_dtypes import bfloat16
 from scipy import signal, special
 
+from refnn.conformance.cases.fixtures import ready as ready
 from refnn.conformance.cases.stack_models import by_path, outline
 from refnn.conformance.clauses import clause
 from refnn.conformance.compare import assert_identical, assert_within, ulps
@@ -22,17 +23,6 @@ def key(jax):
 @pytest.fixture
 def normal(rng):
     return lambda *shape: rng.standard_normal(shape, np.float32)
-
-
-@pytest.fixture
-def ready(tl, key):
-    """Initialize a layer for these inputs, and return it."""
-
-    def initialize(layer, inputs):
-        layer.init(tl.signature(inputs), rng=key)
-        return layer
-
-    return initialize
 
 
 def assert_close(actual, expected):

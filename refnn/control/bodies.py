@@ -6,11 +6,12 @@ The cells that it writes become explicit values: a loop carries them, and a bran
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import operator
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from refnn import tree
 from refnn.backends.interface import Backend, Buffer, Executable, Kernel
@@ -19,15 +20,18 @@ from refnn.core.autodiff import pull_back
 from refnn.core.cell import Cell
 from refnn.core.dtypes import ArrayType, promote
 from refnn.core.errors import ShapeError
+from refnn.core.identities import alias
+from refnn.core.interceptors import Function
 from refnn.core.lowering import lower
-from refnn.core.operation import Operation, Rule, alias
+from refnn.core.operation import Operation, Rule
 from refnn.core.program import Program
-from refnn.core.trace import Signature, Trace, trace
+from refnn.core.signature import Signature
+from refnn.core.trace import Trace, trace
 from refnn.core.watching import announce
 from refnn.ops.elementwise import to_dtype
 
-Function = Callable[..., Any]
 Flags = Sequence[bool]
+T = TypeVar("T")
 
 
 class Control(Operation):
@@ -55,6 +59,12 @@ def compiled(program: Program, backend: Backend) -> Executable:
     if backend not in known:
         known[backend] = lower(program, program.input_types, backend)
     return announce(known[backend], "body", program)
+
+
+def cut(values: Sequence[T], *counts: int) -> list[list[T]]:
+    """Cut off runs of these lengths, and then the rest."""
+    bounds = [0, *itertools.accumulate(counts), len(values)]
+    return [list(values[start:stop]) for start, stop in itertools.pairwise(bounds)]
 
 
 def settle(flags: Flags, spread: Callable[[Flags], Iterable[bool]]) -> list[bool]:

@@ -10,11 +10,12 @@ from typing import Any, TypeVar
 from refnn import numpy as jnp
 from refnn.backends.interface import Backend, Buffer
 from refnn.control.batching import Batched, count_rows, map_as, run_batched
-from refnn.control.bodies import Control, Flags, Function, check_same, compiled, dry_run, reached
-from refnn.control.scanning import cut, row_by_row
+from refnn.control.bodies import Control, Flags, check_same, compiled, cut, dry_run, reached
+from refnn.control.scanning import row_by_row
 from refnn.core.array import Array, read_variables
 from refnn.core.autodiff import pull_back
 from refnn.core.dtypes import ArrayType
+from refnn.core.interceptors import Function
 from refnn.core.operation import Cotangents
 from refnn.core.program import Program
 from refnn.core.trace import Closure, Trace

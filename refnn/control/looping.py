@@ -13,14 +13,15 @@ from refnn import numpy as jnp
 from refnn import tree
 from refnn.backends.interface import Backend, Buffer
 from refnn.control.batching import Batched, count_rows, map_as, run_batched
-from refnn.control.bodies import Control, Flags, Function, check_carry, compiled, trace_loop
-from refnn.control.scanning import BackwardStep, cut, row_by_row, scan, settle_mapped
+from refnn.control.bodies import Control, Flags, check_carry, compiled, cut, trace_loop
+from refnn.control.scanning import BackwardStep, row_by_row, scan, settle_mapped
 from refnn.core.array import Array, as_array
 from refnn.core.autodiff import pull_back
 from refnn.core.errors import ShapeError
+from refnn.core.interceptors import Function
 from refnn.core.operation import Cotangents
 from refnn.core.program import Program
-from refnn.core.trace import Signature
+from refnn.core.signature import Signature
 
 
 def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:

@@ -8,9 +8,9 @@ from typing import Any
 from refnn import numpy as jnp
 from refnn import tree
 from refnn.control.batching import map_as, row_type, run_batched
-from refnn.control.bodies import Function
 from refnn.core.array import Array, as_array, read_variables
 from refnn.core.errors import ShapeError
+from refnn.core.interceptors import Function
 from refnn.core.trace import Trace
 
 

@@ -6,10 +6,9 @@ gradient is another scan, backward, that recomputes each step from the carry tha
 
 from __future__ import annotations
 
-import itertools
 import operator
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -17,25 +16,15 @@ from refnn import numpy as jnp
 from refnn import ops
 from refnn.backends.interface import Backend, Buffer
 from refnn.control.batching import Batched, count_rows, map_as, row_type, run_batched
-from refnn.control.bodies import (
-    Control,
-    Flags,
-    Function,
-    compiled,
-    dry_run,
-    reached,
-    settle,
-    trace_loop,
-)
+from refnn.control.bodies import Control, Flags, compiled, cut, dry_run, reached, settle, trace_loop
 from refnn.core.array import Array, flatten_arrays
 from refnn.core.autodiff import pull_back
 from refnn.core.dtypes import ArrayType, is_float
 from refnn.core.errors import ShapeError
+from refnn.core.interceptors import Function
 from refnn.core.operation import Cotangents, Operation
 from refnn.core.program import Program
-from refnn.core.trace import Signature
-
-T = TypeVar("T")
+from refnn.core.signature import Signature
 
 
 def scan(
@@ -76,12 +65,6 @@ def as_pair(result: Any) -> tuple[Any, Any]:
             f"The body of scan must return (carry, output), not {result!r}. The output may be None."
         )
     return result[0], result[1]
-
-
-def cut(values: Sequence[T], *counts: int) -> list[list[T]]:
-    """Cut off runs of these lengths, and then the rest."""
-    bounds = [0, *itertools.accumulate(counts), len(values)]
-    return [list(values[start:stop]) for start, stop in itertools.pairwise(bounds)]
 
 
 def _types(

@@ -19,12 +19,12 @@ from refnn.core.array import Array, Mutable, as_array, flatten_arrays, from_host
 from refnn.core.cell import Cell
 from refnn.core.dtypes import is_float
 from refnn.core.errors import ShapeError
+from refnn.core.identities import alias
+from refnn.core.interceptors import Function
 from refnn.core.interpreter import Observer, Params, interpreter
-from refnn.core.operation import Cotangents, Operation, alias
+from refnn.core.operation import Cotangents, Operation
 from refnn.core.scope import Scope
 from refnn.core.watching import WATCHERS, as_gradient
-
-Function = Callable[..., Any]
 
 # Whether `jvp` is counting on the backward pass to be linear.
 TRANSPOSING = Scope("transposing", False)

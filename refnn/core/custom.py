@@ -15,12 +15,15 @@ from typing import Any, NoReturn
 from refnn import tree
 from refnn.core.array import Array, flatten_arrays
 from refnn.core.autodiff import TRANSPOSING, Note, Tape, match_types, or_zeros
+from refnn.core.identities import alias
+from refnn.core.interceptors import Function
 from refnn.core.interpreter import EVALUATE, Observer, current
-from refnn.core.operation import Cotangents, Operation, alias
+from refnn.core.operation import Cotangents, Operation
 from refnn.core.program import Program
-from refnn.core.trace import Signature, bind_static, trace
+from refnn.core.signature import Signature
+from refnn.core.static import bind_static
+from refnn.core.trace import trace
 
-Function = Callable[..., Any]
 Backward = Callable[[Cotangents], Cotangents]
 
 

@@ -1,4 +1,4 @@
-"""The two kinds of mistake that the engine names, and how it warns of others."""
+"""The two kinds of mistake that the engine names, and what messages and warnings are made with."""
 
 import sys
 import warnings
@@ -10,6 +10,13 @@ class ShapeError(TypeError, ValueError):
 
 class TracedValueError(TypeError):
     """Python asked for the data of a value that is being traced or differentiated."""
+
+
+class Unquoted(str):
+    """Text that stands for a leaf, and so has no quotes when its tree is printed."""
+
+    __slots__ = ()
+    __repr__ = str.__str__
 
 
 def warn(message: str, kind: type[Warning] = UserWarning) -> None:

@@ -1,11 +1,13 @@
 """A variable made while tracing outlives the trace, so it needs a real value at once."""
 
+from refnn.backends.interface import needed
 from refnn.core.array import Array
 from refnn.core.cell import Cell
+from refnn.core.identities import stop_gradient
 from refnn.core.interpreter import EVALUATE, current, interpreter
-from refnn.core.operation import stop_gradient
 from refnn.core.program import Program
-from refnn.core.trace import Signature, Trace
+from refnn.core.signature import Signature
+from refnn.core.trace import Trace
 
 
 def lasting_cell(value: Array, name: str) -> Cell:
@@ -23,19 +25,17 @@ def _computed(array: Array, name: str) -> Array:
     if not isinstance(trace, Trace):
         with interpreter.set(EVALUATE):
             return stop_gradient(array)
-    needed, equations = {array.buffer}, []
-    for equation in reversed(trace.equations):
-        if not needed.isdisjoint(equation.outputs):
-            needed = needed.difference(equation.outputs).union(equation.inputs)
-            equations.append(equation)
+    equations = needed(trace.equations, [array.buffer])
+    sources = {array.buffer, *(i for equation in equations for i in equation.inputs)}
+    sources -= {i for equation in equations for i in equation.outputs}
     known = {number: outer for outer, number in trace.captured.values()}
     for cell, (_, placeholders) in trace.reads.items():
         known.update(zip(trace.numbers(placeholders), Signature.split(trace.outer.read(cell))[0]))
-    if not needed <= known.keys():
+    if not sources <= known.keys():
         raise ValueError(
             f"The initial value of {name!r} depends on a traced argument, so it has no data yet. "
             "Make the variable from shapes and constants alone, and `assign` to it afterwards."
         )
-    inputs = [_computed(known[number], name) for number in needed]
+    inputs = [_computed(known[number], name) for number in sources]
     with interpreter.set(EVALUATE):
-        return Program(tuple(needed), equations[::-1], (array.buffer,), trace.types)(*inputs)[0]
+        return Program(tuple(sources), equations, (array.buffer,), trace.types)(*inputs)[0]

@@ -45,6 +45,9 @@ class Interpreter:
         """The interpreter at which a call ends up: the plain one, or a trace."""
         return self
 
+    def __deepcopy__(self, memo: Any) -> Interpreter:
+        return self  # a copy of a cell has the same home
+
 
 class Observer(Interpreter):
     """Passes everything on to the interpreter that was in force when it was made."""

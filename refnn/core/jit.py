@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import functools
-import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from refnn.core import scope
 from refnn.core.array import Array
+from refnn.core.interceptors import Function
 from refnn.core.replay import STALE, Replay
-from refnn.core.trace import Signature, as_positions, bind_static, trace
-
-Function = Callable[..., Any]
+from refnn.core.signature import Signature
+from refnn.core.static import bind_static, static_key, static_parameters
+from refnn.core.trace import trace
 
 MAX_PROGRAMS = 64  # for each jitted function; the one unused for longest makes way
 
@@ -46,7 +46,7 @@ def jit(
         )
     if not callable(fun):
         raise TypeError(f"jit takes a function, as in jit(f)(x), but got {fun!r}.")
-    positions, names = _static_parameters(fun, static_argnums, static_argnames)
+    positions, names = static_parameters(fun, static_argnums, static_argnames)
 
     @functools.lru_cache(maxsize=MAX_PROGRAMS)
     def cache(signature: Signature, key: Any) -> list[Replay]:
@@ -62,7 +62,7 @@ def jit(
             by_name = {name: kwargs.pop(name) for name in names if name in kwargs}
             function, static = (
                 functools.partial(function, **by_name),
-                _key({**by_position, **by_name}),
+                static_key({**by_position, **by_name}),
             )
         for inlining in scope.INLINING:
             if inlining() is not None:
@@ -102,43 +102,3 @@ def _split_arguments(args: Any, kwargs: Any) -> tuple[list[Array], Signature]:
             f"{error} A jitted function takes trees of arrays; name any other argument in "
             "static_argnums or static_argnames."
         ) from None
-
-
-def _key(static: dict[Any, Any]) -> frozenset[Any]:
-    try:
-        return frozenset([(place, _typed(value)) for place, value in static.items()])
-    except TypeError as error:
-        raise ValueError(
-            f"Static arguments must be hashable, but jit got an {error}. Pass a tuple for a list, "
-            "and leave arrays out of static_argnums."
-        ) from None
-
-
-def _typed(value: Any) -> Any:
-    """Tell apart 1, 1.0 and True, which Python holds equal, though they trace differently."""
-    return type(value), tuple(map(_typed, value)) if isinstance(value, tuple) else value
-
-
-def _static_parameters(
-    fun: Function, argnums: int | Iterable[int] | None, argnames: str | Iterable[str] | None
-) -> tuple[list[int], list[str]]:
-    """Return the static positions and names, so that it doesn't matter how one is passed."""
-    positions = set(as_positions(argnums))
-    names = {argnames} if isinstance(argnames, str) else set(argnames or ())
-    if not positions and not names:
-        return [], []
-    parameters = list(inspect.signature(fun).parameters.values())
-    kinds = {p.kind for p in parameters}
-    positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
-    unknown: list[Any] = []
-    if inspect.Parameter.VAR_POSITIONAL not in kinds:
-        unknown += [i for i in positions if not -len(positional) <= i < len(positional)]
-    if inspect.Parameter.VAR_KEYWORD not in kinds:
-        unknown += names - {p.name for p in parameters}
-    if unknown:
-        raise ValueError(f"jit can't make {unknown} static: the function takes {positional}.")
-    for i, name in enumerate(positional):
-        if i in positions or name in names:
-            positions.add(i)
-            names.add(name)
-    return sorted(positions), sorted(names)

@@ -10,9 +10,12 @@ from typing import Any
 
 from refnn.core.array import Array
 from refnn.core.autodiff import pull_back
-from refnn.core.operation import Cotangents, Operation, barrier
+from refnn.core.identities import barrier
+from refnn.core.operation import Cotangents, Operation
 from refnn.core.program import Program
-from refnn.core.trace import Signature, as_positions, bind_static, trace
+from refnn.core.signature import Signature
+from refnn.core.static import as_positions, bind_static
+from refnn.core.trace import trace
 
 
 def _replay_backward(

@@ -16,7 +16,8 @@ from refnn.core.cell import UPDATING
 from refnn.core.interpreter import EVALUATE, current
 from refnn.core.lowering import lower
 from refnn.core.placement import current_backend
-from refnn.core.trace import Closure, Signature
+from refnn.core.signature import Signature
+from refnn.core.trace import Closure
 from refnn.tree.unrolled import Unrolled
 
 STALE = object()

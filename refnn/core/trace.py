@@ -13,77 +13,20 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from refnn import tree
-from refnn.core.array import Array, Mutable, ShapeDtypeStruct, as_array
+from refnn.core.array import Array, ShapeDtypeStruct, as_array
 from refnn.core.cell import Cell
 from refnn.core.dtypes import ArrayType
+from refnn.core.interceptors import Function
 from refnn.core.interpreter import Interpreter, Params, current, interpreter
 from refnn.core.operation import Operation
 from refnn.core.program import Equation, Program
+from refnn.core.signature import Signature, leave_unread
+from refnn.core.static import as_positions, bind_static
 from refnn.core.watching import WATCHERS, Site, current_site
-
-Function = Callable[..., Any]
-
-
-class Signature(NamedTuple):
-    """A tree of arrays without their data."""
-
-    structure: tree.Structure
-    types: tuple[ArrayType, ...]
-
-    @classmethod
-    def split(cls, values: Any) -> tuple[list[Array], Signature]:
-        """Split a tree into its arrays and its signature. Variables count as structure."""
-        leaves, structure = tree.flatten(values)
-        if {*map(type, leaves)} - {Array}:
-            leaves, structure = _flatten_unread(leaves, structure)
-            leaves = list(map(as_array, leaves))
-        return leaves, cls(structure, tuple([x.type for x in leaves]))
-
-    def take(self, arrays: Iterator[Array]) -> Any:
-        """Build a tree of this signature from the next of `arrays`."""
-        return self.structure.unflatten(itertools.islice(arrays, len(self.types)))
-
-    def __str__(self) -> str:
-        return repr(self.structure.unflatten(map(_Bare, self.types)))
-
-
-class _Unread:
-    """Holds a variable in a tree's structure, by identity. Unflattening gives the variable back."""
-
-    def __init__(self, variable: Mutable) -> None:
-        self.variable = variable
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Unread) and self.variable is other.variable
-
-    def __hash__(self) -> int:
-        return id(self.variable)
-
-    def __repr__(self) -> str:
-        return type(self.variable).__name__
-
-
-tree.register_node(_Unread, lambda held: ((), held), lambda held, _: held.variable)
-
-
-def _flatten_unread(
-    leaves: list[Any], structure: tree.Structure
-) -> tuple[list[Any], tree.Structure]:
-    if not any(isinstance(x, Mutable) for x in leaves):
-        return leaves, structure
-    return tree.flatten(
-        structure.unflatten(_Unread(x) if isinstance(x, Mutable) else x for x in leaves)
-    )
-
-
-class _Bare(str):
-    __slots__ = ()
-    __repr__ = str.__str__
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -207,7 +150,7 @@ def trace(function: Function, signature: Signature) -> Closure:
 
 def trace_abstract(function: Function, args: Any, kwargs: Any) -> Closure:
     """Trace a call whose arguments may be ShapeDtypeStructs as well as arrays."""
-    leaves, structure = _flatten_unread(*tree.flatten((args, kwargs)))
+    leaves, structure = leave_unread(*tree.flatten((args, kwargs)))
     types = [
         ArrayType(x.shape, x.dtype, x.weak_type)
         if type(x) is ShapeDtypeStruct
@@ -245,21 +188,3 @@ def make_program(fun: Function, static_argnums: int | Iterable[int] = ()) -> Cal
         return trace_abstract(of_dynamic, dynamic, kwargs).program
 
     return traced
-
-
-def as_positions(argnums: int | Iterable[int] | None) -> tuple[int, ...]:
-    return (argnums,) if isinstance(argnums, int) else tuple(argnums or ())
-
-
-def bind_static(
-    function: Function, args: tuple[Any, ...], positions: Iterable[int]
-) -> tuple[Function, tuple[Any, ...], dict[int, Any]]:
-    """Fix some arguments: (a function of the others, the others, the fixed ones by position)."""
-    static = {i % len(args): args[i] for i in positions if -len(args) <= i < len(args)}
-    count = len(args)
-
-    def of_dynamic(*dynamic: Any, **kwargs: Any) -> Any:
-        rest = iter(dynamic)
-        return function(*[static[i] if i in static else next(rest) for i in range(count)], **kwargs)
-
-    return of_dynamic, tuple([x for i, x in enumerate(args) if i not in static]), static

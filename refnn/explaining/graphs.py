@@ -13,16 +13,17 @@ from refnn import tree
 from refnn.backends.interface import needed
 from refnn.control.bodies import Control
 from refnn.core.array import Array
+from refnn.core.identities import alias, barrier
 from refnn.core.interpreter import Params
-from refnn.core.operation import alias, barrier
 from refnn.core.program import Program
 from refnn.core.remat import remat_call
 from refnn.core.trace import Closure
 from refnn.core.watching import Site
 from refnn.explaining.inspection import following_paths
-from refnn.explaining.placeholders import as_function, path_text, trace_arrays
+from refnn.explaining.placeholders import as_function, trace_arrays
 from refnn.explaining.wording import Text, printable
 from refnn.stack.base import Layer
+from refnn.tree.containers import path_name
 
 _INPUT = 'shape=ellipse, fillcolor="#dbeafe"'
 _OUTPUT = 'shape=ellipse, fillcolor="#dcfce7"'
@@ -80,7 +81,7 @@ def to_dot(fun: Callable[..., Any]) -> Callable[..., str]:
 
         with following_paths():
             closure, paths = trace_arrays(of_named, named)
-        return _Dot("\n".join(_Graph().of(closure, list(map(path_text, paths)))))
+        return _Dot("\n".join(_Graph().of(closure, list(map(path_name, paths)))))
 
     return drawn
 
@@ -127,7 +128,7 @@ class _Graph:
         cells = [cell.name for cell, held in closure.reads.items() for _ in held.types]
         inputs = [*map(_Source, labels), *map(_constant, closure.captured), *map(_Source, cells)]
         names = [
-            "/".join(filter(None, ["output", path_text(path)]))
+            "/".join(filter(None, ["output", path_name(path)]))
             for path in closure.result.structure.paths()
         ]
         names += [f"new {cell.name}" for cell, held in closure.writes.items() for _ in held.types]

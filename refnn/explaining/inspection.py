@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 from refnn.backends.interface import Buffer
 from refnn.core.array import Array
 from refnn.core.composite import Composite
+from refnn.core.identities import alias
 from refnn.core.interceptors import Function
 from refnn.core.interpreter import EVALUATE, Observer, Params, current, interpreter
-from refnn.core.operation import Operation, Primitive, alias
+from refnn.core.operation import Operation, Primitive
 from refnn.core.placement import current_backend
 from refnn.core.program import Program
 from refnn.core.remat import remat_call

@@ -24,10 +24,9 @@ def trace_arrays(function: Callable[[Any], Any], values: Any) -> tuple[Closure, 
         given = dict(zip(places, arrays))
         return function(structure.unflatten(given.get(i, x) for i, x in enumerate(leaves)))
 
+    closure = trace_abstract(of_arrays, [spec(leaves[i]) for i in places], {})
     paths = structure.paths()
-    return trace_abstract(of_arrays, [spec(leaves[i]) for i in places], {}), [
-        paths[i] for i in places
-    ]
+    return closure, [paths[i] for i in places]
 
 
 def spec(leaf: Any) -> Any:
@@ -47,8 +46,3 @@ def as_function(layer: Layer, inputs: Any) -> tuple[Callable[..., Any], dict[str
         return layer.pure_fn(inputs, weights, state, None)[0]
 
     return function, dict(inputs=inputs, weights=weights, state=state)
-
-
-def path_text(path: tree.Path) -> str:
-    """Such as `linear/w`."""
-    return "/".join(str(*vars(key).values()) for key in path)

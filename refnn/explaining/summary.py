@@ -15,7 +15,7 @@ from refnn.core.interceptors import Function
 from refnn.core.watching import watch
 from refnn.explaining.history import Event, recording
 from refnn.explaining.inspection import layer_step
-from refnn.explaining.placeholders import as_function, path_text, spec, trace_arrays
+from refnn.explaining.placeholders import as_function, spec, trace_arrays
 from refnn.modules import hooks
 from refnn.modules.context import Context
 from refnn.modules.store import flatten
@@ -23,6 +23,7 @@ from refnn.modules.transform import transform_with_state
 from refnn.random.keys import PRNGKey
 from refnn.stack.base import Layer
 from refnn.stack.bindings import binding
+from refnn.tree.containers import path_name
 
 _PARAMS = (hooks.PARAMETER_GETTERS.name,)
 _STATE = (hooks.STATE_GETTERS.name, hooks.STATE_SETTERS.name)
@@ -241,7 +242,7 @@ def _is_method(event: Event) -> bool:
 
 def _leaves(values: Any) -> dict[str, Any]:
     leaves, structure = tree.flatten(values)
-    return dict(zip(map(path_text, structure.paths()), leaves))
+    return dict(zip(map(path_name, structure.paths()), leaves))
 
 
 def _stored_dtype(x: Any) -> Any:

@@ -4,7 +4,7 @@ from typing import Any
 
 from refnn import numpy as jnp
 from refnn import ops, tree
-from refnn.core import operation
+from refnn.core import identities
 from refnn.core.array import Array
 
 
@@ -14,7 +14,7 @@ def stop_gradient(x: Any) -> Any:
     >>> refnn.grad(lambda x: x * stop_gradient(x))(3.0).item()
     3.0
     """
-    return tree.map(lambda leaf: operation.stop_gradient(jnp.asarray(leaf)), x)
+    return tree.map(lambda leaf: identities.stop_gradient(jnp.asarray(leaf)), x)
 
 
 def rsqrt(x: Any) -> Array:

@@ -11,8 +11,9 @@ from typing import NamedTuple
 from refnn.control.looping import while_loop
 from refnn.core.array import Array
 from refnn.core.autodiff import Source
+from refnn.core.identities import stop_gradient
 from refnn.core.interpreter import current
-from refnn.core.operation import Cotangents, stop_gradient
+from refnn.core.operation import Cotangents
 from refnn.distribute.peers import peers
 from refnn.distribute.replicas import current_replica, meet
 from refnn.mixed_precision.loss_scale import LossScale, check_loss_scale, unscaled

@@ -12,10 +12,11 @@ from typing import Any
 from refnn import numpy as jnp
 from refnn import tree
 from refnn.control import branching, looping, scanning
-from refnn.control.bodies import Function, check_carry
+from refnn.control.bodies import check_carry
 from refnn.control.mapping import Rows, map_rows
 from refnn.core.array import Array, as_array, read_variables
 from refnn.core.errors import ShapeError
+from refnn.core.interceptors import Function
 from refnn.core.trace import Trace
 from refnn.modules.context import FRAME, current_frame
 from refnn.modules.conventions import (

@@ -15,6 +15,10 @@ class MissingRNGError(ValueError):
     """A key was drawn in a context that has none."""
 
 
+class OutsideContextError(ValueError):
+    """Something that needs a context was used where there is none."""
+
+
 class NonEmptyStateError(ValueError):
     """A function that was transformed without state has some."""
 
@@ -47,9 +51,9 @@ def _is_ours(error: Exception) -> bool:
     return source.startswith("refnn.") and not source.startswith("refnn.conformance.")
 
 
-def outside_context(user: str) -> ValueError:
+def outside_context(user: str) -> OutsideContextError:
     """The error for calling `user` where no context is in force."""
-    return ValueError(
+    return OutsideContextError(
         f"`{user}` must be used as part of an `hk.transform` (here that is `refnn.transform`), "
         "which holds the parameters, state, keys and names. Build and call modules inside a "
         "function, and transform that:\n\n"

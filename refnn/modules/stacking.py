@@ -12,9 +12,10 @@ from typing import Any, Protocol
 
 from refnn import numpy as jnp
 from refnn import random, tree
-from refnn.control.bodies import Function, check_carry
+from refnn.control.bodies import check_carry
 from refnn.control.scanning import scan
 from refnn.core.errors import ShapeError
+from refnn.core.interceptors import Function
 from refnn.modules.context import current_frame
 from refnn.modules.errors import describe
 from refnn.modules.keys import maybe_next_rng_key

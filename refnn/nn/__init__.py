@@ -19,7 +19,6 @@ from refnn.nn.activations import (
     softplus,
 )
 from refnn.nn.attention import dot_product_attention
-from refnn.nn.probabilities import Axis as Axis
 from refnn.nn.probabilities import log_softmax, logsumexp, one_hot, softmax
 from refnn.numpy import tanh
 

@@ -7,7 +7,7 @@ from refnn import numpy as jnp
 from refnn import ops
 from refnn.core.array import Array
 from refnn.core.dtypes import is_float
-from refnn.core.operation import stop_gradient
+from refnn.core.identities import stop_gradient
 from refnn.numpy.conversion import convert
 from refnn.numpy.promotion import as_float, pair
 from refnn.ops.elementwise import to_dtype, widened

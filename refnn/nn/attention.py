@@ -12,7 +12,7 @@ from refnn import ops
 from refnn.core.array import Array
 from refnn.core.dtypes import BOOL, Shape, is_float
 from refnn.core.errors import ShapeError
-from refnn.core.operation import stop_gradient
+from refnn.core.identities import stop_gradient
 from refnn.nn.probabilities import logsumexp, softmax
 from refnn.ops.composites import MASKED_LOGIT
 from refnn.ops.elementwise import widened

@@ -11,7 +11,7 @@ from refnn import ops
 from refnn.core.array import Array
 from refnn.core.dtypes import BOOL, as_dtype
 from refnn.core.errors import ShapeError
-from refnn.core.operation import stop_gradient
+from refnn.core.identities import stop_gradient
 from refnn.numpy.promotion import as_float
 from refnn.numpy.shapes import as_axes, as_axis
 from refnn.ops.elementwise import to_dtype, widened

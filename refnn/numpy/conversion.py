@@ -8,7 +8,7 @@ import numpy as np
 from refnn import ops
 from refnn.core.array import Array, Mutable, as_array, from_host
 from refnn.core.dtypes import BOOL, ArrayType, DType, as_dtype, narrow, promote
-from refnn.core.operation import alias
+from refnn.core.identities import alias
 from refnn.core.operators import Operators
 from refnn.ops.elementwise import to_dtype
 from refnn.ops.shapes import to_shape

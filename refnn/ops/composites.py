@@ -11,7 +11,7 @@ import numpy as np
 from refnn.core.array import Array
 from refnn.core.composite import Composite, Trainable
 from refnn.core.errors import ShapeError
-from refnn.core.operation import stop_gradient
+from refnn.core.identities import stop_gradient
 from refnn.ops.cipher import threefry
 from refnn.ops.elementwise import (
     exp,

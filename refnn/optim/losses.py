@@ -11,11 +11,12 @@ from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.core.dtypes import is_float
 from refnn.core.errors import ShapeError
+from refnn.nn.probabilities import Axis
 from refnn.numpy.shapes import as_axes
 from refnn.ops.shapes import to_shape
 
 
-def softmax_cross_entropy(logits: Any, labels: Any, axis: nn.Axis = -1, where: Any = None) -> Array:
+def softmax_cross_entropy(logits: Any, labels: Any, axis: Axis = -1, where: Any = None) -> Array:
     """`-sum(labels * log_softmax(logits))` over `axis`, for labels that are probabilities.
 
     `where` keeps some of the classes or, if it lacks their axis, some of the examples.
@@ -105,7 +106,7 @@ def _check_fit(logits: Array, labels: Array, repair: str) -> None:
         raise ShapeError(f"The labels {labels.type} don't fit the logits {logits.type}. {repair}")
 
 
-def _with_class_axis(where: Any, logits: Array, axis: nn.Axis) -> Any:
+def _with_class_axis(where: Any, logits: Array, axis: Axis) -> Any:
     if where is None or axis is None or jnp.ndim(where) == logits.ndim:
         return where
     return jnp.expand_dims(where, axis)

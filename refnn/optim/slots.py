@@ -13,8 +13,9 @@ from refnn.core.array import Array
 from refnn.distribute.strategy import DEFAULT
 from refnn.distribute.variables import DistributedVariable
 from refnn.optim.base import GradientTransformation, apply_updates
+from refnn.tree.containers import path_name
 from refnn.variables.operands import as_stored
-from refnn.variables.trees import path_name, to_tree
+from refnn.variables.trees import to_tree
 from refnn.variables.variable import Variable
 
 

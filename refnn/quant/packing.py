@@ -15,7 +15,7 @@ from refnn.core.dtypes import ArrayType, is_float
 from refnn.core.errors import TracedValueError
 from refnn.core.interceptors import Function
 from refnn.core.trace import Trace, eval_shape
-from refnn.modules.errors import describe
+from refnn.modules.errors import OutsideContextError, describe
 from refnn.modules.store import Bundles
 from refnn.quant.getters import BINARY_READS, BinaryRead
 from refnn.quant.packed import Packed, is_packed
@@ -88,11 +88,12 @@ def unpack(packed: Any) -> Any:
 
 
 def _packed(latent: Array, read: BinaryRead) -> Packed | None:
+    """A quantizer that has parameters of its own works only in `apply`, so it packs nothing."""
     try:
         values = read.quantizer(latent.astype(read.value.dtype))
-        return Packed.of(jnp.asarray(values, latent.dtype), read.transposed)
-    except (TracedValueError, ValueError):  # it has parameters of its own, so works only in `apply`
+    except (OutsideContextError, TracedValueError):
         return None
+    return Packed.of(jnp.asarray(values, latent.dtype), read.transposed)
 
 
 def _only_binary(run: Function, floats: dict[Key, Array]) -> dict[Key, BinaryRead]:

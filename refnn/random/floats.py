@@ -9,7 +9,7 @@ from refnn import numpy as jnp
 from refnn import ops
 from refnn.core.array import Array
 from refnn.core.dtypes import FLOAT32, DType, as_dtype, is_float
-from refnn.core.operation import stop_gradient
+from refnn.core.identities import stop_gradient
 from refnn.ops.elementwise import scalar
 from refnn.random.keys import as_key, as_shape, bits, fitted_shape
 

@@ -8,11 +8,11 @@ from refnn import nn, random
 from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.core.errors import ShapeError
-from refnn.core.operation import stop_gradient
+from refnn.core.identities import stop_gradient
 from refnn.distribute.peers import peers
 from refnn.distribute.replicas import meet
 from refnn.layers.basic import dropout
-from refnn.nn import Axis
+from refnn.nn.probabilities import Axis
 from refnn.stack.assertions import assert_shape
 from refnn.stack.base import Fn, Layer
 from refnn.stack.initializers import GLOROT_UNIFORM, NEARLY_ZERO, Initializer, ScaledInitializer

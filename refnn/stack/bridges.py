@@ -25,6 +25,7 @@ from refnn.stack.bindings import gather, scatter
 from refnn.stack.calls import INITIALIZING, apply, check_count, initial_values
 from refnn.stack.combinators import checked
 from refnn.stack.shapes import ShapeDtype, from_stack, signature
+from refnn.tree.containers import DictKey, path_name
 
 
 class _ModuleCode(Layer):
@@ -130,10 +131,8 @@ def to_module(layer: Layer, name: str | None = None) -> Module:
 
 
 def _parameter_names(structure: tree.Structure) -> list[str]:
-    names = [
-        "_".join(["weights", *(str(*vars(key).values()).replace("/", "_") for key in path)])
-        for path in structure.paths()
-    ]
+    steps = [(DictKey("weights"), *path) for path in structure.paths()]
+    names = [path_name(path).replace("/", "_") for path in steps]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(f"Two weights would be the parameter {repeated[0]!r}. Rename one of them.")
     return names

@@ -6,6 +6,7 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from refnn import tree
+from refnn.core.errors import Unquoted
 from refnn.stack.shapes import as_stack
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
@@ -38,7 +39,7 @@ class LayerError(Exception):
         traceback_string: str,
     ) -> None:
         stack = None if input_signature is None else describe_stack(input_signature)
-        shapes = None if stack is None else _Text(stack)  # so the error keeps no array alive
+        shapes = None if stack is None else Unquoted(stack)  # so the error keeps no array alive
         super().__init__(layer_name, function_name, caller, shapes, traceback_string)
         self.path = [Step(layer_name, caller, stack)]
 
@@ -57,20 +58,15 @@ class StructureError(LayerError, ValueError):
     """Weights or state don't fit the layers. Trax's setters raise ValueError, so this is both."""
 
 
-class _Text(str):
-    __slots__ = ()
-    __repr__ = str.__str__
-
-
 def describe_stack(values: Any) -> str:
     """Return such as `float32[2,3], int32[]`. This can't fail, since it serves error messages."""
 
-    def of_leaf(leaf: Any) -> _Text:
-        if isinstance(leaf, _Text):
+    def of_leaf(leaf: Any) -> Unquoted:
+        if isinstance(leaf, Unquoted):
             return leaf
         if hasattr(leaf, "shape") and hasattr(leaf, "dtype"):
-            return _Text(f"{leaf.dtype}[{','.join(map(str, leaf.shape))}]")
-        return _Text(type(leaf).__name__)
+            return Unquoted(f"{leaf.dtype}[{','.join(map(str, leaf.shape))}]")
+        return Unquoted(type(leaf).__name__)
 
     return ", ".join(repr(tree.map(of_leaf, value)) for value in as_stack(values))
 

@@ -11,7 +11,7 @@ from refnn import numpy as jnp
 from refnn import tree
 from refnn.core.array import as_array
 from refnn.core.autodiff import vjp
-from refnn.core.operation import barrier
+from refnn.core.identities import barrier
 from refnn.random.keys import fold_in
 from refnn.stack.base import Layer
 from refnn.stack.bindings import binding, first_uses, gather, scatter

@@ -42,6 +42,11 @@ class GetAttrKey:
 Path = tuple[SequenceKey | DictKey | GetAttrKey, ...]
 
 
+def path_name(path: Path) -> str:
+    """Such as `linear/w`, for the steps `['linear']` and `['w']`."""
+    return "/".join(str(*vars(step).values()) for step in path)
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Container:
     """How to take one type of node apart, put it together, and name its children."""

@@ -9,16 +9,16 @@ from refnn.tree.containers import CONTAINERS, Container, Path, container_of
 Tree = Any
 IsLeaf = Callable[[Any], bool] | None
 
-# A shape is None for a leaf, and otherwise (container, static data, the children's shapes).
+# An outline is None for a leaf, and otherwise (container, static data, the children's outlines).
 # Plain tuples hash and compare at C speed, which `jit` relies on.
-Shape = tuple[Container, Any, tuple[Any, ...]] | None
+Outline = tuple[Container, Any, tuple[Any, ...]] | None
 
 
 @dataclasses.dataclass(unsafe_hash=True, slots=True)
 class Structure:
     """A tree without its leaves. Structures compare and hash by value."""
 
-    _shape: Shape
+    _outline: Outline
     num_leaves: int
 
     def unflatten(self, leaves: Iterable[Any]) -> Tree:
@@ -26,84 +26,84 @@ class Structure:
         leaves = list(leaves)
         if len(leaves) != self.num_leaves:
             raise ValueError(f"{self} takes {self.num_leaves} leaves, not {len(leaves)}.")
-        return _build([self._shape], iter(leaves))[0]
+        return _build([self._outline], iter(leaves))[0]
 
     def flatten_up_to(self, tree: Tree) -> list[Any]:
         """List the subtrees of `tree` that stand where this structure has leaves."""
         found: list[Any] = []
-        _match(self._shape, tree, found, ())
+        _match(self._outline, tree, found, ())
         return found
 
     def paths(self) -> list[Path]:
         """List the way from the root to each leaf."""
-        return list(_paths(self._shape, ()))
+        return list(_paths(self._outline, ()))
 
     def __repr__(self) -> str:
-        return f"Structure({_show(self._shape)})"
+        return f"Structure({_show(self._outline)})"
 
 
 # Every transformation runs these two, so they take a node's children at once, not a call for each.
 
 
-def _collect(nodes: Iterable[Any], found: list[Any], is_leaf: IsLeaf) -> tuple[Shape, ...]:
-    shapes: list[Shape] = []
+def _collect(nodes: Iterable[Any], found: list[Any], is_leaf: IsLeaf) -> tuple[Outline, ...]:
+    outlines: list[Outline] = []
     for node in nodes:
         container = container_of(node) if isinstance(node, tuple) else CONTAINERS.get(type(node))
         if container is None or (is_leaf and is_leaf(node)):
             found.append(node)
-            shapes.append(None)
+            outlines.append(None)
         else:
             children, data = container.split(node)
-            shapes.append((container, data, _collect(children, found, is_leaf)))
-    return tuple(shapes)
+            outlines.append((container, data, _collect(children, found, is_leaf)))
+    return tuple(outlines)
 
 
-def _build(shapes: Iterable[Shape], leaves: Iterator[Any]) -> list[Tree]:
+def _build(outlines: Iterable[Outline], leaves: Iterator[Any]) -> list[Tree]:
     nodes = []
-    for shape in shapes:
-        if shape is None:
+    for outline in outlines:
+        if outline is None:
             nodes.append(next(leaves))
         else:
-            container, data, children = shape
+            container, data, children = outline
             nodes.append(container.join(data, _build(children, leaves)))
     return nodes
 
 
-def _match(shape: Shape, node: Any, found: list[Any], trail: tuple[Any, ...]) -> None:
-    if shape is None:
+def _match(outline: Outline, node: Any, found: list[Any], trail: tuple[Any, ...]) -> None:
+    if outline is None:
         found.append(node)
         return
-    container, data, shapes = shape
+    container, data, outlines = outline
     if container_of(node) is container:
         children, node_data = container.split(node)
         children = list(children)
-        if node_data == data and len(children) == len(shapes):
-            if not any(shapes):  # all leaves
+        if node_data == data and len(children) == len(outlines):
+            if not any(outlines):  # all leaves
                 found += children
                 return
             for i, child in enumerate(children):
-                _match(shapes[i], child, found, (*trail, (container, data, i)))
+                _match(outlines[i], child, found, (*trail, (container, data, i)))
             return
     place = "".join(str(step.key(static, i)) for step, static, i in trail) or "the root"
     raise ValueError(
-        f"The trees must have the same structure, but at {place} one has {_show(shape)} and "
-        f"the other {_show(flatten(node)[1]._shape)}."
+        f"The trees must have the same structure, but at {place} one has {_show(outline)} and "
+        f"the other {_show(flatten(node)[1]._outline)}."
     )
 
 
-def _paths(shape: Shape, path: Path) -> Iterator[Path]:
-    if shape is None:
+def _paths(outline: Outline, path: Path) -> Iterator[Path]:
+    if outline is None:
         yield path
         return
-    container, data, children = shape
+    container, data, children = outline
     for i, child in enumerate(children):
         yield from _paths(child, (*path, container.key(data, i)))
 
 
-def _show(shape: Shape) -> str:
-    if shape is None:
+def _show(outline: Outline) -> str:
+    if outline is None:
         return "*"
-    container, data, children = shape
+    container, data, children = outline
     parts = [_show(child) for child in children]
     cls = container.nodetype
     if cls is dict:

@@ -19,7 +19,7 @@ from types import CodeType
 from typing import Any
 
 from refnn.tree.containers import CONTAINERS, NAMED_TUPLE, container_of
-from refnn.tree.structures import Shape, Structure, Tree
+from refnn.tree.structures import Outline, Structure, Tree
 
 _TUPLE, _LIST, _DICT = (CONTAINERS[cls] for cls in (tuple, list, dict))
 
@@ -37,7 +37,7 @@ class Unrolled:
         self._leaves: list[str] = []
         self._splitting: list[str] = []
         self._joining: list[str] = []
-        self._write("n0", structure._shape)
+        self._write("n0", structure._outline)
         leaves = f"[{', '.join(self._leaves)}]"
         lines = [
             *("def split(n0):", *self._splitting, f" return {leaves}"),
@@ -46,12 +46,12 @@ class Unrolled:
         exec(_compiled("\n".join(lines)), self._names)
         self.split, self.join = self._names.pop("split"), self._names.pop("join")
 
-    def _write(self, node: str, shape: Shape) -> None:
-        if shape is None:
+    def _write(self, node: str, outline: Outline) -> None:
+        if outline is None:
             self._leaves.append(node)
             return
-        container, data, shapes = shape
-        children = [f"n{next(self._numbers)}" for _ in shapes]
+        container, data, outlines = outline
+        children = [f"n{next(self._numbers)}" for _ in outlines]
         row = "".join(f"{child}, " for child in children)
         other_length = f"len({node}) != {len(children)}"
         if container is _DICT:
@@ -72,8 +72,8 @@ class Unrolled:
             differs, parts = f"data != {static} or {other_length}", node
             built = f"{known}.join({static}, [{row}])"
         self._splitting += [f" if {differs}: return", f" ({row}) = ({parts})"]
-        for child, child_shape in zip(children, shapes):
-            self._write(child, child_shape)
+        for child, child_outline in zip(children, outlines):
+            self._write(child, child_outline)
         self._joining.append(f" {node} = {built}")
 
     def _name(self, value: Any) -> str:

@@ -16,8 +16,9 @@ from refnn.core.array import Array, Mutable
 from refnn.core.autodiff import Note, Source, Tape, or_zeros
 from refnn.core.cell import Cell
 from refnn.core.errors import ShapeError
+from refnn.core.identities import alias
 from refnn.core.interpreter import current, interpreter
-from refnn.core.operation import Cotangents, alias
+from refnn.core.operation import Cotangents
 from refnn.variables.variable import OWNERS, Variable
 
 

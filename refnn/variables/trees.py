@@ -7,8 +7,9 @@ on a model that was written as a pure function.
 from collections.abc import Callable
 from typing import Any
 
-from refnn.tree import DictKey, Path, SequenceKey, map_with_path
+from refnn.tree import Path, map_with_path
 from refnn.tree import map as map_leaves
+from refnn.tree.containers import path_name
 from refnn.variables.variable import Variable
 
 
@@ -33,10 +34,3 @@ def from_tree(tree: Any, wrap: Callable[[Variable], Variable] | None = None, **o
 def to_tree(tree: Any) -> Any:
     """Return `tree` with each Variable replaced by its latent value, whatever scope is in force."""
     return map_leaves(lambda leaf: leaf.stored() if isinstance(leaf, Variable) else leaf, tree)
-
-
-def path_name(path: Path) -> str:
-    return "/".join(
-        str(k.key if isinstance(k, DictKey) else k.idx if isinstance(k, SequenceKey) else k.name)
-        for k in path
-    )

@@ -20,8 +20,8 @@ from refnn.core.cell import UPDATING, Cell
 from refnn.core.dtypes import DType, as_dtype
 from refnn.core.errors import ShapeError
 from refnn.core.escape import lasting_cell
+from refnn.core.identities import overwrite
 from refnn.core.interpreter import EVALUATE, current, interpreter
-from refnn.core.operation import overwrite
 from refnn.core.placement import current_backend
 from refnn.core.watching import announce
 from refnn.variables.creation import CREATORS, constructor
