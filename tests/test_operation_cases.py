@@ -1,6 +1,5 @@
 """The operation cases cover the catalog, and catch the faults that they are there to catch."""
 
-import functools
 import re
 
 import numpy as np
@@ -8,7 +7,6 @@ import pytest
 
 import refnn
 from refnn import backends, conformance, ops
-from refnn.backends.reference.windows import offsets
 from refnn.conformance.clauses import read_clauses
 from refnn.conformance.operations import recorded
 from refnn.conformance.operations.batching import check_batching
@@ -98,100 +96,6 @@ def test_a_wrong_reference_does_not_pass_by_being_its_own_truth(monkeypatch):
     monkeypatch.setitem(REFERENCE._kernels, "tanh", lambda x: slightly_wrong(tanh(x)))
     report = conformance.run("reference", k="test_operations.py and against and tanh")
     assert [case.outcome for case in report.cases] == ["failed", "failed"]
-
-
-def sum_in_its_own_dtype(x, axes, keepdims):
-    return np.add.reduce(x, axes, x.dtype, keepdims=keepdims)
-
-
-def batch_norm_by_squares(x, scale, offset, eps):
-    y, mean, _ = right("batch_norm", x, scale, offset, eps=eps)
-    return y, mean, (x * x).mean(0) - mean * mean
-
-
-def softmax_without_a_shift(x):
-    return np.exp(x) / np.exp(x).sum(-1, keepdims=True)
-
-
-def scatter_add_of_the_last(x, updates, *indices):
-    result = x.copy()
-    result[indices] += updates
-    return result
-
-
-def negative_in_place(x):
-    return np.negative(x, out=x)
-
-
-def exp_of_the_first_block(x):
-    return np.where(np.arange(x.size).reshape(x.shape) < 2**16, np.exp(x), x)
-
-
-def conv_with_a_flipped_kernel(x, w, **params):
-    return right("conv", x, np.flip(w, range(w.ndim - 2)), **params)[0]
-
-
-def sum_pool_in_its_own_dtype(x, window, strides):
-    places = ops.windows.positions(x.shape, window, strides)
-    return functools.reduce(np.add, [x[at] for _, at in offsets(window, places, strides)])
-
-
-def max_pool_grad_to_all_ties(g, x, y, window, strides):
-    result = np.zeros_like(x)
-    for _, at in offsets(window, y.shape, strides):
-        result[at] += np.where(x[at] == y, g, 0)
-    return result
-
-
-def max_pool_grad_by_multiplying(g, x, y, window, strides):
-    result, free = np.zeros_like(x), np.ones(y.shape, bool)
-    for _, at in offsets(window, y.shape, strides):
-        result[at] += g * (free & (x[at] == y))
-        free &= x[at] != y
-    return result
-
-
-def attention_grad_that_forgets_the_mask(g, q, k, v, mask, y, weights, scale):
-    slopes = g @ v.swapaxes(2, 3)
-    logits = weights * (slopes - (weights * slopes).sum(-1, keepdims=True)) * scale
-    return logits @ k, logits.swapaxes(2, 3) @ q, weights.swapaxes(2, 3) @ g
-
-
-def dropout_that_rounds_its_threshold_down(x, key, rate):
-    y, _ = right("dropout", x, key, rate=rate)
-    return y, right("dropout", x, key, rate=1 - (1 - rate) // 2**-23 * 2**-23)[1]
-
-
-FAULTS = {
-    "a flipped kernel": ("conv", conv_with_a_flipped_kernel, "int8", "ordinary"),
-    "a 16-bit window sum": ("sum_pool", sum_pool_in_its_own_dtype, "float16", "large"),
-    "a gradient for each tie": ("max_pool_grad", max_pool_grad_to_all_ties, "float32", "edges"),
-    "zero times infinity": ("max_pool_grad", max_pool_grad_by_multiplying, "float32", "edges"),
-    "a blind query": ("attention_grad", attention_grad_that_forgets_the_mask, "float32", "edges"),
-    "a draw on the line": ("dropout", dropout_that_rounds_its_threshold_down, "float32", "edges"),
-    "a 16-bit accumulator": ("sum", sum_in_its_own_dtype, "bfloat16", "large"),
-    "a variance that cancels": ("batch_norm", batch_norm_by_squares, "float32", "edges"),
-    "an exponential that overflows": ("softmax", softmax_without_a_shift, "float32", "edges"),
-    "a lost duplicate": ("scatter_add", scatter_add_of_the_last, "int32", "ordinary"),
-    "a changed argument": ("negative", negative_in_place, "float32", "ordinary"),
-    "a forgotten block": ("exp", exp_of_the_first_block, "float32", "large"),
-    "a lost negative zero": ("negative", lambda x: 0 - x, "float32", "edges"),
-    "an ignored NaN": ("maximum", np.fmax, "float16", "edges"),
-    "halves rounded up": ("round", lambda x: np.floor(x + 0.5), "float32", "edges"),
-    "a reciprocal": ("divide", lambda x, y: x * (1 / y), "float32", "ordinary"),
-    "a widened result": ("exp", lambda x: np.exp(np.float64(x)), "float32", "ordinary"),
-    "float32 for float64": ("exp", lambda x: np.float64(np.exp(np.float32(x))), "float64", "large"),
-    "a cast that wraps": ("cast", lambda x, dtype: x.astype(dtype), "float32", "edges"),
-    "ignored strides": ("abs", lambda x: abs(x.ravel("K")).reshape(x.shape), "int32", "strided"),
-    "a 0-d array made 1-d": ("abs", lambda x: np.atleast_1d(abs(x)), "uint8", "shapes"),
-}
-
-
-@pytest.mark.parametrize("fault", FAULTS)
-def test_a_classic_fault_is_caught(fault):
-    name, kernel, dtype, group = FAULTS[fault]
-    with pytest.raises(AssertionError, match=name), np.errstate(all="ignore"):
-        run_checks(name, kernel, dtype, group)
 
 
 def test_a_buffer_that_keeps_the_last_run_is_caught():

@@ -488,6 +488,14 @@ def test_an_empty_fori_loop_reads_nothing_in_init(hk, jax, jnp):
         assert jax.lax.fori_loop(1, 1, lambda i, total: total + x[i], x[0]) == 1
 
 
+@clause("FLOW-21")
+def test_an_empty_fori_loop_makes_its_entries_but_takes_no_step(hk, jnp):
+    step = lambda _, total: total + hk.get_parameter("w", [], init=jnp.ones)
+    with hk.new_context() as context:
+        assert hk.fori_loop(2, 2, step, jnp.zeros([])) == 0
+    assert context.collect_params() == {"~": {"w": 1}}
+
+
 @clause("FLOW-16")
 def test_the_first_test_sees_the_carry_in_its_final_dtype(jax, jnp):
     assert jax.lax.while_loop(lambda c: c < 1.0, lambda c: c + jnp.bfloat16(1), 0.999) == 1

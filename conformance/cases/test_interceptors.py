@@ -103,6 +103,12 @@ def test_shapes_are_checked_after_getters(hk, jnp):
     assert context.collect_params()["~"]["w"].shape == (6,)
 
 
+@clause("GET-3", "GET-5")
+def test_a_getter_sees_state_that_is_there_already(hk, jnp):
+    with hk.new_context(state={"~": {"s": jnp.ones([])}}), hk.custom_getter(times(2), state=True):
+        assert [hk.get_state("s"), hk.get_state("s")] == [2, 2]
+
+
 @clause("GET-5")
 @pytest.mark.parametrize("kind", ["custom_creator", "custom_getter"])
 @pytest.mark.parametrize(
@@ -205,6 +211,17 @@ def test_next_may_be_called_twice(hk, jnp):
     twice = lambda next_getter, value, context: next_getter(value) + next_getter(value)
     with hk.new_context(), hk.custom_getter(twice), hk.custom_getter(times(10)):
         assert hk.get_parameter("w", [], init=jnp.ones) == 20
+
+
+@clause("GET-13")
+def test_the_outer_hook_holds_after_an_inner_block(hk, jnp):
+    read = lambda: hk.get_parameter("w", [], init=jnp.ones)
+    with hk.new_context():
+        with hk.custom_getter(times(2)):
+            with hk.custom_getter(times(3)):
+                assert read() == 6
+            assert read() == 2
+        assert read() == 1
 
 
 @clause("GET-13")

@@ -123,6 +123,13 @@ def test_reading_whole_stores(hk, jnp):
             assert hk.get_current_state() == {"~": {"s": 10}}
 
 
+@clause("STORE-10")
+def test_the_params_that_apply_reads_are_a_copy_too(hk, jnp):
+    with hk.new_context(params={"~": {"w": jnp.ones([])}}):
+        hk.get_params()["~"].clear()
+        assert hk.get_parameter("w", []) == 1
+
+
 @clause("STORE-11")
 def test_one_table_as_embedding_and_output_weights(hk, jax, jnp, rng):
     class Table(hk.Module):

@@ -517,6 +517,17 @@ def test_stop_recording_pauses_one_tape(variables):
 
 
 @clause("VAR-22")
+def test_stop_recording_pauses_for_what_is_watched_already(variables, jnp):
+    x = jnp.asarray(3.0)
+    with variables.GradientTape() as tape:
+        tape.watch(x)
+        with tape.stop_recording():
+            square = x * x
+        y = square * x
+    holds(tape.gradient(y, x), 9)
+
+
+@clause("VAR-22")
 def test_reset(variables, jnp):
     v, x = variables.Variable(3.0), jnp.asarray(1.0)
     with variables.GradientTape() as tape:

@@ -65,6 +65,20 @@ def scattered(shape: Shape) -> Maker:
     return make
 
 
+def thresholds(rng: np.random.Generator, dtype: DType) -> Data:
+    """Floats where a function's algorithm tends to change: near 1, far out, and where exp ends."""
+    info = float_info(dtype)
+    steps = 2.0 ** -np.arange(1, info.nmant + 1, 2)
+    ends = np.abs(np.log([float(info.max), float(info.tiny)]))[:, None] - [0.1, 0.5, 3]
+    sizes = np.concatenate([1 - steps, 1 + steps, np.geomspace(4, 64, 13), ends.ravel()])
+    return _convert([*sizes, *-sizes], dtype)
+
+
+def faint(shape: Shape) -> Maker:
+    """Ordinary values, scaled down to where float16 has only subnormal numbers."""
+    return lambda rng, dtype: _convert(rng.uniform(-4, 4, shape) * 2.0**-17, dtype)
+
+
 def tied(shape: Shape) -> Maker:
     """So few different values that most occur several times."""
     return lambda rng, dtype: rng.integers(-1, 3, shape).astype(dtype)
@@ -125,13 +139,18 @@ def edge_pairs(rng: np.random.Generator, dtype: DType) -> Data:
 
 
 def cast_edges(rng: np.random.Generator, dtype: DType) -> Data:
-    """Values around the limits of every integer type, and halfway between narrower floats."""
+    """Values around the limits of every integer type, and halfway between narrower floats.
+
+    Those just past halfway go the wrong way if they are rounded twice.
+    """
     limits = [2**bits + step for bits in (7, 8, 15, 16, 31, 32, 63, 64) for step in (-1, 0)]
     halfway = [2**bits + odd for bits in (8, 11, 24) for odd in (1, 3)]
-    whole = [sign * n for n in [*limits, *halfway, 65519, 65520] for sign in (1, -1)]
+    past_halfway = [2**60 + 2**36 + 1, 2**11 + 1 + 2**-30]
+    sizes = [*limits, *halfway, 65519, 65520, *past_halfway]
+    signed = [sign * n for n in sizes for sign in (1, -1)]
     if is_float(dtype):
-        return _convert([*map(float, whole), 0.99, -0.99, 127.5, -128.5, 1e-6, 2**-25], dtype)
-    return np.array([n % 2**64 for n in whole], np.uint64).astype(dtype)
+        return _convert([*map(float, signed), 0.99, -0.99, 127.5, -128.5, 1e-6, 2**-25], dtype)
+    return np.array([int(n) % 2**64 for n in signed], np.uint64).astype(dtype)
 
 
 def fixed(maker: Maker, dtype: str) -> Maker:

@@ -4,6 +4,7 @@ import math
 import operator
 import struct
 from collections.abc import Callable
+from fractions import Fraction
 from statistics import NormalDist
 from typing import Any
 
@@ -84,7 +85,8 @@ def _cast(x: Any, source: DType, dtype: DType) -> Any:
         return x
     info = float_info(dtype)
     exponent = max(math.frexp(x)[1] - 1, int(info.minexp)) - int(info.nmant)
-    return math.copysign(_total(math.ldexp)(round(math.ldexp(x, -exponent)), exponent), x)
+    steps = round(Fraction(x) / Fraction(2) ** exponent)  # exact, even for a 64-bit integer
+    return math.copysign(_total(math.ldexp)(steps, exponent), x)
 
 
 def _bits(x: Any, dtype: DType) -> int:

@@ -13,6 +13,7 @@ from refnn.conformance.operations.makers import (
     fixed,
     ordinary,
     scattered,
+    thresholds,
 )
 from refnn.core.dtypes import Shape
 
@@ -52,7 +53,7 @@ def unary(dtypes: Sequence[str], low: float = -4, high: float = 4) -> Recipe:
     return Recipe(
         dtypes,
         ordinary=[call(ordinary((5, 7), low, high))],
-        edges=[call(edges(-1)), call(scattered((101,)))],
+        edges=[call(edges(-1)), call(scattered((101,))), *[call(thresholds)] * (dtypes is FLOAT)],
         shapes=[call(ordinary(shape, low, high)) for shape in [(), (0, 3), (2, 1, 3)]],
         large=[call(ordinary(LARGE, low, high))],
     )

@@ -11,6 +11,7 @@ from refnn.conformance.operations.makers import (
     edge_pairs,
     edges,
     exactly,
+    faint,
     fixed,
     ordinary,
     pair_column,
@@ -82,7 +83,7 @@ def _reduction(dtypes: Sequence[str], *more_shapes: Call) -> Recipe:
     return Recipe(
         dtypes,
         ordinary=[over((5, 7), 0), over((5, 7), 1, keepdims=True), over((3, 4, 2), 0, 2)],
-        edges=[over(edge_pairs, 1), over(tied((5, 7)), 1)],
+        edges=[over(edge_pairs, 1), over(tied((5, 7)), 1), over(faint((5, 7)), 1)],
         shapes=[over(()), over((3,)), over((2, 3), 0, 1), over((0, 3), 1), *more_shapes],
         large=[
             *(over(ordinary(LARGE, 0), *axes) for axes in [(0,), (1,), (0, 1)]),
