@@ -188,3 +188,9 @@ def test_vmap_loops_over_a_primitive_that_has_no_batching_rule(rows):
         ys = refnn.vmap(lambda x: convolve(x, jnp.asarray(w), mode="same"))(xs)
     assert ys.shape == xs.shape
     assert ys.tolist() == [np.convolve(x, w, "same").tolist() for x in xs]
+
+
+@pytest.mark.parametrize("kind", [float, np.float32])
+def test_static_zeros_of_either_sign_get_their_own_programs(kind):
+    f = refnn.jit(lambda x, factors: 1 / (x * factors[0]), static_argnums=1)
+    assert [float(f(1.0, (kind(zero),))) for zero in (0.0, -0.0)] == [np.inf, -np.inf]

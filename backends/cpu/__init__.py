@@ -1,4 +1,8 @@
-"""The default backend: the reference, with faster kernels where it matters, and a compiler."""
+"""The default backend: the reference, with faster kernels where it matters, and a compiler.
+
+`kernels` lists the families of kernels, which share `blocks`, `sums` and `widening`. `compiler`
+lists the passes.
+"""
 
 import contextvars
 import functools

@@ -1,4 +1,4 @@
-"""What the tuned kernels share: blocks that stay in cache, sums by BLAS, and 16-bit storage.
+"""What the tuned kernels share: arrays cut into blocks that stay in cache.
 
 A tuned kernel takes `out`: a C-contiguous array to write its result into, or a tuple of them. It
 returns what it wrote. Given None, it allocates.
@@ -6,13 +6,12 @@ returns what it wrote. Given None, it allocates.
 
 import functools
 import math
-import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from refnn.backends.interface import Buffer, Kernel
+from refnn.backends.interface import Buffer
 
 Results = tuple[Buffer, ...]
 
@@ -22,7 +21,6 @@ BLOCK = 32_768
 # By item size. Multiplying a float's bits by 0 or 1 selects, at a tenth of `np.where`'s cost.
 BITS = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
-_dtype_of = operator.attrgetter("dtype")
 _ZEROS = np.zeros(BLOCK * 8, np.uint8)
 
 
@@ -74,64 +72,3 @@ def copy_runs(target: Buffer, source: Buffer) -> None:
 def zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Buffer:
     """At most a block of them, to read. `maximum` is four times slower against a scalar."""
     return np.ndarray(shape, dtype, _ZEROS)
-
-
-@functools.lru_cache(maxsize=16)
-def ones(size: int, dtype: np.dtype[Any]) -> Buffer:
-    return np.ones(size, dtype)
-
-
-def column_sums(x: Buffer, out: Buffer = None) -> Buffer:
-    """Sum a float matrix's rows together. BLAS does it several times faster than `np.sum`."""
-    if len(x) <= BLOCK:
-        return ones(len(x), x.dtype).dot(x, out)
-    partial = [column_sums(x[i : i + BLOCK]) for i in range(0, len(x), BLOCK)]
-    return column_sums(np.stack(partial), out)
-
-
-def row_sums(x: Buffer, out: Buffer = None) -> Buffer:
-    """Sum each row of a float matrix."""
-    if x.shape[1] > 1024:  # NumPy's pairwise sum is as fast here, and more accurate
-        return np.add.reduce(x, 1, out=out)
-    return x.dot(ones(x.shape[1], x.dtype), out)
-
-
-@functools.cache
-def is_plain(*dtypes: np.dtype[Any]) -> bool:
-    """Say whether the floats among these are all float32, or all float64."""
-    floats = {dtype for dtype in dtypes if dtype.kind not in "biu"}
-    return len(floats) <= 1 and all(dtype.itemsize > 2 for dtype in floats)
-
-
-def rounded_like(*like: int | None) -> Callable[[Kernel], Kernel]:
-    """Let a kernel written for one wide dtype take 16-bit floats, and mixtures.
-
-    It computes in the first argument's dtype, widened. Result i is then rounded to the dtype of
-    argument `like[i]`, or stays wide if that is None. For plain dtypes the compiler calls the
-    undecorated kernel.
-    """
-
-    def decorate(function: Kernel) -> Kernel:
-        @functools.wraps(function)
-        def kernel(*args: Buffer, out: Any = None, **params: Any) -> Any:
-            if is_plain(*map(_dtype_of, args)):
-                return function(*args, out=out, **params)
-            wide = np.float64 if args[0].itemsize == 8 else np.float32
-            widened = [x if x.dtype.kind in "biu" else x.astype(wide, copy=False) for x in args]
-            results = function(*widened, out=None, **params)
-            if len(like) == 1:
-                return _store(results, wide if like[0] is None else args[like[0]].dtype, out)
-            dtypes = [wide if i is None else args[i].dtype for i in like]
-            return tuple(map(_store, results, dtypes, out or [None] * len(like)))
-
-        vars(kernel)["plain"] = function
-        return kernel
-
-    return decorate
-
-
-def _store(result: Buffer, dtype: Any, out: Buffer) -> Buffer:
-    if out is None:
-        return result.astype(dtype, copy=False)
-    np.copyto(out, result, casting="unsafe")
-    return out

@@ -6,7 +6,9 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from refnn.backends.cpu.blocks import BLOCK, as_matrix, blocks, column_sums, rounded_like
+from refnn.backends.cpu.blocks import BLOCK, as_matrix, blocks
+from refnn.backends.cpu.sums import column_sums
+from refnn.backends.cpu.widening import rounded_like
 from refnn.backends.interface import Buffer, Kernel, Shape
 from refnn.backends.reference.windows import Slices, count_places, offsets
 

@@ -8,8 +8,9 @@ import math
 
 import numpy as np
 
-from refnn.backends.cpu.blocks import flat_blocks, rounded_like
+from refnn.backends.cpu.blocks import flat_blocks
 from refnn.backends.cpu.primitives import REFERENCE
+from refnn.backends.cpu.widening import rounded_like
 from refnn.backends.interface import Buffer, Kernel
 
 _REACH, _STEPS = 4, 2048  # beyond 4, erf rounds to 1 in float32; the table has this many to a unit

@@ -10,12 +10,23 @@ from refnn.backends.cpu import (
     primitives,
     products,
     softmax,
+    sums,
 )
 from refnn.backends.interface import Kernel
 from refnn.backends.reference.kernels import table
 
-_FAMILIES = primitives, products, convolution, pooling, pointwise, gaussian, norms, softmax, bits
-TUNED: dict[str, Kernel] = {op: f for family in _FAMILIES for op, f in family.KERNELS.items()}
+TUNED: dict[str, Kernel] = {
+    **primitives.KERNELS,
+    **sums.KERNELS,
+    **products.KERNELS,
+    **convolution.KERNELS,
+    **pooling.KERNELS,
+    **pointwise.KERNELS,
+    **gaussian.KERNELS,
+    **norms.KERNELS,
+    **softmax.KERNELS,
+    **bits.KERNELS,
+}
 
 # Every kernel, without the wrapper that silences NumPy: a compiled program is wrapped as a whole.
 BARE: dict[str, Kernel] = table(primitives.REFERENCE) | TUNED | {"broadcast": primitives.broadcast}

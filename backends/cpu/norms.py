@@ -4,15 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from refnn.backends.cpu.blocks import (
-    Results,
-    blocks,
-    column_sums,
-    empty_like,
-    rounded_like,
-    row_sums,
-    tiled,
-)
+from refnn.backends.cpu.blocks import Results, blocks, empty_like, tiled
+from refnn.backends.cpu.sums import column_sums, row_sums
+from refnn.backends.cpu.widening import rounded_like
 from refnn.backends.interface import Buffer, Kernel
 
 

@@ -4,17 +4,9 @@ import math
 
 import numpy as np
 
-from refnn.backends.cpu.blocks import (
-    BITS,
-    BLOCK,
-    Results,
-    empty_like,
-    flat_blocks,
-    rounded_like,
-    scalars,
-    zeros,
-)
+from refnn.backends.cpu.blocks import BITS, BLOCK, Results, empty_like, flat_blocks, scalars, zeros
 from refnn.backends.cpu.cipher import encrypt
+from refnn.backends.cpu.widening import rounded_like
 from refnn.backends.interface import Buffer, Kernel
 from refnn.backends.reference.kernels import widen
 

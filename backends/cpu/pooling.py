@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from refnn.backends.cpu.blocks import BITS, BLOCK, blocks, copy_runs, rounded_like
+from refnn.backends.cpu.blocks import BITS, BLOCK, blocks, copy_runs
+from refnn.backends.cpu.widening import rounded_like
 from refnn.backends.interface import Buffer, Kernel, Shape
 from refnn.backends.reference.windows import count_places, offsets
 

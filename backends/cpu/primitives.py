@@ -1,49 +1,17 @@
 """Primitives that are faster than the reference's, or that can write into a planned buffer."""
 
-import functools
 import math
 from typing import Any
 
 import numpy as np
 
-from refnn.backends.cpu.blocks import (
-    BITS,
-    blocks,
-    column_sums,
-    rounded_like,
-    row_sums,
-    scalars,
-)
+from refnn.backends.cpu.blocks import BITS, blocks, scalars
 from refnn.backends.cpu.cipher import threefry
+from refnn.backends.cpu.widening import rounded_like
 from refnn.backends.interface import Buffer, Kernel, Shape
 from refnn.backends.reference import kernels as reference
 
 REFERENCE = reference.Kernels(np, "scipy.special")
-
-
-@rounded_like(0)
-def sum(x: Buffer, *, axes: Shape, keepdims: bool, out: Buffer) -> Buffer:
-    plan = _by_blas(x.shape, axes)
-    if not (plan and x.dtype.kind == "f" and x.flags.c_contiguous):
-        return np.add.reduce(x, axes, x.dtype, out=out, keepdims=keepdims)
-    add_up, matrix, shapes = plan
-    out = np.empty(shapes[keepdims], x.dtype) if out is None else out
-    add_up(x.reshape(matrix), out.reshape(-1))
-    return out
-
-
-@functools.lru_cache(maxsize=256)
-def _by_blas(shape: Shape, axes: Shape) -> tuple[Kernel, Shape, tuple[Shape, Shape]] | None:
-    """For a sum over leading or trailing axes: how to add, as which matrix, and to what shapes."""
-    count, rank = len(axes), len(shape)
-    leading, trailing = axes == tuple(range(count)), axes == tuple(range(rank - count, rank))
-    if leading == trailing or 0 in shape:
-        return None
-    dropped = tuple(n for i, n in enumerate(shape) if i not in axes)
-    kept = tuple(1 if i in axes else n for i, n in enumerate(shape))
-    size = math.prod(dropped)
-    add_up, matrix = (column_sums, (-1, size)) if leading else (row_sums, (size, -1))
-    return add_up, matrix, (dropped, kept)
 
 
 def unslice(x: Buffer, *, shape: Shape, ranges: tuple[range, ...], out: Buffer = None) -> Buffer:
@@ -141,5 +109,5 @@ ELEMENTWISE: dict[str, Kernel] = {
 }
 
 KERNELS: dict[str, Kernel] = ELEMENTWISE | {
-    kernel.__name__: kernel for kernel in (concatenate, scatter_add, sum, threefry, unslice)
+    kernel.__name__: kernel for kernel in (concatenate, scatter_add, threefry, unslice)
 }

@@ -8,11 +8,13 @@ import operator
 
 import numpy as np
 
-from refnn.backends.cpu.blocks import BLOCK, copy_runs, is_plain, ones, zeros
+from refnn.backends.cpu.blocks import BLOCK, copy_runs, zeros
 from refnn.backends.cpu.drafts import Draft
 from refnn.backends.cpu.kernels import WRITING
 from refnn.backends.cpu.primitives import is_scrap
 from refnn.backends.cpu.products import suits_dot
+from refnn.backends.cpu.sums import ones
+from refnn.backends.cpu.widening import is_plain
 from refnn.backends.interface import Buffer, Listing, Step
 from refnn.backends.reference.kernels import as_slices
 

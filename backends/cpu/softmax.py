@@ -5,16 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from refnn.backends.cpu.blocks import (
-    BITS,
-    Results,
-    as_matrix,
-    blocks,
-    empty_like,
-    rounded_like,
-    row_sums,
-    scalars,
-)
+from refnn.backends.cpu.blocks import BITS, Results, as_matrix, blocks, empty_like, scalars
+from refnn.backends.cpu.sums import row_sums
+from refnn.backends.cpu.widening import rounded_like
 from refnn.backends.interface import Buffer, Kernel
 from refnn.backends.reference.kernels import check_range, widen
 

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from refnn import tree
-from refnn.tree import DictKey, SequenceKey, Tree
+from refnn.tree import SequenceKey, Tree
+from refnn.tree.containers import label_of
 
 MAX_DEPTH = 64  # containers within containers; real models need about six
 
@@ -35,7 +36,7 @@ def split(value: Any, place: Place) -> Node | None:
         paths = structure.paths()
         if paths == [()]:
             return None
-        keys = [_key(step) for (step,) in paths]
+        keys = [label_of(step) for (step,) in paths]
         named = isinstance(value, Mapping) or hasattr(value, "_fields")
         if any(not isinstance(step, SequenceKey) for (step,) in paths):
             named = True
@@ -48,12 +49,6 @@ def split(value: Any, place: Place) -> Node | None:
             f"under {label(place[:4])}. Does it contain itself?"
         )
     return node
-
-
-def _key(step: Any) -> Any:
-    if isinstance(step, DictKey):
-        return step.key
-    return step.idx if isinstance(step, SequenceKey) else step.name
 
 
 def _mapping_keys(mapping: Mapping[Any, Any], children: list[Any]) -> list[Any]:

@@ -4,6 +4,8 @@ import inspect
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from refnn.core.interceptors import Function
 
 
@@ -37,7 +39,9 @@ def static_key(static: dict[Any, Any]) -> frozenset[Any]:
 
 
 def _typed(value: Any) -> Any:
-    """Tell apart 1, 1.0 and True, which Python holds equal, though they trace differently."""
+    """Python holds 1, 1.0 and True equal, and 0.0 and -0.0, though they trace differently."""
+    if isinstance(value, float | np.floating):
+        return type(value), float(value).hex()
     return type(value), tuple(map(_typed, value)) if isinstance(value, tuple) else value
 
 

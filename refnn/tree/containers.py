@@ -42,9 +42,15 @@ class GetAttrKey:
 Path = tuple[SequenceKey | DictKey | GetAttrKey, ...]
 
 
+def label_of(step: SequenceKey | DictKey | GetAttrKey) -> Any:
+    """Return the position, the key or the name, whichever the step has."""
+    (label,) = vars(step).values()
+    return label
+
+
 def path_name(path: Path) -> str:
     """Such as `linear/w`, for the steps `['linear']` and `['w']`."""
-    return "/".join(str(*vars(step).values()) for step in path)
+    return "/".join(str(label_of(step)) for step in path)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
