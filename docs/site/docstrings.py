@@ -7,6 +7,7 @@ import re
 import griffe
 
 EXAMPLE = re.compile(r"^>>> .*(?:\n.+)*", re.M)
+COLUMNS = re.compile(r"(?<=\n\n)(?:\w+ {2,}\S.*|Args:|Raises:)(?:\n.+)*")
 
 
 class MadeAtRunTime(griffe.Extension):
@@ -27,12 +28,13 @@ class MadeAtRunTime(griffe.Extension):
             func.docstring = griffe.Docstring(text, parent=func)
 
 
-class FencedExamples(griffe.Extension):
-    """Mark each doctest as code. Markdown would read `>>>` as three quotations."""
+class Fences(griffe.Extension):
+    """Mark doctests and aligned lists as code. Markdown would quote the one and join the other."""
 
     def on_object(self, *, obj, **_):
         if obj.docstring and "```" not in obj.docstring.value:
-            obj.docstring.value = EXAMPLE.sub(r"\n```pycon\n\g<0>\n```", obj.docstring.value)
+            text = COLUMNS.sub(r"```text\n\g<0>\n```", obj.docstring.value)
+            obj.docstring.value = EXAMPLE.sub(r"\n```pycon\n\g<0>\n```", text)
 
 
 def running(described):

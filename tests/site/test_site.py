@@ -1,5 +1,6 @@
 """The built site: its reference is whole, and it needs no other host. `tox -e docs` runs these."""
 
+import re
 import shutil
 import threading
 from functools import cache, partial
@@ -12,6 +13,8 @@ from urllib.parse import urlsplit
 import pytest
 from bs4 import BeautifulSoup
 from playwright.sync_api import expect, sync_playwright
+
+import refnn
 
 SITE = Path(__file__).parents[2] / "build" / "site"
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "chrome"])), None)
@@ -28,7 +31,7 @@ def public_names(module):
     return found
 
 
-PUBLIC = public_names(refnn := import_module("refnn"))
+PUBLIC = public_names(refnn)
 for name in (*refnn._ON_DEMAND, "conformance"):
     PUBLIC |= public_names(import_module(f"refnn.{name}"))
 
@@ -52,10 +55,10 @@ def test_every_public_name_is_in_the_reference_with_a_docstring(module):
 
 
 @pytest.mark.parametrize("module", PUBLIC)
-def test_examples_in_docstrings_are_shown_as_code(module):
+def test_examples_and_aligned_lists_in_docstrings_are_shown_as_code(module):
     page = parsed(f"reference/{module}.html")
     assert [quote.text for quote in page.select("blockquote")] == []
-    assert [p.text for p in page.select("p") if ">>>" in p.text] == []
+    assert [p.text for p in page.select("p") if re.search(r">>>|\w {3,}\w", p.text)] == []
 
 
 @pytest.mark.parametrize("method", ["assign", "scatter_add", "sparse_read", "astype"])
