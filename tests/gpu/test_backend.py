@@ -150,6 +150,12 @@ def test_the_sign_of_a_subnormal(dtype):
     assert refnn.jit(refnn.quant.sign)(x).tolist() == [1, -1]
 
 
+def test_a_subnormal_remainder_still_rounds_the_quotient_down():
+    x, y = np.float32([2.0**-125 + 2.0**-130]), np.float32([-(2.0**-125)])
+    assert_identical(jnp.asarray(x) % y, x % y)
+    assert (jnp.asarray(x) // y).tolist() == [-2]
+
+
 def test_a_bad_index_is_reported_once_at_the_next_read():
     x = jnp.arange(3.0)
     x[jnp.asarray([1, 7])]

@@ -1,5 +1,6 @@
 """The operations that treat each element alone. Each is a formula over elementwise.cuh."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -10,11 +11,9 @@ from refnn.backends.cupy import formulas
 from refnn.backends.cupy.formulas import Formula, Value, computed, exact, stored
 from refnn.backends.cupy.plan import Plan
 from refnn.backends.cupy.sources import c_type
-from refnn.backends.cupy.tensors import BOOL, DType, counting, wide
+from refnn.backends.cupy.tensors import BOOL, DType, counting, is_float, wide
 
-_OURS = (
-    "abs add floor_divide invert left_shift multiply negative remainder right_shift sigmoid sign"
-)
+_OURS = "abs add invert left_shift multiply negative right_shift sigmoid sign"
 _CUDAS = "cos erf erfinv exp expm1 floor log log1p rsqrt sin sqrt tanh"
 _ARITHMETIC = {
     **dict.fromkeys([*_OURS.split(), "subtract"], ""),
@@ -39,6 +38,12 @@ _COMPARISONS = {
 
 def _function(name: str, code: str = "", dtype: DType | None = None) -> Callable[..., Formula]:
     return lambda plan, *args: computed(name, dtype or args[0].dtype, *args, code=code)
+
+
+def _whole_division(name: str, plan: Plan, x: Value, y: Value) -> Value:
+    """Floats take float64, where the remainder that decides the rounding is never flushed."""
+    working = np.dtype(np.float64) if is_float(x.dtype) else x.dtype
+    return computed(name, x.dtype, formulas.cast(x, working), formulas.cast(y, working))
 
 
 def cast(plan: Plan, x: Value, *, dtype: DType) -> Value:
@@ -109,6 +114,7 @@ def by_name(*planners: Callable[..., Any]) -> dict[str, Callable[..., Any]]:
 PRIMITIVES: dict[str, Callable[..., Any]] = {
     **{name: _function(name, code) for name, code in _ARITHMETIC.items()},
     **{name: _function(name, code, BOOL) for name, code in _COMPARISONS.items()},
+    **{name: functools.partial(_whole_division, name) for name in ("floor_divide", "remainder")},
     **by_name(bitcast, cast, iota, nextafter, where),
 }
 COMPOSITES: dict[str, Callable[..., Any]] = {
