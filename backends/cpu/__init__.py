@@ -28,7 +28,8 @@ def _quietly(function: Kernel) -> Kernel:
     return kernel
 
 
-_KERNELS = {op: _quietly(function) for op, function in BARE.items()}
+_VIEWS = ("broadcast", "reshape", "slice", "transpose")  # which have nothing to warn of
+_KERNELS = {op: bare if op in _VIEWS else _quietly(bare) for op, bare in BARE.items()}
 
 
 class CpuBackend(Backend):

@@ -16,6 +16,8 @@ _CUBIC = 0.044715 * _LINEAR
 
 
 def relu(x: Buffer, *, out: Buffer = None) -> Buffer:
+    if x.size <= BLOCK:
+        return np.maximum(x, zeros(x.shape, x.dtype), out=out)
     out = np.empty(x.shape, x.dtype) if out is None else out
     for source, target in flat_blocks(x, out):
         np.maximum(source, zeros(source.shape, x.dtype), out=target)

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 from refnn.tree.containers import CONTAINERS, Container, Path, container_of
@@ -65,7 +66,8 @@ def _build(outlines: Iterable[Outline], leaves: Iterator[Any]) -> list[Tree]:
             nodes.append(next(leaves))
         else:
             container, data, children = outline
-            nodes.append(container.join(data, _build(children, leaves)))
+            built = _build(children, leaves) if any(children) else islice(leaves, len(children))
+            nodes.append(container.join(data, built))
     return nodes
 
 
