@@ -194,3 +194,18 @@ def test_vmap_loops_over_a_primitive_that_has_no_batching_rule(rows):
 def test_static_zeros_of_either_sign_get_their_own_programs(kind):
     f = refnn.jit(lambda x, factors: 1 / (x * factors[0]), static_argnums=1)
     assert [float(f(1.0, (kind(zero),))) for zero in (0.0, -0.0)] == [np.inf, -np.inf]
+
+
+def test_a_block_entered_inside_itself_is_refused_and_still_ends():
+    block = refnn.enable_x64()
+    with pytest.raises(RuntimeError, match="only once"), block, block:
+        pass
+    assert jnp.zeros(()).dtype == "float32"
+
+
+def test_a_block_decorates_a_recursive_function():
+    @refnn.enable_x64()
+    def dtypes(depth):
+        return [*(dtypes(depth - 1) if depth else []), jnp.zeros(()).dtype]
+
+    assert [*dtypes(1), jnp.zeros(()).dtype] == ["float64", "float64", "float32"]

@@ -53,8 +53,11 @@ class _Holding(ContextDecorator, Generic[T]):
 
     def __init__(self, variable: ContextVar[T], value: T) -> None:
         self._variable, self._value = variable, value
+        self._token: Any = None
 
     def __enter__(self) -> T:
+        if self._token is not None:
+            raise RuntimeError("A block can be entered only once. Call its function again.")
         self._token = self._variable.set(self._value)
         return self._value
 
