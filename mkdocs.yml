@@ -60,6 +60,7 @@ nav:
       - stack.md
       - backends.md
       - conformance.md
+      - upstreams.md
       - extending.md
   - Topics:
       - Programs: [control.md, random.md, lifting.md, explaining.md]

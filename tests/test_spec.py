@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from importlib import import_module
 
 import pytest
 
@@ -31,6 +32,16 @@ def test_clause_ids_are_unique():
 def test_each_chapter_has_one_prefix_of_its_own():
     pairs = {(clause.chapter, clause.id.partition("-")[0]) for clause in read_clauses()}
     assert len(pairs) == len({prefix for _, prefix in pairs}) == len(chapters())
+
+
+PUBLIC = """backends checkpoint config data_structures distribute initializers lax mixed_precision
+nets nn numpy optim pad quant random stack testing tree variables"""
+
+
+@pytest.mark.parametrize("module", ["refnn", *(f"refnn.{name}" for name in PUBLIC.split())])
+def test_the_spec_has_every_public_name(module):
+    words = {w for path in SPEC.glob("*.md") for w in re.findall(r"\w+", path.read_text("utf-8"))}
+    assert sorted({*import_module(module).__all__} - words - {"__version__"}) == []
 
 
 def test_every_clause_has_a_case(cases):

@@ -13,6 +13,10 @@ from refnn.backends import BackendUnavailableError
 
 BUILT_IN = {
     "refnn": "refnn.conformance.adapters:own_adapter",
+    "haiku": "refnn.conformance.adapters.haiku:adapter",
+    "larq": "refnn.conformance.adapters.larq:adapter",
+    "tensorflow": "refnn.conformance.adapters.tensorflow:adapter",
+    "trax": "refnn.conformance.adapters.trax:adapter",
 }
 
 # What a case may ask for, each with the module of refnn that plays the part.

@@ -21,7 +21,8 @@ def test_an_array_never_changes(jnp):
 
 @clause("ARR-2")
 def test_changing_host_data_afterwards_changes_nothing(jax, jnp):
-    host = np.ones(64, np.float32)
+    host = np.ones(80, np.float32)
+    host = host[-host.ctypes.data % 64 // 4 :][:64]  # aligned data is the likeliest to be shared
     backward = jax.vjp(lambda x: x * host, jnp.ones(64))[1]
     results = [jnp.asarray(host), jnp.reshape(host, (8, 8)), jax.jit(lambda x: x)(host)]
     host[:] = 5

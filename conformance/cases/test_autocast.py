@@ -287,10 +287,6 @@ def test_around_a_mirrored_variable(autocast, half, distribute):
         x = autocast(1.0001)
     assert isinstance(x, distribute.DistributedVariable)
     assert not isinstance(autocast(1.0), distribute.DistributedVariable)
-    assert repr(x).startswith(
-        "<AutoCastDistributedVariable dtype=float32 true_dtype=float32 "
-        "inner_variable=MirroredVariable"
-    )
 
     def read():
         with half():
@@ -299,6 +295,15 @@ def test_around_a_mirrored_variable(autocast, half, distribute):
     first, second = strategy.local_results(strategy.run(read))
     holds(first, 1, np.float16)
     holds(second, 1, np.float16)
+
+
+@clause("CAST-15")
+def test_repr_around_a_mirrored_variable(autocast, distribute):
+    with distribute.MirroredStrategy(["/cpu:1", "/cpu:2"]).scope():
+        assert repr(autocast(1.0)).startswith(
+            "<AutoCastDistributedVariable dtype=float32 true_dtype=float32 "
+            "inner_variable=MirroredVariable"
+        )
 
 
 @clause("CAST-1", "CAST-9")

@@ -105,3 +105,18 @@ def test_jit_follows_the_backend(jax):
     with use_backend(Spy(negative=np.square)):
         assert f(3) == 9
     assert f(3) == -3
+
+
+@clause("BACK-7")
+def test_finding_a_backend(monkeypatch):
+    monkeypatch.setattr("refnn.backends.registry._registered", {})  # there is no way to unregister
+    backends.register(spy := Spy())
+    assert "spy" in backends.names()
+    assert backends.get("spy") is spy
+    assert isinstance(backends.get(f"{__name__}:Spy"), Spy)
+    spy.name = "reference"
+    with pytest.raises(ValueError):
+        backends.register(spy)
+    with pytest.raises(RuntimeError) as caught:
+        backends.get(f"{__name__}:Absent")
+    assert caught.type is backends.BackendUnavailableError

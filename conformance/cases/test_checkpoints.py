@@ -289,6 +289,15 @@ def test_a_later_object_is_reported(checkpoint, variables, path):
             check()
 
 
+@clause("CKPT-9")
+def test_a_later_object_is_not_restored(checkpoint, variables, path):
+    saved = checkpoint.Checkpoint(late=variables.Variable(1.0)).save(path)
+    root = checkpoint.Checkpoint()
+    root.restore(saved).expect_partial()
+    root.late = variables.Variable(0.0)
+    holds(root.late, 0)
+
+
 @clause("CKPT-10")
 def test_a_mismatch_changes_nothing(checkpoint, variables, optax, path):
     def objects(optimizer, **values):
@@ -306,6 +315,15 @@ def test_a_mismatch_changes_nothing(checkpoint, variables, optax, path):
         9,
         0,
     )
+
+
+@clause("CKPT-10")
+def test_a_variable_that_the_file_lacks(checkpoint, variables, path):
+    saved = checkpoint.Checkpoint(w=variables.Variable(1.0)).save(path)
+    root = checkpoint.Checkpoint(w=variables.Variable(0.0), absent=variables.Variable(0.0))
+    with pytest.raises(ValueError):
+        root.restore(saved).expect_partial()
+    holds(root.w, 0)
 
 
 @clause("CKPT-11")
@@ -399,21 +417,25 @@ def test_training_with_objects_resumes(
     def train(root, batches):
         def loss(x):
             with variables.enable_auto_cast_variables("float16"):
-                return jnp.square((x.astype("float16") @ root.w).astype("float32") - 1).mean()
+                product = jnp.astype(x, "float16") @ root.w
+            return jnp.mean(jnp.square(jnp.astype(product, "float32") - 1))
 
         def step(x):
             root.optimizer.minimize(lambda: loss(jnp.asarray(x)), [root.w])
 
-        function = jax.jit(step) if jit else step
+        function, history = jax.jit(step) if jit else step, []
         for x in batches:
             function(x)
-        state = root.optimizer.state_variables() | {"w": root.w}
-        return {name: bits(variable) for name, variable in state.items()}
+            state = root.w, root.optimizer.loss_scale, *root.optimizer.variables
+            history.append([bits(variable.numpy()) for variable in state])
+        return history
 
     unbroken, resumed = start(0.5), start(-1.0)
     paused = train(unbroken, batches[:PAUSE])
-    assert paused["w"] != bits(start(0.5).w)
     status = resumed.restore(unbroken.save(path))
-    assert train(resumed, batches[PAUSE:]) == train(unbroken, batches[PAUSE:]) != paused
+    rest = train(unbroken, batches[PAUSE:])
+    assert train(resumed, batches[PAUSE:]) == rest
     status.assert_consumed()
-    assert 0 < resumed.optimizer.state_variables()["state/0/count"] < STEPS  # some were skipped
+    weights = [bits(start(0.5).w.numpy()), *(w for w, *_ in paused + rest)]
+    assert weights[0] != weights[PAUSE] != weights[STEPS]
+    assert len(set(weights)) < len(weights)  # some steps were skipped

@@ -1,6 +1,7 @@
 """Cases for spec/contexts.md."""
 
 import asyncio
+import contextvars
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -204,7 +205,9 @@ def test_tasks_in_one_context(hk, jnp):
         with hk.new_context(), hk.name_scope("creator"), hk.custom_getter(times(10)):
             return await asyncio.gather(work("a", 2), work("b", 3))
 
-    assert asyncio.run(both()) == [("a", 20, "creator"), ("b", 30, "creator")]
+    with ThreadPoolExecutor(1) as pool:  # so that a context which leaks spoils no other case
+        seen = pool.submit(contextvars.copy_context().run, asyncio.run, both()).result()
+    assert seen == [("a", 20, "creator"), ("b", 30, "creator")]
 
 
 @clause("CTX-11")
@@ -257,13 +260,24 @@ def test_transformations_outside_a_context(hk, jnp):
 
 
 @clause("CTX-13")
-def test_grad_and_jit_use_up_names(hk, jax, jnp):
-    jitted = jax.jit(lambda x: busy(hk, jnp, x))
+def test_grad_uses_up_names(hk, jnp):
     with hk.new_context(rng=42):
         hk.grad(lambda x: busy(hk, jnp, x))(jnp.ones([]))
+        assert hk.Module(name="m").module_name == "m_1"
+
+
+@clause("CTX-13")
+def test_jit_inside_a_context(hk, jax, jnp):
+    jitted = jax.jit(lambda x: busy(hk, jnp, x))
+    with hk.new_context(rng=42):
         assert_identical(jitted(jitted(jnp.ones([]))), jnp.full([], 4, jnp.float32))
-        assert hk.get_state("calls") == 3
-        assert hk.Module(name="m").module_name == "m_3"
+        assert hk.get_state("calls") == 2
+        assert hk.Module(name="m").module_name == "m_2"
+
+
+@clause("CTX-13")
+def test_a_jitted_function_may_be_transformed(hk, jax, jnp):
+    jitted = jax.jit(lambda x: busy(hk, jnp, x))
     assert hk.transform_with_state(jitted).init(0, 1.0)[0] == {"~": {"w": 2}}
 
 

@@ -305,6 +305,17 @@ def test_a_body_uses_up_no_names(hk, jnp, loops):
         assert hk.Module(name="m").module_name == "m_1"
 
 
+@clause("FLOW-13")
+def test_nor_does_a_body_of_lax(hk, jax):
+    def build():
+        hk.Module(name="m")
+
+    with applying(hk):
+        jax.lax.scan(lambda carry, _: (carry, build()), 0, None, 2)
+        jax.lax.cond(True, build, build)
+        assert hk.Module(name="m").module_name == "m"
+
+
 @clause("FLOW-14")
 @pytest.mark.parametrize("loop", ["scan", "fori_loop"])
 def test_a_body_may_build_its_modules(hk, jnp, loops, loop):
@@ -329,12 +340,27 @@ def test_the_body_of_a_while_loop_makes_no_parameter(hk, jax, jnp):
         jax.lax.while_loop(lambda x: x[0] < 0, hk.Linear(1), jnp.ones(1))
 
 
+def counting_to_three(hk, jnp, while_loop):
+    """Return the number of steps. A loop whose test never sees the state stops after nine."""
+
+    def step(steps):
+        count(hk, jnp)
+        return steps + 1
+
+    return int(while_loop(lambda steps: (hk.get_state("n") < 3) & (steps < 9), step, 0))
+
+
 @clause("FLOW-16")
 def test_while_loop_in_init_sees_the_latest_state(hk, jax, jnp):
     with hk.new_context():
         hk.set_state("n", jnp.zeros(()))
-        last = jax.lax.while_loop(lambda _: hk.get_state("n") < 3, lambda _: count(hk, jnp), 0.0)
-        assert float(last) == 2
+        assert counting_to_three(hk, jnp, jax.lax.while_loop) == 3
+
+
+@clause("FLOW-16")
+def test_while_loop_in_apply_sees_the_latest_state(hk, jnp):
+    with applying(hk, n=jnp.zeros(())):
+        assert counting_to_three(hk, jnp, hk.while_loop) == 3
 
 
 @clause("FLOW-16")
@@ -429,11 +455,20 @@ def test_a_body_that_raises_leaves_nothing_behind(hk, jnp, loops):
 
 @clause("FLOW-21")
 def test_one_function_for_inside_and_outside(hk, jax, jnp):
+    assert hk.vmap(jnp.square)(jnp.arange(3)).tolist() == [0, 1, 4]
     for name in ["scan", "cond", "switch", "fori_loop", "map"]:
         assert getattr(hk, name) is getattr(jax.lax, name)
-    assert hk.vmap(jnp.square)(jnp.arange(3)).tolist() == [0, 1, 4]
+
+
+@clause("FLOW-21")
+def test_keys_for_no_rows(hk, jnp):
     with hk.new_context(rng=0):
         assert hk.vmap(lambda _: hk.next_rng_key(), split_rng=True)(jnp.ones(0)).shape == (0, 2)
+
+
+@clause("FLOW-21")
+def test_an_empty_fori_loop_in_init(hk):
+    with hk.new_context(rng=0):
         assert int(hk.fori_loop(3, 3, lambda i, x: x + 1, 0)) == 0
 
 

@@ -492,3 +492,13 @@ def test_angles_bits_and_non_finite_values(agrees, formula):
 def test_infinities_become_the_limits_of_the_dtype(jnp):
     x = np.float16([np.nan, np.inf, -np.inf, 1])
     assert_identical(jnp.nan_to_num(x), np.float16([0, 65504, -65504, 1]))
+
+
+@clause("FN-24")
+def test_constants(jnp):
+    constants = [jnp.pi, jnp.e, jnp.inf, jnp.nan]
+    assert_identical(constants, [np.pi, np.e, np.inf, np.nan])
+    assert {(jnp.ones(1, np.float16) * x).dtype.name for x in constants} == {"float16"}
+    assert jnp.ones(2)[jnp.newaxis].shape == (1, 2)
+    assert isinstance(jnp.ones(2), jnp.ndarray)
+    assert not isinstance(np.ones(2), jnp.ndarray)

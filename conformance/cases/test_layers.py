@@ -431,9 +431,20 @@ def test_bias(hk, run, rng, dims, shape):
 
 
 @clause("LAYER-20")
+def test_the_output_size_of_a_bias_may_be_a_list(hk, jnp, run):
+    assert run(lambda: hk.Bias([3])(jnp.ones([2, 3])))[0].shape == (2, 3)
+
+
+@clause("LAYER-20")
 @pytest.mark.parametrize(
     ("size", "dims", "shape"),
-    [(None, None, [3]), (None, [0], [2, 3]), (None, [2], [2, 3]), ((4,), None, [2, 3])],
+    [
+        (None, None, [3]),
+        (None, [0], [2, 3]),
+        (None, [2], [2, 3]),
+        (None, [-4], [2, 3]),
+        ((4,), None, [2, 3]),
+    ],
     ids=str,
 )
 def test_bias_refuses(hk, jnp, run, size, dims, shape):
@@ -524,3 +535,12 @@ def test_a_deferred_module_is_named_where_it_was_declared(hk, jnp, run):
         "owner/~/linear_1/w": (2, 1),
         "bias/b": (1,),
     }
+
+
+@clause("LAYER-25")
+def test_where_the_channels_are(hk):
+    for index, formats in [(-1, "channels_last NHWC BTD TBWD"), (1, "channels_first NCW NCHW")]:
+        assert {hk.get_channel_index(name) for name in formats.split()} == {index}
+    for unknown in ("", "nhwc", "HWC", "NHCW"):
+        with pytest.raises(ValueError):
+            hk.get_channel_index(unknown)

@@ -28,7 +28,7 @@ def run(request, jax):
 
 @pytest.fixture
 def half(jnp):
-    return lambda x: jnp.asarray(x).astype(F16)
+    return lambda x: jnp.astype(jnp.asarray(x), F16)
 
 
 @pytest.fixture
@@ -144,7 +144,12 @@ def test_a_scale_is_held_in_float32(mixed_precision, jnp, dtype):
     given = jnp.asarray(2**15, dtype)
     scale = mixed_precision.DynamicLossScale(given, period=1).adjust(jnp.asarray(True))
     assert_identical(scale.loss_scale, F32(2**16))
-    assert_identical(mixed_precision.LossScale(given)(), F32(2**15))
+
+
+@clause("SCALE-4")
+@pytest.mark.parametrize("dtype", [F16, np.int32])
+def test_the_scale_of_an_object_is_held_in_float32(mixed_precision, jnp, dtype):
+    assert_identical(mixed_precision.LossScale(jnp.asarray(2**15, dtype))(), F32(2**15))
 
 
 @clause("SCALE-4")
@@ -172,6 +177,13 @@ def test_a_minimum_under_one(mixed_precision, variables, optax, half, run):
     for _ in range(3):
         step()
     assert floats([w, scale()]) == [-(2**17), 0.25]
+
+
+@clause("SCALE-5")
+def test_a_minimum_under_one_in_a_tree(mixed_precision, jnp, run):
+    scale = mixed_precision.DynamicLossScale(jnp.float32(1), min_loss_scale=jnp.float32(0.5))
+    step = run(lambda scale: scale.adjust(jnp.asarray(False)))
+    assert float(step(step(scale)).loss_scale) == 0.5
 
 
 @clause("SCALE-5", "SCALE-6")
@@ -226,7 +238,7 @@ def test_a_fixed_object(mixed_precision):
 @clause("SCALE-8")
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_the_tape_keeps_a_tiny_gradient(mixed_precision, variables, half, run, dynamic):
-    x, scale = variables.Variable(1.0), mixed_precision.LossScale(dynamic=dynamic)
+    x, scale = variables.Variable(1.0), mixed_precision.LossScale(2**15, dynamic=dynamic)
 
     def gradient(tape):
         with tape:
@@ -501,7 +513,7 @@ def test_an_optimizer_rescues_an_autocast_weight(mixed_precision, variables, opt
         def loss():
             with variables.enable_auto_cast_variables(F16):
                 error = w - 3
-            return 2.0**-28 * jnp.asarray(error).astype(F32) ** 2
+            return 2.0**-28 * jnp.astype(error, F32) ** 2
 
         step = jax.jit(lambda: optimizer.minimize(loss, [w]))
         for _ in range(20):

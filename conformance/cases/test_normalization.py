@@ -178,9 +178,13 @@ def test_an_empty_batch_of_float64_host_data(hk, jax, run, kind):
 
 
 @clause("NORM-8")
-def test_the_statistics_survive_large_values(hk, jnp, run):
+def test_the_variance_survives_large_values(hk, jnp, run):
     fast = functools.partial(hk.LayerNorm, 0, False, False, 0.0, use_fast_variance=True)
     assert run(lambda: fast()(jnp.array([9999.0, 10001.0])))[0].tolist() == [-1, 1]
+
+
+@clause("NORM-8")
+def test_the_mean_square_survives_large_values(hk, jnp, run):
     assert run(lambda: hk.RMSNorm(0)(jnp.array([-512, 512], "float16")))[0].tolist() == [-1, 1]
 
 

@@ -109,21 +109,35 @@ def test_sparse_gradient(optax, variables, jnp, stage):
 
 
 @clause("OPT-21")
+def test_momentum_moves_the_rows_that_slices_leave_out(optax, variables, jnp):
+    w, optimizer = variables.Variable([0.0, 0.0]), optax.SGD(1.0, momentum=0.5)
+    for row in (0, 1):
+        slices = variables.IndexedSlices(jnp.asarray([1.0]), jnp.asarray([row]))
+        optimizer.apply_gradients([(slices, w)])
+    assert values(w) == [[-1.5, -1]]
+
+
+@clause("OPT-21")
 def test_variable_listed_twice(optax, variables, jnp):
     w = variables.Variable(0.0)
-    optax.SGD(1.0).apply_gradients([(jnp.asarray(1.0), w), (jnp.asarray(2.0), w)])
+    optax.SGD(1.0, momentum=0.5).apply_gradients([(jnp.asarray(1.0), w), (jnp.asarray(2.0), w)])
     assert values(w) == [-3]
 
 
 @clause("OPT-22")
-def test_step_through_a_view(optax, variables, stage):
+@pytest.mark.parametrize("around_the_step", [None, "float16"])
+def test_step_through_a_view(optax, variables, stage, around_the_step):
     latent, optimizer = variables.Variable(1 + 2.0**-20), optax.SGD(2.0**-15)
     view = variables.create_autocast_variable(latent)
 
+    def loss():
+        with variables.enable_auto_cast_variables(np.float16):
+            return view * 2
+
     @stage
     def step():
-        with variables.enable_auto_cast_variables(np.float16):
-            optimizer.minimize(lambda: view * 2, [view])
+        with variables.enable_auto_cast_variables(around_the_step):
+            optimizer.minimize(loss, [view])
 
     step()
     assert values(latent) == [1 + 2.0**-20 - 2.0**-14]

@@ -190,6 +190,16 @@ def test_a_cosine_needs_steps(optax):
         optax.warmup_cosine_decay_schedule(0.0, 1.0, 5, 5)
 
 
+@clause("OPT-12")
+def test_scaling_by_a_number_and_by_a_schedule(optax, jnp):
+    both = optax.chain(optax.scale(-2.0), optax.scale_by_schedule(lambda count: count + 1.0))
+    gradients = jnp.ones(1, "float16")
+    state = both.init(gradients)
+    for expected in (-2, -4):
+        updates, state = both.update(gradients, state)
+        assert_identical(updates, np.float16([expected]))
+
+
 @clause("OPT-13")
 def test_settings_are_differentiable(jax, jnp, optax):
     def step(rate, b1, eps):  # -rate * g / (|g| + eps), whatever the decays
@@ -297,3 +307,9 @@ def test_float16_needs_a_larger_eps(jnp, optax, name):
     assert_identical(first_update(make(0.1, eps=1e-4), zeros, zeros), zeros)
     with pytest.raises(ValueError):
         first_update(make(0.1), zeros, zeros)
+
+
+@clause("OPT-17")
+def test_an_eps_that_is_an_array_is_not_checked(jnp, optax):
+    ones = jnp.ones(2, "float16")
+    assert first_update(optax.adam(0.5, eps=jnp.asarray(1e-8)), ones, ones).shape == (2,)

@@ -16,6 +16,13 @@ def double(x):
     return 2 * x
 
 
+@pytest.fixture(autouse=True)
+def scope_of_its_own(variables):
+    """A framework whose scope outlasts an exception would let one failure spoil other cases."""
+    with variables.quantized_scope(False):
+        yield
+
+
 @clause("QUANT-1")
 def test_a_view_of_its_latent_variable(variables, quantized):
     v = variables.Variable([1.0], name="v", trainable=False, constraint=abs)
@@ -55,13 +62,17 @@ def test_precision(quantized, quant):
 
 
 @clause("QUANT-2")
-def test_bits_are_positive(quantized, quant):
+def test_bits_are_positive(quantized):
     with pytest.raises(ValueError):
         quantized(1.0, precision=-1)
-    for kind in (quant.NoOp, quant.DoReFa, quant.FakeQuant):
-        for wrong in (0, -2, 2.0, True, None):
-            with pytest.raises(ValueError):
-                kind(wrong)
+
+
+@clause("QUANT-2")
+@pytest.mark.parametrize("name", ["NoOp", "DoReFa", "FakeQuant"])
+def test_the_bits_of_a_quantizer_are_positive(quant, name):
+    for wrong in (0, -2, 2.0, True, None):
+        with pytest.raises(ValueError):
+            getattr(quant, name)(wrong)
 
 
 @clause("QUANT-2")
@@ -96,10 +107,9 @@ def test_the_scope_nests_in_one_thread(variables):
 
 @clause("QUANT-3")
 def test_the_scope_ends_with_an_exception(variables):
-    with variables.quantized_scope(False):
-        with pytest.raises(KeyError), variables.quantized_scope(True):
-            raise KeyError
-        assert not variables.should_quantize()
+    with pytest.raises(KeyError), variables.quantized_scope(True):
+        raise KeyError
+    assert not variables.should_quantize()
 
 
 @clause("QUANT-4")
@@ -115,13 +125,23 @@ def test_reads(variables, quantized, jnp, on, expected):
 
 
 @clause("QUANT-4")
-def test_every_read_sees_the_whole_quantized(variables, quantized, quant):
+@pytest.mark.parametrize("method", ["__getitem__", "sparse_read", "gather_nd"])
+def test_a_selection_is_from_the_whole_quantized(variables, quantized, quant, method):
     x = quantized([[0.5, -2.0], [0.25, 1.0]], quant.MagnitudeAwareSign())
     with variables.quantized_scope(True):
-        for row in (x[0], x.sparse_read(0), x.gather_nd([0])):
-            holds(row, [0.375, -1.5])
-        assert_identical(np.asarray(x), x.numpy())
-        assert_identical(x.initial_value, x.numpy())
+        holds(getattr(x, method)([0] if method == "gather_nd" else 0), [0.375, -1.5])
+
+
+@clause("QUANT-4")
+def test_numpy_sees_the_quantized_value(variables, quantized):
+    with variables.quantized_scope(True):
+        assert_identical(np.asarray(quantized([1.0, 2.0], double)), np.float32([2, 4]))
+
+
+@clause("QUANT-4")
+def test_the_initial_value_is_quantized(variables, quantized):
+    with variables.quantized_scope(True):
+        holds(quantized([1.0, 2.0], double).initial_value, [2, 4])
 
 
 @clause("QUANT-5")
@@ -149,41 +169,63 @@ def test_a_step_through_the_quantizer(variables, quantized, optax, on, expected)
 @pytest.mark.parametrize("jitted", [False, True], ids=["eager", "jit"])
 @pytest.mark.parametrize("mirrored", [False, True], ids=["plain", "mirrored"])
 @pytest.mark.parametrize(("cast_first", "tiny"), [(True, 1), (False, -1)])
-def test_views_stack(variables, quant, distribute, jax, jitted, mirrored, cast_first, tiny):
-    latent = np.float32([-1e-9, 0.1, -2])
+def test_views_stack(variables, distribute, jax, jnp, jitted, mirrored, cast_first, tiny):
+    latent = np.float32([-1e-9, 0.125, -2])
     strategy = distribute.MirroredStrategy(["/cpu:0", "/cpu:1"])
     with (strategy if mirrored else distribute.get_strategy()).scope():
         x = variables.Variable(latent)
     cast = variables.create_autocast_variable
 
+    def signs(x):
+        """Zero counts as positive, and the slope is 2."""
+        steps = jnp.sign(jnp.sign(x) + 0.5)
+        return jax.lax.stop_gradient(steps) + 2 * (x - jax.lax.stop_gradient(x))
+
     def sign(v):
-        return variables.QuantizedVariable.from_variable(v, quant.SteSign())
+        return variables.QuantizedVariable.from_variable(v, signs, precision=1)
 
     x = sign(cast(x)) if cast_first else cast(sign(x))
     assert x.precision == 1
     assert isinstance(x, distribute.MirroredVariable) == mirrored
 
-    def read():
-        with variables.GradientTape() as tape:
-            y = x.value()
-        return y, tape.gradient(y, x)
+    def observe(quantize, dtype):
+        def read():
+            with (
+                variables.quantized_scope(quantize),
+                variables.enable_auto_cast_variables(dtype),
+                variables.GradientTape() as tape,
+            ):
+                y = x.value()
+            return y, tape.gradient(y, x)
 
-    def check(expected, dtype, slope):
-        found = [step(), *(strategy.experimental_local_results(strategy.run(step)) * mirrored)]
-        for y, gradient in found:
+        step = jax.jit(read) if jitted else read
+        return [step(), *(strategy.experimental_local_results(strategy.run(step)) * mirrored)]
+
+    for quantize, dtype, expected in [
+        (False, np.float32, latent),
+        (True, np.float32, [-1, 1, -1]),
+        (False, np.float16, latent),
+        (True, np.float16, [tiny, 1, -1]),
+    ]:
+        for y, gradient in observe(quantize, dtype):
             holds(y, expected, dtype)
-            holds(gradient, slope)
+            holds(gradient, [1 + quantize] * 3)
 
-    step = jax.jit(read) if jitted else read
-    check(latent, np.float32, [1, 1, 1])
-    with variables.quantized_scope(True):
-        check([-1, 1, -1], np.float32, [1, 1, 0])
+
+@clause("QUANT-7")
+@pytest.mark.parametrize("cast_first", [True, False])
+def test_numpy_skips_the_cast(variables, quant, cast_first):
+    def sign(v):
+        return variables.QuantizedVariable.from_variable(v, quant.SteSign())
+
+    cast, v = variables.create_autocast_variable, variables.Variable([-1e-9, 0.1])
+    x = sign(cast(v)) if cast_first else cast(sign(v))
     with variables.enable_auto_cast_variables(np.float16):
-        check(latent, np.float16, [1, 1, 1])
-        holds(x, latent)
+        latent = x.numpy()
         with variables.quantized_scope(True):
-            check([tiny, 1, -1], np.float16, [1, 1, 0])
-            holds(x, [-1, 1, -1])
+            signed = x.numpy()
+    assert_identical(latent, np.float32([-1e-9, 0.1]))
+    assert_identical(signed, np.float32([-1, 1]))
 
 
 @clause("QUANT-7")
@@ -201,8 +243,13 @@ def test_a_checkpoint_is_latent(variables, quantized, quant, checkpoint, tmp_pat
     x, y = quantized([0.25, -3.0], quant.SteSign()), quantized([0.0, 0.0], quant.SteSign())
     with variables.quantized_scope(True):
         checkpoint.Checkpoint(w=y).restore(checkpoint.Checkpoint(w=x).save(tmp_path / "objects"))
-        checkpoint.save(tmp_path / "tree", {"w": x})
     holds(y, [0.25, -3])
+
+
+@clause("QUANT-8")
+def test_a_saved_tree_is_latent(variables, quantized, quant, checkpoint, tmp_path):
+    with variables.quantized_scope(True):
+        checkpoint.save(tmp_path / "tree", {"w": quantized([0.25, -3.0], quant.SteSign())})
     holds(checkpoint.load(tmp_path / "tree")["w"], [0.25, -3])
 
 

@@ -11,6 +11,13 @@ from refnn.conformance.clauses import clause
 from refnn.conformance.compare import assert_identical, assert_within
 
 
+@pytest.fixture(autouse=True)
+def scope_of_its_own(variables):
+    """A framework whose scope outlasts an exception would let one failure spoil other cases."""
+    with variables.quantized_scope(False):
+        yield
+
+
 @clause("QUANT-19")
 def test_weight_clip(variables, quantized, quant, optax, jnp):
     holds(quant.WeightClip(0.5)(jnp.asarray([-1.0, 0.25, 3.0])), [-0.5, 0.25, 0.5])
@@ -24,7 +31,11 @@ def test_weight_clip(variables, quantized, quant, optax, jnp):
 @pytest.mark.parametrize("jitted", [False, True], ids=["eager", "jit"])
 def test_flip_ratio(quant, jax, jnp, jitted):
     flips = quant.FlipRatio()
-    update = jax.jit(flips.update_state) if jitted else flips.update_state
+
+    def update(values):
+        flips.update_state(values)
+
+    update = jax.jit(update) if jitted else update
     for _ in range(2):
         for values, expected in [([1.0, 1.0], 0), ([2.0, 2.0], 1), ([1.0, 2.5], 0.75)]:
             update(jnp.asarray(values))
@@ -50,18 +61,32 @@ def test_the_flipping_rule(variables, optax, jnp):
 
 @clause("QUANT-21")
 @pytest.mark.parametrize("row", BOPS, ids=[label(*row) for row in BOPS])
-def test_bop_takes_the_recorded_steps(variables, optax, jax, jnp, row):
+def test_bop_takes_the_recorded_steps(optax, jax, jnp, row):
     recorded = vectors.load("quantization")
-    function, thing = optax.bop(**row[1]), optax.Bop(**row[1])
-    w, v = jnp.asarray(recorded["weights"]), variables.Variable(recorded["weights"])
-    state, update = function.init(w), jax.jit(function.update)
+    bop, w = optax.bop(**row[1]), jnp.asarray(recorded["weights"])
+    state, update = bop.init(w), jax.jit(bop.update)
     for gradient, (weights, m) in zip(recorded["gradients"], recorded[label(*row)], strict=True):
         updates, state = update(jnp.asarray(gradient), state, w)
         w = optax.apply_updates(w, updates)
-        thing.apply_gradients([(gradient, v)])
         holds(w, weights)
-        holds(v, weights)
         assert_within(state.m, m, 1e-6 * np.abs(m).max())
+
+
+@clause("QUANT-21")
+@pytest.mark.parametrize("row", BOPS, ids=[label(*row) for row in BOPS])
+def test_the_object_takes_the_recorded_steps(variables, optax, jnp, row):
+    recorded = vectors.load("quantization")
+    bop, w = optax.Bop(**row[1]), variables.Variable(recorded["weights"])
+    for gradient, (weights, _) in zip(recorded["gradients"], recorded[label(*row)], strict=True):
+        bop.apply_gradients([(jnp.asarray(gradient), w)])
+        holds(w, weights)
+
+
+@clause("QUANT-21")
+def test_the_average_of_float16_weights_is_wider(variables, optax, jnp):
+    w = variables.Variable([1.0], dtype=np.float16)  # float16 would lose gamma * gradient
+    optax.Bop(threshold=1e-9, gamma=1e-4).apply_gradients([(jnp.asarray([1e-4], np.float16), w)])
+    holds(w, [-1], np.float16)
 
 
 @clause("QUANT-21")
@@ -136,6 +161,28 @@ def test_cases_of_the_wrong_type(optax):
     ]:
         with pytest.raises(TypeError):
             optax.CaseOptimizer(case, default_optimizer=default)
+
+
+@clause("QUANT-23")
+def test_the_cases_count_as_one(variables, optax, jnp):
+    parts = optax.SGD(1.0), optax.SGD(1.0)
+    w, b = variables.Variable(1.0), variables.Variable(1.0)
+    cases = optax.CaseOptimizer((lambda v: v is w, parts[0]), default_optimizer=parts[1])
+    for _ in range(2):
+        cases.apply_gradients([(jnp.asarray(1.0), w), (jnp.asarray(1.0), b)])
+    assert [int(each.iterations) for each in (cases, *parts)] == [2] * 3
+
+
+@clause("QUANT-23")
+@pytest.mark.parametrize("overflowing", ["w", "b"])
+def test_no_case_moves_after_an_overflow(quantized, optax, mixed_precision, jnp, overflowing):
+    weights = {"w": quantized(1.0, precision=1, name="w"), "b": quantized(1.0, name="b")}
+    binary = (optax.Bop.is_binary_variable, optax.Bop())
+    cases = optax.CaseOptimizer(binary, default_optimizer=optax.SGD(0.25))
+    optimizer = mixed_precision.LossScaleOptimizer(cases)
+    for slopes, expected in [({overflowing: np.inf}, [1, 1]), ({}, [-1, 0.75])]:
+        optimizer.apply_gradients([(jnp.asarray(slopes.get(n, 1.0)), weights[n]) for n in "wb"])
+        assert [float(v.numpy()) for v in weights.values()] == expected
 
 
 @pytest.fixture

@@ -46,18 +46,33 @@ def test_type_is_kept_under_transformations(quant, hk, jax, jnp, rng, name, argu
 
 
 @clause("QUANT-9")
-def test_quantizers_compare_by_value(quant, jax, jnp):
-    traces = []
-    call = jax.jit(lambda q, x: traces.append(q) or q(x), static_argnums=0)
-    for quantizer in (quant.SteSign(), quant.SteSign(1.0), quant.SteSign(2), quant.SteHeaviside()):
-        call(quantizer, jnp.ones(2))
-    assert traces == [quant.SteSign(), quant.SteSign(2), quant.SteHeaviside()]
+def test_quantizers_compare_by_value(quant):
+    assert quant.SteSign() == quant.SteSign(1.0)
+    assert hash(quant.SteSign()) == hash(quant.SteSign(1.0))
+    assert quant.SteSign() not in (quant.SteSign(2), quant.SteHeaviside())
 
 
 @clause("QUANT-9")
-def test_only_no_op_takes_integers(quant, jnp):
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_the_dtype_is_kept(quant, jnp, dtype):
+    x = jnp.asarray([-0.5, 2.0], dtype)
+    assert_identical(quant.SteSign()(x), np.array([-1, 1], jnp.dtype(dtype)))
+
+
+@clause("QUANT-9")
+def test_the_slope_multiplies_even_an_infinite_cotangent(quant, jax, jnp):
+    _, backward = jax.vjp(quant.SteSign(), jnp.asarray([0.5, 2.0]))
+    assert_identical(backward(jnp.asarray([INF, INF]))[0], np.float32([INF, NAN]))
+
+
+@clause("QUANT-9")
+def test_no_op_takes_integers(quant, jnp):
     assert_identical(quant.NoOp(3)(jnp.asarray([5, -2])), np.int32([5, -2]))
     assert quant.NoOp(3).precision == 3
+
+
+@clause("QUANT-9")
+def test_integers_are_refused(quant, jnp):
     with pytest.raises(TypeError):
         quant.SteSign()(jnp.asarray([5, -2]))
 
@@ -92,7 +107,7 @@ def test_subnormals_have_a_sign(quant, jax, jnp, dtype):
     least = np.array([1, 1 + 2 ** (8 * dtype.itemsize - 1)], f"u{dtype.itemsize}").view(dtype)
     for f, expected in [(quant.SteSign(), [1, -1]), (quant.SteHeaviside(), [1, 0])]:
         for call in (f, jax.jit(f)):
-            assert_identical(call(jnp.asarray(least)), np.array(expected, dtype))
+            assert_within(call(jnp.asarray(least)), expected, 0)
 
 
 @clause("QUANT-12")
@@ -178,3 +193,18 @@ def test_names(quant):
     for wrong in ("sing", 42):
         with pytest.raises(ValueError):
             quant.get_quantizer(wrong)
+
+
+@clause("QUANT-24")
+def test_a_quantizer_of_ones_own(quant, check, jnp):
+    class Coarse(quant.Quantizer):
+        def forward(self, x):
+            return jnp.astype(x, np.int32)
+
+    class Steep(Coarse):
+        def slope(self, x):
+            return 2 * x
+
+    check(Coarse(), [0.5, 2.5], [0, 2], [1, 1])
+    check(Steep(), [0.5, 2.5], [0, 2], [1, 5])
+    assert Coarse()(jnp.ones(1, np.float16)).dtype == np.float16

@@ -293,3 +293,15 @@ def test_huge_draws_are_refused(jax, key):
     assert jax.eval_shape(lambda k: jax.random.normal(k, (2**32 - 1,)), key).size == 2**32 - 1
     with pytest.raises(ValueError):
         jax.eval_shape(lambda k: jax.random.normal(k, (2**16, 2**16)), key)
+
+
+@clause("RND-4")
+def test_the_first_fractions_of_the_seed_42(jax):
+    drawn = jax.random.uniform(jax.random.PRNGKey(42), (3,))
+    assert_identical(drawn, np.float32([0.48870957, 0.67979717, 0.6162715]))
+
+
+@clause("RND-6")
+def test_there_is_no_mode_above_high(jax, key):
+    with pytest.raises(ValueError):
+        jax.random.gumbel(key, mode="highest")

@@ -87,7 +87,7 @@ def test_mirrored_variable(distribute, variables, strategy, stage):
     for kind in (distribute.MirroredVariable, distribute.DistributedVariable, variables.Variable):
         assert isinstance(v, kind)
     assert parts(strategy, v) == [1, 1]
-    stage(lambda: v.assign_add(2.0, read_value=False))()
+    stage(lambda: v.assign_add(2.0))()
     assert parts(strategy, v) == [3, 3]
 
 
@@ -133,6 +133,10 @@ def test_arguments_and_results(strategy, each, stage):
 def test_local_results_of_a_container(strategy, each):
     first, second = strategy.local_results({"x": each(1.0, 3.0), "same": "text"})
     assert (first, second) == ({"x": 1, "same": "text"}, {"x": 3, "same": "text"})
+
+
+@clause("REP-6")
+def test_local_results_of_a_plain_value(strategy):
     assert strategy.local_results(None) == (None, None)
 
 
@@ -195,6 +199,15 @@ def test_aggregation(variables, strategy, each, stage, aggregation, written):
 
 
 @clause("REP-9")
+@pytest.mark.parametrize(("aggregation", "written"), [("sum", 4), ("mean", 2)])
+def test_replicas_write_one_constant(variables, strategy, aggregation, written):
+    with strategy.scope():
+        v = variables.Variable(10.0, aggregation=aggregation)
+    strategy.run(lambda: v.assign(2.0))
+    assert parts(strategy, v) == [written] * 2
+
+
+@clause("REP-9")
 @pytest.mark.parametrize(
     ("aggregation", "expected"),
     [("sum", [1, 5, 4]), ("mean", [0.5, 2.5, 2]), ("only_first_replica", [1, 2, 0])],
@@ -245,6 +258,15 @@ def test_sync_on_read(variables, strategy, each, stage, aggregation, read):
 
 
 @clause("REP-10")
+@pytest.mark.parametrize(("method", "copies"), [("assign", [8, 0]), ("assign_add", [10, 0])])
+def test_a_sum_is_written_to_the_first_copy(variables, strategy, method, copies):
+    with strategy.scope():
+        v = variables.Variable(1.0, synchronization="on_read", aggregation="sum")
+        getattr(v, method)(8.0)
+    assert parts(strategy, v) == copies
+
+
+@clause("REP-10")
 def test_sync_on_read_needs_an_aggregation(variables, strategy):
     with strategy.scope():
         v = variables.Variable(10.0, synchronization="on_read")
@@ -255,32 +277,50 @@ def test_sync_on_read_needs_an_aggregation(variables, strategy):
 @clause("REP-11")
 def test_scopes_reach_into_replicas(variables, strategy):
     with strategy.scope():
-        v = variables.create_autocast_variable(variables.Variable(1.0, aggregation="mean"))
-    wanted, seen = iter([np.float64, None]), []
-
-    def replica():
-        seen.append(v.dtype)
-        with variables.enable_auto_cast_variables(next(wanted)):
-            v.assign(2.0)  # the other replica runs meanwhile
-            seen.append(v.dtype)
-
+        v = variables.create_autocast_variable(variables.Variable(1.0))
+    seen = []
     with variables.enable_auto_cast_variables(np.float16):
-        strategy.run(replica)
-    assert seen == [np.float16, np.float16, np.float64, np.float32]
+        strategy.run(lambda: seen.append(v.dtype))
+    assert seen == [np.float16, np.float16]
 
 
 @clause("REP-11")
-def test_gradients_in_replicas(jax, variables, strategy, each, stage):
+def test_the_scopes_of_a_replica_are_its_own(variables, strategy, each):
+    with strategy.scope():
+        v = variables.create_autocast_variable(variables.Variable(1.0))
+        total = variables.Variable(0.0, aggregation="sum")
+    wanted, seen = iter([np.float64, np.float16]), []
+
+    def replica(x):
+        seen.append(v.dtype)
+        with variables.enable_auto_cast_variables(next(wanted)):
+            total.assign(x)  # the other replica runs meanwhile
+            seen.append(v.dtype)
+
+    strategy.run(replica, (each(1.0, 3.0),))
+    assert seen == [np.float32, np.float32, np.float64, np.float16]
+
+
+@clause("REP-11")
+def test_gradients_in_replicas(variables, strategy, each, stage):
     with strategy.scope():
         v = variables.Variable(2.0)
 
     def replica(x):
         with variables.GradientTape() as tape:
             y = x * v * v
-        return tape.gradient(y, v), jax.grad(lambda v: x * v * v)(v)
+        return tape.gradient(y, v)
 
-    for gradient in stage(lambda x: strategy.run(replica, (x,)))(each(1.0, 3.0)):
-        assert parts(strategy, gradient) == [4, 12]
+    assert parts(strategy, stage(lambda x: strategy.run(replica, (x,)))(each(1.0, 3.0))) == [4, 12]
+
+
+@clause("REP-11")
+def test_grad_in_replicas(jax, variables, strategy, each, stage):
+    with strategy.scope():
+        v = variables.Variable(2.0)
+    replica = jax.grad(lambda v, x: x * v * v)
+    gradients = stage(lambda x: strategy.run(replica, (v, x)))(each(1.0, 3.0))
+    assert parts(strategy, gradients) == [4, 12]
 
 
 @clause("REP-11")
@@ -308,7 +348,7 @@ def test_run_inside_a_context(hk, jax, strategy):
     assert parts(strategy, model.apply(params, None, x)[1]) == [[[2]], [[6]]]
 
 
-def train(strategy, variables, stage, make_optimizer, loss, start, batches):
+def train(strategy, variables, jnp, stage, make_optimizer, loss, start, batches):
     """Return the weights after a step on each batch, having checked that all copies agree."""
     with strategy.scope():
         w, optimizer = variables.Variable(start), make_optimizer()
@@ -316,9 +356,15 @@ def train(strategy, variables, stage, make_optimizer, loss, start, batches):
     def replica(*share):
         optimizer.minimize(lambda: loss(w, *share), [w])
 
+    def deal(rows):
+        shares = np.split(rows, strategy.num_replicas_in_sync)
+        return strategy.experimental_distribute_values_from_function(
+            lambda context: jnp.asarray(shares[context.replica_id_in_sync_group])
+        )
+
     step = stage(lambda shares: strategy.run(replica, shares))
     for batch in batches:
-        step(strategy.split(batch))
+        step(tuple(map(deal, batch)))
     assert optimizer.iterations.numpy() == len(batches)
     for variable in [w, *optimizer.variables]:
         first, *others = parts(strategy, variable)
@@ -344,8 +390,8 @@ def test_halves_end_where_the_whole_does(distribute, variables, optax, jnp, stra
         return jnp.sum(jnp.square(jnp.matmul(x, w) - y)) / (2 * rows)
 
     task = (lambda: optax.SGD(rate), loss, np.zeros((columns, 1), np.float32), [(x, y)] * steps)
-    halves = train(strategy, variables, stage, *task)
-    whole = train(distribute.get_strategy(), variables, stage, *task)
+    halves = train(strategy, variables, jnp, stage, *task)
+    whole = train(distribute.get_strategy(), variables, jnp, stage, *task)
     assert_within(halves, w, bound, "two replicas")
     assert_within(whole, w, bound, "one replica")
 
@@ -356,8 +402,8 @@ def test_exact_sums_end_identically(distribute, variables, optax, jnp, strategy,
     batches = [(x,) for x in rng.integers(-8, 9, (4, 6, 3)).astype(np.float32)]
     start = np.ones(3, np.float32)
     task = (lambda: getattr(optax, name)(0.1), lambda w, x: jnp.sum(x * w), start, batches)
-    whole = train(distribute.get_strategy(), variables, stage, *task)
-    assert_identical(train(strategy, variables, stage, *task), whole)
+    whole = train(distribute.get_strategy(), variables, jnp, stage, *task)
+    assert_identical(train(strategy, variables, jnp, stage, *task), whole)
     assert (whole != start).any()
 
 
@@ -391,23 +437,23 @@ def test_meeting_and_traced_bodies(jax, variables, strategy):
 
 @clause("REP-14")
 @pytest.mark.parametrize("failing", [0, 1])
-def test_exception_in_a_replica(variables, strategy, stage, failing):
+def test_exception_in_a_replica(variables, strategy, each, stage, failing):
     with strategy.scope():
         v = variables.Variable(1.0, aggregation="sum")
     numbers, started, unwound = iter(range(4)), [], []
 
-    def replica():
+    def replica(x):
         started.append(threading.current_thread())
         try:
             if next(numbers) == failing:
                 raise KeyError("lost")
-            v.assign_add(1.0)
+            v.assign_add(x)
         finally:
             unwound.append(threading.current_thread())
 
     with pytest.raises(KeyError, match="lost"):
-        stage(lambda: strategy.run(replica))()
+        stage(lambda x: strategy.run(replica, (x,)))(each(1.0, 1.0))
     assert set(started) == set(unwound)
     assert not any(thread.is_alive() for thread in started)
-    strategy.run(replica)
+    strategy.run(replica, (each(1.0, 1.0),))
     assert parts(strategy, v) == [3, 3]

@@ -77,4 +77,5 @@ def test_tasks_take_turns_without_seeing_each_other(jax, jnp):
             child = asyncio.create_task(inherit())
         return await asyncio.gather(task(True), task(False), child)
 
-    assert asyncio.run(main()) == [64, 32, 64]
+    with ThreadPoolExecutor(1) as pool:  # so that a scope which leaks spoils no other case
+        assert pool.submit(asyncio.run, main()).result() == [64, 32, 64]

@@ -1,6 +1,7 @@
 """Cases for spec/stack.md."""
 
 import random
+import re
 import threading
 import unittest
 from concurrent.futures import ThreadPoolExecutor
@@ -482,6 +483,19 @@ def test_chunk(tl, Counter, numbers, ready):
         tl.Chunk(centre, 3, pass_unchunkable=False)(x)
 
 
+@clause("STACK-21")
+def test_no_activation_of_the_whole_batch_is_kept(tl, jax, jnp, key):
+    x, widen = jnp.ones((10, 1)), tl.Fn("Wide", lambda x: jnp.sin(x * jnp.arange(7.0)).sum(1))
+
+    def shapes(layer):
+        weights, state = layer.init(tl.signature(x))
+        gradient = jax.grad(lambda x: layer.pure_fn(x, weights, state, key)[0].sum())
+        return str(jax.make_program(gradient)(x))
+
+    assert "[10,7]" in shapes(widen)
+    assert not re.search(r"\[(10|5,2),7]", shapes(tl.Chunk(widen, 2)))
+
+
 @clause("STACK-22")
 def test_cond_runs_one_branch(tl, Counter, positive, numbers, ready):
     layer = ready(tl.Cond(positive, Counter(), Counter()), numbers(1, 5))
@@ -783,7 +797,7 @@ def test_backward_sees_the_weights_of_the_call(tl, jax, Scale, numbers, ready, k
 
 @clause("STACK-29")
 def test_asking_for_a_signature_leaves_a_layer_uninitialized(tl, Scale, numbers, ready, tmp_path):
-    x, path, blank = numbers(1), tmp_path / "model", tl.Serial(Scale())
+    x, path, blank = numbers(1), str(tmp_path / "model"), tl.Serial(Scale())
     ready(tl.Serial(Scale(5)), x).save_to_file(path, True, tl.signature(x))
     blank.weights_and_state_signature(tl.signature(x))
     assert plain(blank.init_from_file(path, weights_only=True)[0]) == (5,)
@@ -791,7 +805,7 @@ def test_asking_for_a_signature_leaves_a_layer_uninitialized(tl, Scale, numbers,
 
 @clause("STACK-29")
 def test_the_state_in_a_file_must_fit(tl, Scale, numbers, ready, tmp_path):
-    x, wider, path = numbers([1]), numbers([1, 2]), tmp_path / "model"
+    x, wider, path = numbers([1]), numbers([1, 2]), str(tmp_path / "model")
     layer, other = ready(tl.Cache(Scale(5)), x), ready(tl.Cache(Scale(5)), wider)
     layer(x), other(wider)
     layer.save_to_file(path, input_signature=tl.signature(x))

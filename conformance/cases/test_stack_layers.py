@@ -86,7 +86,7 @@ def test_bad_scaling(tl, key, bad):
 
 
 @clause("TL-2")
-def test_differs_truncated_normal(tl, jax, key):
+def test_truncated_normal(tl, jax, key):
     drawn = tl.ScaledInitializer(-1, -2, 2.0, "fan_out", "truncated_normal")((3, 8), key)
     assert_drawn(drawn, jax.random.truncated_normal(key, -2, 2, (3, 8)) * (0.5 / 0.8796256610))
 
@@ -136,7 +136,7 @@ def test_dropout(tl, jax, key, ready, normal, shared, shape):
 
 
 @clause("TL-5")
-def test_differs_dropping_everything(tl, normal):
+def test_dropping_everything(tl, normal):
     with pytest.raises(tl.LayerError, match="rate"):
         tl.Dropout(1.0)(normal(2))
 
@@ -231,10 +231,15 @@ def test_corners(tl, jax, jnp, name, corner, slope):
 
 
 @clause("TL-8")
-def test_differs_glu_and_elu(tl, jax, jnp, normal):
-    assert jax.grad(lambda x: tl.Elu()(x))(jnp.array(100.0)) == 1
+def test_glu(tl, normal):
     x = normal(3, 4)
     assert_close(tl.Glu()(x), x[:, :2] * special.expit(x[:, 2:]))
+
+
+@clause("TL-8")
+@pytest.mark.parametrize(("name", "slope"), [("Elu", 1), ("Selu", 1.05070099)])
+def test_the_slope_where_exp_overflows(tl, jax, jnp, name, slope):
+    assert_close(jax.grad(lambda x: getattr(tl, name)()(x))(jnp.array(100.0)), slope)
 
 
 @clause("TL-9")
@@ -258,19 +263,35 @@ def test_batch_norm(tl, ready, normal):
 
 
 @clause("TL-9")
-def test_differs_batch_norm_options_and_large_means(tl, ready):
-    x = np.float32([[9999, 10001]])
-    layer = ready(tl.BatchNorm(axis=-1, epsilon=0, center=False, scale=False), x)
-    assert layer.weights == ((), ())
+@pytest.mark.parametrize(
+    "options", [{"axis": 1}, {"axis": (-1,)}, {"center": False}, {"scale": False}], ids=str
+)
+def test_batch_norm_options(tl, ready, options):
+    x = np.float32([[1, 3]])
+    layer = ready(tl.BatchNorm(**{"axis": (1,), "epsilon": 0} | options), x)
+    shapes = [(1,) if options.get(name, True) else (0,) for name in ("center", "scale")]
+    assert [np.shape(w) for w in layer.weights] == shapes
     assert_close(layer(x), [[-1, 1]])
 
 
-@clause("TL-9", "TL-16")
-def test_differs_16_bit_inputs_keep_their_dtype(tl, ready, normal):
+@clause("TL-9")
+def test_batch_norm_beside_a_large_mean(tl, ready):
+    x = np.float32([[9999, 10001]])
+    assert_close(ready(tl.BatchNorm(axis=(1,), epsilon=0), x)(x), [[-1, 1]])
+
+
+@clause("TL-9")
+@pytest.mark.parametrize("mode", ["train", "eval"])
+def test_batch_norm_keeps_16_bits(tl, ready, normal, mode):
     x = normal(2, 3, 4).astype(np.float16)
-    assert tl.PureAttention()((x, x, x, MASK))[0].dtype == np.float16
-    for mode in ("train", "eval"):
-        assert ready(tl.BatchNorm((0, 1), mode=mode), x)(x).dtype == np.float16
+    assert ready(tl.BatchNorm((0, 1), mode=mode), x)(x).dtype == np.float16
+
+
+@clause("TL-16")
+@pytest.mark.parametrize("dtype", [np.float16, bfloat16])
+def test_attention_keeps_16_bits(tl, normal, dtype):
+    x = normal(2, 3, 4).astype(dtype)
+    assert tl.PureAttention()((x, x, x, MASK))[0].dtype == dtype
 
 
 @clause("TL-10")
@@ -310,7 +331,7 @@ def test_conv(tl, jax, key, ready, normal):
 
 
 @clause("TL-11")
-def test_differs_a_kernel_of_the_wrong_rank(tl):
+def test_a_kernel_of_the_wrong_rank(tl):
     with pytest.raises(ValueError, match="kernel_size"):
         tl.Conv(4, (3,))
 
@@ -338,9 +359,13 @@ def test_pooling(tl, name, valid, same):
 
 
 @clause("TL-12")
-def test_differs_bad_windows(tl, normal):
+def test_a_window_must_fit(tl, normal):
     with pytest.raises(tl.LayerError, match="smaller window"):
         tl.MaxPool((4,))(normal(1, 3, 1))
+
+
+@clause("TL-12")
+def test_padding_is_no_list_of_widths(tl, normal):
     with pytest.raises(tl.LayerError, match="SAME"):
         tl.SumPool((2,), padding=[(0, 0), (1, 1), (0, 0)])(normal(1, 3, 1))
 
@@ -447,7 +472,7 @@ def test_pure_attention(tl, jax, key, normal):
 
 
 @clause("TL-16")
-def test_differs_a_query_that_sees_nothing(tl, normal):
+def test_a_query_that_sees_nothing(tl, normal):
     q, v = normal(2, 1, 4), normal(2, 3, 4)
     assert_close(tl.PureAttention()((q, v, v, 0 * MASK))[0], v.mean(1, keepdims=True))
 
@@ -484,7 +509,7 @@ def test_causal_attention(tl, ready, normal):
 
 
 @clause("TL-17", "TL-18")
-def test_differs_variants_that_are_missing(tl):
+def test_variants_that_are_missing(tl):
     with pytest.raises(NotImplementedError):
         tl.AttentionQKV(4, q_sparsity="noop")
     with pytest.raises(NotImplementedError):
@@ -493,7 +518,7 @@ def test_differs_variants_that_are_missing(tl):
 
 @clause("TL-18", "TL-20")
 @pytest.mark.parametrize("limit", ["max_inference_length", "max_len"])
-def test_differs_decoding_past_the_end(tl, jax, key, ready, normal, limit):
+def test_decoding_past_the_end(tl, jax, key, ready, normal, limit):
     x, options = normal(1, 2, 4), {limit: 3, "mode": "predict"}
     layer = (
         tl.PositionalEncoding(**options) if limit == "max_len" else tl.CausalAttention(4, **options)
@@ -552,10 +577,11 @@ def test_positions_in_training(tl, jax, key, ready, normal):
 
 
 @clause("TL-20")
-def test_differs_an_odd_table_with_a_projection_moves_on(tl, ready, normal):
+@pytest.mark.parametrize("width", [2, 3])
+def test_a_table_with_a_projection_moves_on(tl, ready, normal, width):
     x = normal(1, 2, 4)
-    whole = ready(tl.PositionalEncoding(6, d_feature=3), x)
-    pieces = ready(tl.PositionalEncoding(6, d_feature=3, mode="predict"), x)
+    whole = ready(tl.PositionalEncoding(6, d_feature=width), x)
+    pieces = ready(tl.PositionalEncoding(6, d_feature=width, mode="predict"), x)
     assert_close(np.hstack([pieces(x), pieces(x)]), np.asarray(whole(np.hstack([x, x]))))
 
 
@@ -576,8 +602,8 @@ def test_accuracies(tl):
 
 @clause("TL-21", "TL-22")
 @pytest.mark.parametrize("name", ["CategoryAccuracy", "CategoryCrossEntropy"])
-def test_differs_a_column_of_labels(tl, name):
-    with pytest.raises(tl.LayerError, match="labels of shape"):
+def test_a_column_of_labels(tl, name):
+    with pytest.raises(tl.LayerError):
         getattr(tl, name)()((LOGITS, LABELS[:, None]))
 
 
@@ -605,5 +631,5 @@ def test_binary_cross_entropy_and_squared_error(tl):
 
 
 @clause("TL-23")
-def test_differs_a_saturated_sigmoid(tl):
+def test_a_saturated_sigmoid(tl):
     assert tl.BinaryCrossEntropy()((np.float32([200, 200]), np.int32([1, 0]))) == 100

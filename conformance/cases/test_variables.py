@@ -59,8 +59,14 @@ def test_set_shape_only_checks(variables):
 def test_initial_value_is_kept(variables):
     v = variables.Variable(1.0)
     v.assign(2.0)
-    holds(v.initialized_value(), 2)
     holds(v.initial_value, 1)
+
+
+@clause("VAR-2")
+def test_initialized_value_is_the_present_one(variables):
+    v = variables.Variable(1.0)
+    v.assign(2.0)
+    holds(v.initialized_value(), 2)
 
 
 @clause("VAR-3")
@@ -113,6 +119,12 @@ def test_assignments_chain_and_stay_live(variables):
 
 
 @clause("VAR-4")
+def test_a_traced_write_may_return_none_too(variables, jax):
+    v = variables.Variable(0.0)
+    assert jax.jit(lambda: v.assign(1.0, read_value=False) is None)()
+
+
+@clause("VAR-4")
 def test_assignments_as_functions(variables):
     v = variables.Variable(0.0)
     holds(variables.assign(v, 1.0), 1)
@@ -140,14 +152,29 @@ def test_a_wrong_dtype_changes_nothing(variables, jnp, method):
 
 
 @clause("VAR-5")
-def test_a_wrong_shape_or_rounded_host_data_changes_nothing(variables):
+@pytest.mark.parametrize("method", ["assign", "assign_add", "assign_sub"])
+def test_a_wrong_shape_changes_nothing(variables, method):
     v = variables.Variable([1.0, 2.0])
-    for write in (v.assign, v.assign_add, v.assign_sub):
-        for value in (3.0, [3.0], [[3.0, 4.0]], np.float16([3, 4])):
-            with pytest.raises(ValueError):
-                write(value)
+    for value in (3.0, [3.0], [[3.0, 4.0]]):
+        with pytest.raises(ValueError):
+            getattr(v, method)(value)
+    holds(v, [1, 2])
+
+
+@clause("VAR-5")
+def test_a_scatter_of_the_wrong_shape_changes_nothing(variables):
+    v = variables.Variable([1.0, 2.0])
     with pytest.raises(ValueError):
         v.scatter_add(variables.IndexedSlices([1.0], [0, 1]))
+    holds(v, [1, 2])
+
+
+@clause("VAR-5")
+def test_rounded_host_data_changes_nothing(variables):
+    v = variables.Variable([1.0, 2.0])
+    for write in (v.assign, v.assign_add, v.assign_sub):
+        with pytest.raises(ValueError):
+            write(np.float16([3, 4]))
     holds(v, [1, 2])
 
 
@@ -330,8 +357,19 @@ def test_a_variable_made_on_every_call(variables, jax, jnp):
     fresh = jax.jit(lambda x: variables.Variable(1.0).assign_add(x).value())
     for _ in range(2):
         holds(fresh(jnp.asarray(2.0)), 3)
+
+
+@clause("VAR-14")
+def test_an_initial_value_is_not_traced(variables, jax, jnp):
+    made = []
+
+    @jax.jit
+    def remember(x):
+        if not made:
+            made.append(variables.Variable(x))
+
     with pytest.raises(ValueError):
-        jax.jit(variables.Variable)(jnp.asarray(2.0))
+        remember(jnp.asarray(2.0))
 
 
 @clause("VAR-15")
@@ -339,6 +377,12 @@ def test_loops_see_their_writes(variables, jax, jnp):
     v = variables.Variable(0.0)
     totals = jax.lax.scan(lambda c, x: (c, v.assign_add(x)), 0.0, jnp.asarray([1.0, 2.0, 3.0]))[1]
     holds(totals, [1, 3, 6])
+    holds(v, 6)
+
+
+@clause("VAR-15")
+def test_the_test_of_a_loop_sees_its_writes(variables, jax, jnp):
+    v = variables.Variable(6.0)
 
     def double(count):
         v.assign(2 * v)
@@ -361,6 +405,12 @@ def test_only_the_branch_taken_writes(variables, jax, jnp):
 def test_a_variable_as_a_carry_is_read(variables, jax, jnp):
     v = variables.Variable(1.0)
     holds(jax.lax.scan(lambda c, x: (c + x, c), v, jnp.asarray([1.0, 2.0]))[1], [1, 2])
+    holds(v, 1)
+
+
+@clause("VAR-15")
+def test_a_variable_as_the_value_of_a_while_loop_is_read(variables, jax):
+    v = variables.Variable(1.0)
     holds(jax.lax.while_loop(lambda c: c < 5, lambda c: c * 2, v), 8)
     holds(v, 1)
     holds(jax.lax.while_loop(lambda c: c < 5, lambda _: v.assign_add(1.0), v), 5)
@@ -410,6 +460,14 @@ def test_output_gradients(variables, jnp, with_none):
         targets = [v * v, v * 100]
     weights = [jnp.asarray([1.0, 10.0]), None if with_none else jnp.ones([2])]
     holds(tape.gradient(targets, v, weights), [102, 140])
+
+
+@clause("VAR-17")
+def test_the_gradient_of_a_sparse_read_is_an_array(variables):
+    v = variables.Variable([1.0, 2.0, 3.0])
+    with variables.GradientTape() as tape:
+        rows = v.sparse_read([2, 0, 2])
+    holds(tape.gradient(rows, v), [1, 0, 2])
 
 
 @clause("VAR-17")
@@ -681,7 +739,11 @@ def test_state_is_set_in_a_loop_and_a_branch(variables, hk):
 @clause("VAR-12")
 def test_threads_lose_no_jitted_write(variables, jax, jnp):
     total = variables.Variable(jnp.zeros(50_000))
-    add_one = jax.jit(lambda: total.assign_add(jnp.ones(50_000), read_value=False))
+
+    @jax.jit
+    def add_one():
+        total.assign_add(jnp.ones(50_000))
+
     with ThreadPoolExecutor(4) as pool:
         for job in [pool.submit(contextvars.copy_context().run, add_one) for _ in range(200)]:
             job.result()

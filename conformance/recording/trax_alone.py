@@ -3,10 +3,11 @@
     pip install jax==0.10.2 gin-config==0.5.0 absl-py six
     pip install --no-deps trax==1.4.1
 
-Trax imports TensorFlow for its datasets, its files and a second backend, and the layers need none
-of those. So this puts stand-ins in `sys.modules`: use it only in a process of its own.
+Trax imports TensorFlow for its datasets, a second backend and remote files, and the layers need
+none of those. So this puts stand-ins in `sys.modules`: use it only in a process of its own.
 """
 
+import os
 import sys
 from importlib import import_module
 from importlib.util import find_spec
@@ -24,7 +25,12 @@ def load_layers() -> Any:
     _stand_in("trax.fastmath.tf", TF_BACKEND={"name": "tensorflow-numpy"})
     _stand_in("tensorflow_datasets")
     never = type("Never", (), {})  # Trax asks whether things are instances of these
-    tensorflow = _stand_in("tensorflow", TensorShape=never, DType=never)
+    files = SimpleNamespace(
+        GFile=open, exists=os.path.exists, rename=lambda old, new, overwrite: os.replace(old, new)
+    )
+    tensorflow = _stand_in(
+        "tensorflow", TensorShape=never, DType=never, io=SimpleNamespace(gfile=files)
+    )
     sys.modules["tensorflow.compat.v2"] = tensorflow
     vars(tensorflow)["compat"] = _stand_in("tensorflow.compat", v2=tensorflow)
 

@@ -1,0 +1,41 @@
+"""Haiku, with the libraries that it is used with: JAX, Optax and JMP."""
+
+from pathlib import Path
+
+import haiku
+import jax
+import jmp
+import optax
+from haiku._src.base import new_context
+
+from refnn.conformance.adapters import Adapter
+from refnn.conformance.adapters.naming import installed, picked, renamed
+
+_tree = renamed(
+    jax.tree,
+    register_node=jax.tree_util.register_pytree_node,
+    register_dataclass=jax.tree_util.register_dataclass,
+)
+_experimental = picked(haiku.experimental, "optimize_rng_use tabulate eval_summary")
+_jmp = picked(jmp, "Policy NoOpLossScale StaticLossScale DynamicLossScale all_finite select_tree")
+_precision = renamed(haiku.mixed_precision, parse_policy=jmp.get_policy, **vars(_jmp))
+
+adapter = Adapter(
+    "haiku",
+    {
+        "hk": renamed(haiku, new_context=new_context, **vars(_experimental)),
+        "jax": renamed(jax, tree=_tree),
+        "jnp": jax.numpy,
+        "optax": optax,
+        "mixed_precision": _precision,
+    },
+    versions=installed("dm-haiku", "jax", "jaxlib", "optax", "jmp"),
+    ignored_warnings=(
+        "ignore::DeprecationWarning",
+        "ignore:Explicitly requested dtype",  # float64, for a parameter like a NumPy input
+        "ignore:Expected floating type for loss_scale",
+        "ignore:divide by zero encountered in scalar divide",  # UniformScaling of no elements
+        "ignore:invalid value encountered in cast",  # -inf, in the softmax of integers
+    ),
+    known=Path(__file__).with_suffix(".toml"),
+)
