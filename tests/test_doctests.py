@@ -12,6 +12,7 @@ import refnn
 ROOT = Path(__file__).parent.parent
 PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]
 NEED_A_GPU = [ROOT / "docs/gpu.md", ROOT / "docs/kernels.md"]  # tests/gpu runs these
+QUOTATION = re.compile(r"```(?:python|cpp)\n(.*?)```", re.S)
 SOURCES = [
     path.relative_to(ROOT)
     for folder in ("refnn", "backends", "conformance")
@@ -55,17 +56,18 @@ def test_page(page, tmp_path, monkeypatch):
 @pytest.fixture(scope="module")
 def sources():
     folders = ("refnn", "backends", "conformance", "examples", "tests")
-    files = [path for folder in folders for path in (ROOT / folder).rglob("*.py")]
+    kinds = ("*.py", "*.cu", "*.cuh")
+    files = [path for folder in folders for kind in kinds for path in (ROOT / folder).rglob(kind)]
     return [" ".join(path.read_text("utf-8").split()) for path in files]
 
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if "```python" in page.read_text("utf-8") and page not in NEED_A_GPU],
+    [page for page in PAGES if QUOTATION.search(page.read_text("utf-8"))],
     ids=lambda page: page.name,
 )
 def test_code_that_is_no_session_is_quoted_from_tested_source(page, sources):
-    blocks = re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), flags=re.S)
+    blocks = QUOTATION.findall(page.read_text("utf-8"))
     quotations = [" ".join(block.split()) for block in blocks]
     assert [text for text in quotations if not any(text in source for source in sources)] == []
 
