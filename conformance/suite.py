@@ -20,6 +20,7 @@ from typing import NamedTuple, TypeVar
 import pytest
 
 import refnn
+from refnn import backends
 from refnn.conformance import plugin
 from refnn.conformance.adapters import NAMESPACES
 from refnn.conformance.clauses import read_clauses
@@ -36,6 +37,9 @@ MAX_SHARE = 1e30  # stands for infinity, which JSON lacks
 
 _UNUSED_PLUGINS = ["cacheprovider", "doctest", "faulthandler", "junitxml", "logging", "stepwise"]
 _UNUSED_PLUGINS += ["threadexception", "unraisableexception"]
+_OUR_FOLDERS = tuple(
+    f"{Path(x).parent}{os.sep}" for x in (refnn.__file__, backends.__file__, __file__)
+)
 # What would differ between two runs: an object's address, and a temporary folder.
 _ACCIDENTAL = re.compile(r"(?<= at 0x)[0-9a-f]+|(?<=refnn-cases-)[^/]+/[^/]+/pytest-\d+")
 
@@ -144,16 +148,24 @@ def with_suite(use: Callable[[Suite], T], k: str = "", whole: bool = True) -> T:
         except Exception as error:  # pytest would take it for its own
             raised.append(error)
 
-    file = None if whole else re.fullmatch(r"(test_\w+\.py)(::.+| and (?!.*\bor\b).+)?", k)
-    start = CASES / file[1] if file and (CASES / file[1]).exists() else CASES
+    start = CASES if whole else _confined(k)
     contextvars.Context().run(_run_pytest, start, Suite(k, carefully))
     if raised:
         raise raised[0]
     return made[0]
 
 
+def _confined(k: str) -> Path:
+    """The one file that holds all the cases that `k` can select, or else the whole folder."""
+    outermost = re.sub(r"\([^()]*\)", "...", k)
+    file = re.fullmatch(r"(test_\w+\.py)(::.+| and .+)?", outermost)
+    if file and not re.search(r"\bor\b", outermost) and (CASES / file[1]).exists():
+        return CASES / file[1]
+    return CASES
+
+
 def explain(error: BaseException) -> str:
-    """The error's message, the line of the case, and the line that raised if that is another."""
+    """The error's message, and where it happened."""
     frames = traceback.extract_tb(error.__traceback__)
     if isinstance(error, AssertionError) and str(error):
         return located(str(error), [frame for frame in frames if _in_a_case(frame)][:1])
@@ -161,9 +173,11 @@ def explain(error: BaseException) -> str:
 
 
 def located(reason: str, frames: Sequence[traceback.FrameSummary]) -> str:
-    """A reason, then the outermost of these lines that is a case's, and the innermost."""
+    """A reason, then three of these lines: the case's, the last that refnn called, and the last."""
     places = [frame for frame in frames if _in_a_case(frame)][:1]
-    places += [frame for frame in frames[-1:] if frame not in places]
+    ours = [i for i, frame in enumerate(frames) if frame.filename.startswith(_OUR_FOLDERS)]
+    for frame in [*(frames[ours[-1] + 1 :][:1] if ours else ()), *frames[-1:]]:
+        places += [] if frame in places or not frame.line else [frame]
     lines = [f"at {Path(frame.filename).name}:{frame.lineno}: {frame.line}" for frame in places]
     reason = reason if len(reason) <= MAX_MESSAGE else reason[:MAX_MESSAGE] + "..."
     return "\n".join([_ACCIDENTAL.sub("...", reason), *lines])

@@ -12,6 +12,7 @@ import re
 import signal
 import sys
 import tempfile
+import threading
 import time
 import warnings
 from collections import deque
@@ -189,6 +190,7 @@ class _Worker:
 
             threadpoolctl.threadpool_limits(1, "blas")  # the other cores have workers of their own
         gc.freeze()  # or else each collection walks the parent's objects, and so copies them
+        threading.Thread(target=_die_with_the_parent, daemon=True).start()
 
         work = load()
         connection.send(_LOADED)
@@ -197,3 +199,10 @@ class _Worker:
             for answer in work(tasks[batch.start : batch.stop]):
                 os.ftruncate(log, 0)
                 connection.send(answer)
+
+
+def _die_with_the_parent() -> None:
+    """If the run is killed, nobody else is left to end a worker that hangs."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)

@@ -1,9 +1,13 @@
 """The `refnn` command, with the real spec, cases and backends."""
 
 import json
+import os
 import re
+import select
 import subprocess
 import sys
+from signal import SIG_DFL, SIGINT, SIGKILL
+from signal import signal as set_handler
 
 import numpy as np
 import pytest
@@ -44,8 +48,12 @@ def conform(tmp_path):
     return command
 
 
+def only(*operations):
+    return f"test_operations.py and ({' or '.join(operations)}) and float32"
+
+
 def test_one_wrong_kernel_is_named_first(conform):
-    status, output, _ = conform("--backend", "mine:Faulty", "-k", "(exp or softmax) and float32")
+    status, output, _ = conform("--backend", "mine:Faulty", "-k", only("exp", "softmax"))
     assert status == 1
     assert re.search(r"Operation: (\w+)", output)[1] == "exp"
     assert "Failing operations on faulty: exp, " in output
@@ -53,13 +61,41 @@ def test_one_wrong_kernel_is_named_first(conform):
 
 
 def test_a_backend_can_begin_with_one_kernel(conform):
-    selection = ("--backend", "mine:OneKernel", "-k", "(tanh or expm1 or softmax) and float32")
+    selection = ("--backend", "mine:OneKernel", "-k", only("tanh", "expm1", "softmax"))
     status, _, report = conform(*selection)
     outcomes = {(*case["operations"], case["outcome"]) for case in report["cases"]}
     assert status == 0
     assert outcomes >= {("tanh", "passed"), ("expm1", "not_implemented"), ("softmax", "passed")}
     assert ("expm1", "passed") not in outcomes
     assert conform(*selection, "--strict")[0] == 1
+
+
+STUCK = """
+import os, time
+from refnn import backends
+
+class Stuck(backends.Backend):
+    name = "stuck"
+
+    def kernel(self, op):
+        return lambda *args, **params: (os.write(PIPE, b"!"), time.sleep(600))
+"""
+
+
+@pytest.mark.parametrize(("signal", "status"), [(SIGINT, 130), (SIGKILL, -SIGKILL)])
+def test_a_run_that_is_stopped_leaves_no_worker(tmp_path, signal, status):
+    ours, theirs = os.pipe()
+    (tmp_path / "stuck.py").write_text(STUCK.replace("PIPE", str(theirs)))
+    command = [sys.executable, "-m", "refnn", "conform", "--backend", "stuck:Stuck", "--workers=1"]
+    command += ["-k", "test_lax.py"]
+    options = {"pass_fds": [theirs], "preexec_fn": lambda: set_handler(SIGINT, SIG_DFL)}
+    with open(ours, "rb", 0) as pipe, subprocess.Popen(command, cwd=tmp_path, **options) as run:
+        os.close(theirs)
+        assert pipe.read(1) == b"!"
+        run.send_signal(signal)
+        assert run.wait() == status
+        assert select.select([pipe], [], [], 60)[0]  # it ends when no process holds it open
+        assert pipe.read() == b""
 
 
 def test_a_backend_is_plugged_in_by_an_entry_point(conform, tmp_path):

@@ -5,6 +5,7 @@ Each subcommand is a module of this package, with `configure(parser)` and `main(
 
 import argparse
 import io
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -30,9 +31,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         options = _parser(next(iter(arguments), None)).parse_args(arguments)
         status: int = options.main(options)
+        sys.stdout.flush()
     except KeyboardInterrupt:
         print("refnn: interrupted", file=sys.stderr)
         return 130
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     return status
 
 

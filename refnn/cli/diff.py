@@ -56,36 +56,37 @@ def main(options: argparse.Namespace) -> int:
     """Return 0 if all is within bounds, 1 if not, and 2 if the run could not be made."""
     search_here(options.subject, options.backend, options.against)
     try:
-        return _diff(options)
+        status, report = _diff(options)
     except (UsageError, BackendUnavailableError) as error:
         print(f"refnn diff: {printable(str(error))}", file=sys.stderr)
     except Exception:
         print(printable(traceback.format_exc()), file=sys.stderr)
         print(f"refnn diff: {printable(options.subject)} raised the error above.", file=sys.stderr)
+    else:
+        print(printable(report))
+        return status
     return 2
 
 
-def _diff(options: argparse.Namespace) -> int:
+def _diff(options: argparse.Namespace) -> tuple[int, str]:
     saved = os.path.isfile(options.subject) and not options.subject.endswith(".py")
     judge = Judge(_backend(options.backend), _backend(options.against))
     function = _saved_call(options.subject) if saved else _function(options.subject)
     if not saved:
         check_writable([options.save])
-    found, name = judge.run(function), printable(judge.backend.name)
+    found, name = judge.run(function), judge.backend.name
     if not judge.count:
         raise UsageError(f"{options.subject} called no kernel of {name}, so nothing was compared.")
     if found is None:
-        print(f"PASSED on {name}: no call of a kernel left its bound ({judge.count:,} compared)")
-        return 0
-    print(f"FAILED on {name}: {found.operation}, at call {judge.count:,} of a kernel")
-    print(printable(found.message if saved else str(found)))
-    if not saved:
-        with writing(options.save):
-            found.save(options.save)
-        words = ["refnn", "diff", str(options.save), "--backend", options.backend]
-        words += ["--against", options.against] if options.against != "reference" else []
-        print(f"Rerun: {printable(shlex.join(words))}")
-    return 1
+        return 0, f"PASSED on {name}: no call of a kernel left its bound ({judge.count:,} compared)"
+    report = f"FAILED on {name}: {found.operation}, at call {judge.count:,} of a kernel\n"
+    if saved:
+        return 1, report + found.message
+    with writing(options.save):
+        found.save(options.save)
+    words = ["refnn", "diff", str(options.save), "--backend", options.backend]
+    words += ["--against", options.against] if options.against != "reference" else []
+    return 1, f"{report}{found}\nRerun: {shlex.join(words)}"
 
 
 def _backend(name: str) -> Backend:
