@@ -2,6 +2,10 @@
 
 import json
 import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
 
 import ml_dtypes  # noqa: F401
 import numpy as np
@@ -81,6 +85,19 @@ def test_a_wrong_kernel_fails_the_exported_cases(folder, bundle):
 
     with np.errstate(all="ignore"):
         assert not all(verdicts(folder, bundle, compute))
+
+
+@pytest.mark.skipif(
+    not (shutil.which("cc") and os.path.exists("/usr/include/cjson")), reason="needs cc and cJSON"
+)
+@pytest.mark.parametrize(("flags", "wrong"), [([], False), (["-Dtanhf=sinf"], True)])
+def test_the_c_program_in_the_docs(folder, tmp_path, flags, wrong):
+    page = (Path(__file__).parents[1] / "docs/export.md").read_text("utf-8")
+    (tmp_path / "check.c").write_text(re.search(r"```c\n(.*?)```", page, re.S)[1])
+    subprocess.run(["cc", "check.c", *flags, "-lcjson", "-lm"], cwd=tmp_path, check=True)
+    done = subprocess.run(tmp_path / "a.out", cwd=folder.parent, capture_output=True, text=True)
+    assert re.fullmatch(r"\d+ of [1-9]\d* elements are wrong\n", done.stdout)
+    assert done.returncode == wrong
 
 
 def test_a_model_needs_only_primitives(folder):

@@ -39,6 +39,9 @@ jobs:
           cache-dependency-path: |
             setup.cfg
             tox.ini
+      - name: Install cJSON, for the C program in the docs
+        if: startsWith(matrix.env, 'py')
+        run: sudo apt-get update && sudo apt-get install --yes libcjson-dev
       - run: python -m pip install tox
       - run: tox run --skip-missing-interpreters false -e "$ENVIRONMENT"
         env:
