@@ -16,7 +16,7 @@ theme:
   features: [navigation.tabs, navigation.sections, navigation.footer, navigation.prune]
 
 validation:
-  omitted_files: info
+  omitted_files: warn
   absolute_links: warn
   unrecognized_links: warn
   anchors: warn
@@ -60,7 +60,6 @@ nav:
       - stack.md
       - backends.md
       - conformance.md
-      - upstreams.md
       - extending.md
   - Topics:
       - Programs: [control.md, random.md, lifting.md, explaining.md]
@@ -68,7 +67,8 @@ nav:
       - Training: [optimizers.md, mixed_precision.md, replicas.md, mpi.md, checkpoints.md]
       - Other frameworks:
           [from_haiku.md, from_trax.md, from_tensorflow.md, from_larq.md, importing.md, gpt2.md]
-      - Implementing: [diff.md, export.md, compiler.md, gpu.md, kernels.md, performance.md]
+      - Implementing:
+          [upstreams.md, diff.md, export.md, compiler.md, gpu.md, kernels.md, performance.md]
   - Specification: []
   - Reference: []
   - Contributing: contributing.md
