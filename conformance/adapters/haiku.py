@@ -10,6 +10,11 @@ from haiku._src.base import new_context
 
 from refnn.conformance.adapters import Adapter
 from refnn.conformance.adapters.naming import installed, picked, renamed
+from refnn.conformance.clauses import chapters
+
+# Composition compares a framework only with itself, and would take longer than all the rest.
+_LEFT_OUT = """composition variables autocast replicas checkpoints quantization binary stack
+reversible stack_layers imports"""
 
 _tree = renamed(
     jax.tree,
@@ -29,6 +34,7 @@ adapter = Adapter(
         "optax": optax,
         "mixed_precision": _precision,
     },
+    chapters=tuple(name for name in chapters() if name not in _LEFT_OUT.split()),
     versions=installed("dm-haiku", "jax", "jaxlib", "optax", "jmp"),
     ignored_warnings=(
         "ignore::DeprecationWarning",

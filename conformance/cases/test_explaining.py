@@ -141,17 +141,26 @@ def test_a_failure_has_the_tree_as_a_note(hk):
 @clause("EXP-7")
 @pytest.mark.parametrize("form", ["function", "pair", "apply"])
 def test_a_summary_lists_calls_with_their_holdings(hk, jax, form):
-    def f(x, is_training):
-        return hk.BatchNorm(True, False, 0.9)(hk.nets.MLP([60_000])(x), is_training)
+    def f(x):
+        return hk.BatchNorm(True, False, 0.9)(hk.nets.MLP([60_000])(x), True)
 
     pair = hk.transform_with_state(f)
     summary = hk.eval_summary({"function": f, "pair": pair, "apply": pair.apply}[form])
-    mlp, linear, norm, mean, _ = summary(jax.ShapeDtypeStruct((4, 60_000), "float32"), True)
+    mlp, linear, norm, mean, _ = summary(jax.ShapeDtypeStruct((4, 60_000), "float32"))
     shapes = {name: x.shape for name, x in mlp.module_details.params.items()}
     assert shapes == {"mlp/~/linear_0/w": (60_000, 60_000), "mlp/~/linear_0/b": (60_000,)}
-    assert [details.name for details in linear.call_stack] == ["mlp/~/linear_0", "mlp"]
+    assert [d.module.module_name for d in linear.call_stack] == ["mlp/~/linear_0", "mlp"]
     assert (norm.args_spec[1], norm.output_spec.shape) == (True, (4, 60_000))
     assert (len(norm.module_details.state), len(mean.module_details.state)) == (6, 3)
+
+
+@clause("EXP-7")
+def test_a_summary_passes_other_arguments_as_they_are(hk, jnp):
+    def f(x, is_training):
+        return hk.Linear(2 if is_training else 3)(x)
+
+    (linear,) = hk.eval_summary(f)(jnp.ones((1, 4)), True)
+    assert linear.output_spec.shape == (1, 2)
 
 
 @clause("EXP-7", "EXP-8")
@@ -205,9 +214,9 @@ def test_lifted_parameters_count_as_they_are_stored(hk, jnp, quant):
 
 
 @clause("EXP-7", "EXP-8")
-def test_the_total_has_parameters_that_belong_to_no_module(hk, jnp):
+def test_the_total_has_parameters_that_belong_to_no_module(hk, jax, jnp):
     model = hk.transform(lambda x: hk.Linear(2)(x * hk.get_parameter("gain", [4], init=jnp.ones)))
-    assert hk.tabulate(hk.jit(model.apply))(jnp.ones(4)).endswith("\n14 parameters in 56 bytes")
+    assert hk.tabulate(jax.jit(model.apply))(jnp.ones(4)).endswith("\n14 parameters in 56 bytes")
 
 
 @clause("EXP-10")
@@ -243,13 +252,13 @@ def read_graph(dot):
 
 
 @clause("EXP-9")
-def test_the_graph_of_modules(hk, jnp):
+def test_the_graph_of_modules(hk, jax, jnp):
     def f(x):
         jnp.exp(x)
         return 2 * hk.remat(hk.nets.MLP([1], with_bias=False))(x)
 
     model, x = hk.transform(f), jnp.ones((1, 2))
-    params = model.init(hk.random.PRNGKey(0), x)
+    params = model.init(jax.random.PRNGKey(0), x)
     edges, places = read_graph(hk.to_dot(model.apply)(params, None, x))
     assert edges == {
         ("x", "matmul"),

@@ -442,7 +442,7 @@ def test_the_output_size_of_a_bias_may_be_a_list(hk, jnp, run):
         (None, None, [3]),
         (None, [0], [2, 3]),
         (None, [2], [2, 3]),
-        (None, [-4], [2, 3]),
+        (None, [-3], [2, 3]),
         ((4,), None, [2, 3]),
     ],
     ids=str,
