@@ -176,7 +176,7 @@ def located(reason: str, frames: Sequence[traceback.FrameSummary]) -> str:
     """A reason, then three of these lines: the case's, the last that refnn called, and the last."""
     places = [frame for frame in frames if _in_a_case(frame)][:1]
     ours = [i for i, frame in enumerate(frames) if frame.filename.startswith(_OUR_FOLDERS)]
-    for frame in [*(frames[ours[-1] + 1 :][:1] if ours else ()), *frames[-1:]]:
+    for frame in [*(frames[ours[-1] + 1 :][:1] if ours and places else ()), *frames[-1:]]:
         places += [] if frame in places or not frame.line else [frame]
     lines = [f"at {Path(frame.filename).name}:{frame.lineno}: {frame.line}" for frame in places]
     reason = reason if len(reason) <= MAX_MESSAGE else reason[:MAX_MESSAGE] + "..."

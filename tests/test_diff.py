@@ -70,7 +70,7 @@ def test_it_looks_inside_a_composite_a_loop_and_a_stack_layer():
     loop = lambda: hk.scan(lambda total, x: (total + jnp.exp(x), None), jnp.zeros(4), jnp.array(X))
     assert conformance.diff(loop, backend=backend).operation == "exp"
     found = conformance.diff(tl.Serial(tl.Relu(), tl.Softmax(), name="head"), X, backend=backend)
-    assert found.path == "head/Softmax"
+    assert found.path == "head/1:Softmax"
 
 
 @pytest.mark.parametrize("name", MODELS)
