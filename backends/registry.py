@@ -32,7 +32,9 @@ def _load(target: str) -> Backend:
 
 
 def _checked(backend: object) -> Backend:
-    if not isinstance(backend, Backend) or not isinstance(getattr(backend, "name", None), str):
+    if isinstance(backend, Backend) and not isinstance(getattr(backend, "name", None), str):
+        raise TypeError(f'{type(backend).__name__} has no name. Give it one: `name = "mine"`.')
+    if not isinstance(backend, Backend):
         raise TypeError(
             f"{backend!r} is not a backend. Subclass refnn.backends.Backend, give the class a "
             "`name`, and pass an instance."

@@ -149,7 +149,7 @@ class _Plan:
         listings: dict[str, Entry] = {}
         unmatched = []
         for entry in self.entries:
-            if entry.target not in (None, target.name, *target.aliases):
+            if entry.target not in (None, target.name, *target.aliases, *target.arguments.values()):
                 continue
             for pattern in entry.cases:
                 found = known_files.matching(pattern, clauses)

@@ -209,3 +209,10 @@ def test_a_block_decorates_a_recursive_function():
         return [*(dtypes(depth - 1) if depth else []), jnp.zeros(()).dtype]
 
     assert [*dtypes(1), jnp.zeros(()).dtype] == ["float64", "float64", "float32"]
+
+
+@pytest.mark.parametrize("wrong", [tuple, lambda pair: refnn.ShapeDtypeStruct(*pair)])
+def test_a_type_rule_must_return_a_type(wrong):
+    last = Primitive("last", lambda x: wrong((x.shape[:-1], x.dtype)))
+    with pytest.raises(TypeError, match="with_shape"):
+        last(jnp.eye(2))

@@ -314,3 +314,10 @@ def test_a_failed_convert_changes_nothing(refnn, tmp_path, source, target, says)
     status, output, complaint = refnn("convert", source, target)
     assert (status, output, listing()) == (1, "", before)
     assert says in complaint
+
+
+@pytest.mark.parametrize("command", [["inspect", "in"], ["convert", "in", "out"]])
+def test_files_need_no_device(tmp_path, command):
+    (tmp_path / "in").write_bytes(pickle.dumps({"w": W}))
+    env = {**os.environ, "REFNN_BACKEND": "cupy", "CUDA_VISIBLE_DEVICES": ""}
+    subprocess.run([sys.executable, "-m", "refnn", *command], cwd=tmp_path, env=env, check=True)

@@ -459,6 +459,12 @@ def test_an_entry_may_be_for_one_target():
     assert outcomes(["cpu", "reference"], k="noisy", known=known) == ["known", "failed"]
 
 
+def test_an_entry_may_name_its_target_as_the_command_does():
+    given = "refnn.backends.cpu:CpuBackend"
+    known = listing("*noisy", more=f'target = "{given}"')
+    assert outcomes([given], k="noisy", known=known) == ["known"]
+
+
 def test_a_missing_feature_is_counted_apart_and_an_adapter_brings_its_own_list():
     adapter = conformance.Adapter("numpy", {"jnp": np}, known=listing("*float", kind="missing"))
     report = conformance.run(adapter=adapter)

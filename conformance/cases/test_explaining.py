@@ -163,6 +163,12 @@ def test_a_summary_passes_other_arguments_as_they_are(hk, jnp):
     assert linear.output_spec.shape == (1, 2)
 
 
+@clause("EXP-7")
+def test_a_summary_takes_no_parameters(hk, jnp):
+    with pytest.raises(TypeError, match="without params"):
+        hk.tabulate(hk.transform(lambda x: x).apply)({}, None, jnp.ones(2))
+
+
 @clause("EXP-7", "EXP-8")
 def test_a_shared_layer_counts_once_and_stays_uninitialized(hk, jnp, tl):
     shared = tl.Dense(3)

@@ -10,8 +10,10 @@ from refnn import checkpoint
 from refnn.checkpoint.importers.anything import load_any
 from refnn.checkpoint.importers.trax import as_text
 from refnn.checkpoint.nodes import Place, rebuild
-from refnn.cli.inspect import escaped, fail, totals
+from refnn.cli.inspect import fail, totals
 from refnn.core.array import ShapeDtypeStruct, from_host
+from refnn.core.placement import use_backend
+from refnn.explaining.wording import printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -22,14 +24,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def main(options: argparse.Namespace) -> int:
     """Write the whole of OUT, or leave it as it was."""
     try:
-        found, target = load_any(options.source), options.target
-        if os.path.exists(target) and any(os.path.samefile(target, x) for x in found.paths):
-            return fail("convert", f"{target} is the input, or a part of it. Name another file.")
-        tree = rebuild(found.tree, _savable)
-        checkpoint.save(target, tree)
+        with use_backend("cpu"):  # a file needs no device, whatever REFNN_BACKEND says
+            found, target = load_any(options.source), options.target
+            if os.path.exists(target) and any(os.path.samefile(target, x) for x in found.paths):
+                return fail("convert", f"{target} is the input, or a part of it. Name another.")
+            tree = rebuild(found.tree, _savable)
+            checkpoint.save(target, tree)
     except (OSError, ValueError, TypeError, ImportError, MemoryError) as error:
         return fail("convert", error)
-    print(escaped(f"Wrote {target} from {options.source} ({found.format}): {totals(tree)}"))
+    what = f"{target} (safetensors) from {options.source} ({found.format})"
+    print(printable(f"Wrote {what}: {totals(tree)}"))
     return 0
 
 

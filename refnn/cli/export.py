@@ -40,8 +40,8 @@ def main(options: argparse.Namespace) -> int:
     except UsageError as error:
         print(f"refnn export: {printable(str(error))}", file=sys.stderr)
         return 2
-    size = sum(map(len, files.values())) / 1e6
-    print(f"Wrote {len(files)} files, {size:.1f} MB. Begin with {options.folder / 'index.json'}.")
+    size, index = sum(map(len, files.values())), options.folder / "index.json"
+    print(f"Wrote {len(files)} files, {size:,} bytes. Begin with {index}.")
     return 0
 
 

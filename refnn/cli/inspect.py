@@ -2,7 +2,6 @@
 
 import argparse
 import math
-import os
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -11,6 +10,8 @@ from refnn.checkpoint.importers.anything import load_any
 from refnn.checkpoint.layout import Tensor
 from refnn.checkpoint.nodes import Place, label, places, split
 from refnn.core.array import Array, ShapeDtypeStruct
+from refnn.core.placement import use_backend
+from refnn.explaining.wording import printable
 
 Row = tuple[str, str, str, str]
 
@@ -25,19 +26,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def main(options: argparse.Namespace) -> int:
     """Print a row for each value, and the totals."""
     try:
-        found = load_any(options.file, types_only=True)
+        with use_backend("cpu"):  # a file needs no device, whatever REFNN_BACKEND says
+            found = load_any(options.file, types_only=True)
         rows = [("Name", "Type", "Shape", "Value"), *_rows(found.tree, ())]
     except (OSError, ValueError, ImportError, MemoryError) as error:
         return fail("inspect", error)
-    cells = [list(map(escaped, row)) for row in rows]
+    cells = [list(map(printable, row)) for row in rows]
     widths = [min(max(map(len, column)), MAX_ALIGNED) for column in zip(*cells)]
-    try:
-        print(escaped(f"{options.file}: {found.format}"), end="\n\n")
-        for row in cells:
-            print("  ".join(map(str.ljust, row, widths)).rstrip())
-        print(f"\n{totals(found.tree)}", flush=True)
-    except BrokenPipeError:  # as under `| head`; Python would flush once more, and complain
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    print(printable(f"{options.file}: {found.format}"), end="\n\n")
+    for row in cells:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    print(f"\n{totals(found.tree)}")
     return 0
 
 
@@ -72,16 +71,11 @@ def totals(tree: Any) -> str:
     return f"{len(types):,} array{'s' * (len(types) != 1)}, {sum(sizes):,} elements, {size:,} bytes"
 
 
-def escaped(text: str) -> str:
-    """Spell out whatever a terminal would obey."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
 def fail(command: str, error: Exception | str) -> int:
     """Print why the command failed, and return its exit status."""
     if isinstance(error, OSError) and error.filename:
         error = f"{error.filename}: {error.strerror}."
     elif isinstance(error, MemoryError):
         error = "There is not enough memory for this file."
-    print(escaped(f"refnn {command}: {error}"), file=sys.stderr)
+    print(printable(f"refnn {command}: {error}"), file=sys.stderr)
     return 1

@@ -100,7 +100,18 @@ class Primitive(Operation):
         vjp: Callable[..., Cotangents] | None = None,
         batch: Rule | None = None,
     ) -> None:
-        super().__init__(name, functools.lru_cache(maxsize=512)(infer), vjp, batch)
+        @functools.lru_cache(maxsize=512)
+        def checked(*types: ArrayType, **params: Any) -> Any:
+            result = infer(*types, **params)
+            parts = result if type(result) in (list, tuple) else [result]
+            if not all(type(part) is ArrayType for part in parts):
+                raise TypeError(
+                    f"The `infer` of {name} returned {result!r}, not a type. Make one from an "
+                    "argument's, as in `x.with_shape(shape)`."
+                )
+            return result
+
+        super().__init__(name, checked, vjp, batch)
 
     def kernel(self, backend: Backend) -> Kernel:
         return backend.kernel(self.name) or functools.partial(self._through_host, backend)

@@ -81,6 +81,12 @@ def summarize(f: Any) -> Callable[..., Summary]:
     def summary(*args: Any, **kwargs: Any) -> Summary:
         if isinstance(f, Layer):
             return _Reader().of_layer(f, *args, **kwargs)
+        try:
+            inspect.signature(f).bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(
+                f"A summary takes the model's own arguments, without params, state or rng: {error}."
+            ) from None
         return _Reader().of_modules(f, args, kwargs)
 
     return summary
