@@ -813,3 +813,11 @@ def test_the_state_in_a_file_must_fit(tl, Scale, numbers, ready, tmp_path):
     with pytest.raises(tl.LayerError, match="weights_only"):
         other.init_from_file(path)
     assert plain(other.state) == ([5, 10], ())
+
+
+@clause("STACK-29")
+def test_the_weights_in_a_file_must_fit(tl, Scale, numbers, ready, tmp_path):
+    x, path = numbers(1), str(tmp_path / "model")
+    ready(tl.Serial(Scale(5)), x).save_to_file(path, input_signature=tl.signature(x))
+    with pytest.raises(tl.LayerError):
+        tl.Serial(Scale([1, 2])).init_from_file(path)
