@@ -18,6 +18,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from refnn.conformance.clauses import read_clauses
 from refnn.conformance.report import Outcome
 from refnn.conformance.usage import UsageError, suggestion
 
@@ -67,7 +68,8 @@ def read(path: str | PathLike[str]) -> list[Entry]:
         problem = "it is nested too deeply"
     except ValueError as error:
         problem = str(error)
-    raise UsageError(f"Can't read the known file {path}: {problem}.")
+    stop = "" if str(problem).endswith((".", "?")) else "."
+    raise UsageError(f"Can't read the known file {path}: {problem}{stop}")
 
 
 def matching(pattern: str, cases: Mapping[str, tuple[str, ...]]) -> list[str]:
@@ -91,20 +93,20 @@ def _entries(file: str, document: dict[str, Any]) -> list[Entry]:
         raise ValueError(f"it must begin with the line `version = {VERSION}`")
     if version != VERSION:
         raise ValueError(f"it has version {version}, and this refnn reads version {VERSION}")
-    entries = []
+    entries, clauses = [], [clause.id for clause in read_clauses()]
     for kind, tables in document.items():
         if kind not in OUTCOME_OF:
             raise ValueError(f"{kind!r} is neither [[known]] nor [[missing]]")
         if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
             raise ValueError(f"each entry must begin with [[{kind}]], in double brackets")
         for number, table in enumerate(tables, 1):
-            _check(table, f"[[{kind}]] number {number}")
+            _check(table, f"[[{kind}]] number {number}", clauses)
             cases, reason = tuple(table.pop("cases")), " ".join(table.pop("reason").split())
             entries.append(Entry(file, kind, cases, reason, **table))
     return entries
 
 
-def _check(table: dict[str, Any], which: str) -> None:
+def _check(table: dict[str, Any], which: str, clauses: list[str]) -> None:
     def is_text(value: object) -> bool:
         return isinstance(value, str) and bool(value.strip())
 
@@ -120,3 +122,6 @@ def _check(table: dict[str, Any], which: str) -> None:
     for field in ("reason", "target", "clause"):
         if (field == "reason" or field in table) and not is_text(table.get(field)):
             raise ValueError(f'{which} needs some text as its {field}: `{field} = "..."`')
+    if table.get("clause") not in (None, *clauses):
+        hint = suggestion(table["clause"], clauses) or " `refnn spec` lists the chapters."
+        raise ValueError(f"{which} names an unknown clause, {table['clause']!r}.{hint}")

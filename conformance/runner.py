@@ -24,6 +24,7 @@ Progress = Callable[[Result, int], object]
 File = str | os.PathLike[str]
 
 TIMEOUT = 60.0
+MAX_HINTS = 5  # since each is a search through all the ids
 BATCH = 200  # cases of one file that run in a row, and share its fixtures
 
 
@@ -156,7 +157,8 @@ class _Plan:
                 listings.update({id: entry for id in found if id not in listings})
                 if not found:
                     message = f"No case of {target.name} matches this pattern."
-                    message += suggestion(pattern, clauses) or " Take it off the list."
+                    near = suggestion(pattern, clauses) if len(unmatched) < MAX_HINTS else ""
+                    message += near or " Mend it, or take it off the list."
                     id = f"{entry.file}: {pattern}"
                     unmatched.append(
                         Result(id, "known files", (), (), target.name, "failed", False, message)

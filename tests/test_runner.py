@@ -490,6 +490,7 @@ def test_a_known_file_from_windows(encoding):
         ("version = 1\n[[known]]\ncases = 'x'", "list of patterns"),
         ("version = 1\n[[known]]\ncases = ['x']", "reason"),
         ("version = 1\n[[known]]\nreasons = 'x'", "Did you mean reason"),
+        ("version = 1\n[[known]]\ncases = ['x']\nreason = 'x'\nclause = 'ONE-2'", "mean ONE-1"),
         ("a = " + "[" * 10_000, "nested"),
         ("#" * 2**21, "bytes"),
     ],
