@@ -95,7 +95,7 @@ ARITHMETIC = {name: getattr(torch, name) for name in SAME_NAME.split()} | {
     "slice": lambda x, ranges: x[mesh(ranges)] if ranges else x,
     "unslice": unslice,
     "gather": lambda x, *indices: x[longs(indices)],
-    "scatter_set": lambda x, updates, *indices: x.index_put(longs(indices), updates),
+    # No scatter_set: in `index_put`, threads race for a repeated index, where the last must win.
     "scatter_add": lambda x, updates, *indices: x.index_put(longs(indices), updates, True),
     "conv": conv,
     # Composites are optional. These replace their definitions.
