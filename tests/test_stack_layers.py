@@ -86,3 +86,9 @@ def test_the_bounds_catch_a_wrong_constant(monkeypatch, model, name, wrong):
     monkeypatch.setattr(tl, name, partial(getattr(tl, name), **wrong))
     report = conformance.run(["reference"], k=f"test_stack_models.py and TL-25 and eager-{model}")
     assert any("out of bounds" in case.message for case in report.cases if not case.ok)
+
+
+@pytest.mark.parametrize("metric", [tl.CategoryAccuracy, tl.CategoryCrossEntropy])
+def test_a_column_of_labels_is_named_as_the_cause(metric):
+    with pytest.raises(tl.LayerError, match="labels of shape"):
+        metric()((ones(3, 3), ones(3, 1, dtype=np.int32)))

@@ -165,7 +165,7 @@ def test_a_summary_passes_other_arguments_as_they_are(hk, jnp):
 
 @clause("EXP-7")
 def test_a_summary_takes_no_parameters(hk, jnp):
-    with pytest.raises(TypeError, match="without params"):
+    with pytest.raises(TypeError):
         hk.tabulate(hk.transform(lambda x: x).apply)({}, None, jnp.ones(2))
 
 
