@@ -148,7 +148,7 @@ class _Plan:
         """The first entry that lists each case, and a failure for each pattern that lists none."""
         clauses = {case.id: case.clauses for case in suite.cases if target.takes(case)}
         listings: dict[str, Entry] = {}
-        unmatched = []
+        unmatched: list[Result] = []
         for entry in self.entries:
             if entry.target not in (None, target.name, *target.aliases, *target.arguments.values()):
                 continue
