@@ -13,8 +13,8 @@ def write_table(name: str, rows: list[list[str]]) -> None:
     """Replace what stands between `<!-- name -->` and `<!-- end -->`."""
     header, *body = rows
     table = "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *body])
-    pattern = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-    text, found = pattern.subn(lambda _: f"\n{table}\n", PAGE.read_text("utf-8"))
+    pattern = re.compile(rf"(<!-- {name} -->\n).*?(<!-- end -->)", re.DOTALL)
+    text, found = pattern.subn(lambda old: f"{old[1]}\n{table}\n{old[2]}", PAGE.read_text("utf-8"))
     if found != 1:
         raise SystemExit(f"{PAGE} needs one pair of lines <!-- {name} --> and <!-- end -->.")
     PAGE.write_text(text, "utf-8")

@@ -73,9 +73,10 @@ def main() -> int:
     parser.add_argument("--write", action="store_true", help="update docs/performance.md")
     options = parser.parse_args()
     results = {workload: measure(workload) for workload in options.only}
+    status = report(rows(results))
     if options.write:
         write(results)
-    return report(rows(results))
+    return status
 
 
 if __name__ == "__main__":
