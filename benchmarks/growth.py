@@ -44,6 +44,8 @@ def leaks() -> Iterator[Row]:
             for _ in range(count):
                 step()
             gc.collect()
+            # CPython keeps up to 4,096 of the names that NumPy makes to look up its own methods.
+            sys._clear_type_cache()
             held.append(tracemalloc.get_traced_memory()[0] / 1e6)
         tracemalloc.stop()
         yield Row(
