@@ -73,7 +73,7 @@ def test_a_backend_is_found_by_entry_point(tmp_path, monkeypatch):
 def test_a_registered_backend_is_found_by_name(monkeypatch):
     monkeypatch.setattr(backends.registry, "_registered", {})
     backend = backends.Backend()
-    with pytest.raises(TypeError, match="give the class a `name`"):
+    with pytest.raises(TypeError, match="Backend has no name. Give it one"):
         backends.register(backend)
     backend.name = "cpu"
     with pytest.raises(ValueError, match="another name"):
