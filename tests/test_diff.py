@@ -153,6 +153,15 @@ def broken():
 
 def needy(x):
     pass
+
+class Crashing(backends.Backend):
+    name = "crashing"
+
+    def kernel(self, op):
+        def fatal_exp(x):
+            __import__("os").abort()
+
+        return {"exp": fatal_exp}.get(op)
 """
 
 
@@ -176,6 +185,14 @@ def test_the_command_saves_the_call_and_its_rerun_fails_alike(folder):
     status, again = command(shlex.split(lines[-1].removeprefix("Rerun: ")))
     assert (status, again[1:]) == (1, lines[1:3])
     assert main(["diff", "refnn-diff.safetensors", "--backend", "cpu"]) == 0
+
+
+def test_a_crash_shows_the_kernel_and_the_users_line(folder):
+    words = ["refnn", "diff", "my_model:main", "--backend", "my_model:Crashing"]
+    done = subprocess.run([sys.executable, "-m", *words], capture_output=True, text=True)
+    assert done.returncode != 0
+    assert "in fatal_exp" in done.stderr
+    assert 'my_model.py", line 12 in main' in done.stderr
 
 
 @pytest.mark.parametrize(

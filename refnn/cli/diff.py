@@ -1,6 +1,7 @@
 """`refnn diff` runs a user's function, or a saved call, and shows the first wrong operation."""
 
 import argparse
+import faulthandler
 import inspect
 import os
 import pkgutil
@@ -55,6 +56,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def main(options: argparse.Namespace) -> int:
     """Return 0 if all is within bounds, 1 if not, and 2 if the run could not be made."""
     search_here(options.subject, options.backend, options.against)
+    if not faulthandler.is_enabled():
+        faulthandler.enable(2)  # so that a kernel that crashes leaves a traceback on stderr
     try:
         status, report = _diff(options)
     except (UsageError, BackendUnavailableError) as error:
