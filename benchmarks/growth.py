@@ -59,15 +59,15 @@ def main() -> int:
     parser.add_argument("--write", action="store_true", help="update docs/performance.md")
     options = parser.parse_args()
     results = {what: [growth(workload, what) for workload in options.only] for what in LIMITS}
+    rows = [row for pairs in results.values() for pair in pairs for row in pair]
+    status = report([*rows, *leaks()])
     if options.write:
         table = [["Ten times the", *map("`{}`".format, options.only)]]
         for what, pairs in results.items():
             ratios = [[f"{row.measured / row.baseline:.1f}" for row in pair] for pair in pairs]
             table.append([what, *map(", ".join, ratios)])
         page.write_table("growth", table)
-    return report(
-        [*(row for pairs in results.values() for pair in pairs for row in pair), *leaks()]
-    )
+    return status
 
 
 if __name__ == "__main__":
