@@ -5,9 +5,11 @@ interceptors, the interpreter. They stand on `contextvars`, so a new thread star
 defaults, and an asyncio task from a copy of its creator's values.
 """
 
+import sys
+import threading
 from collections.abc import Callable
 from contextlib import ContextDecorator
-from contextvars import ContextVar
+from contextvars import Context, ContextVar, copy_context
 from typing import Any, Generic, Literal, TypeVar
 
 T = TypeVar("T")
@@ -34,7 +36,7 @@ class Scope(Generic[T]):
     def __init__(
         self, name: str, default: T, under_jit: Literal["key", "inline"] | None = None
     ) -> None:
-        self._variable = ContextVar(name, default=default)
+        self._variable = ContextVar(f"refnn.{name}", default=default)
         self.get = self._variable.get
         if under_jit:
             (KEYED if under_jit == "key" else INLINING).append(self.get)
@@ -66,3 +68,20 @@ class _Holding(ContextDecorator, Generic[T]):
 
     def _recreate_cm(self) -> "_Holding[T]":  # as a decorator, each call gets its own
         return _Holding(self._variable, self._value)
+
+
+def _start_without_scopes(
+    thread: threading.Thread, start: Callable[[threading.Thread], None] = threading.Thread.start
+) -> None:
+    """Start a thread that inherits the context variables of other libraries, and none of ours."""
+    inherited = Context()
+    for variable, value in copy_context().items():
+        if not variable.name.startswith("refnn."):
+            inherited.run(variable.set, value)
+    inherited.run(start, thread)
+
+
+# On free-threaded Python a thread inherits its starter's context, so a pool would keep a block's
+# scopes for ever. Once it runs, that can't be told from a context that was handed to it on purpose.
+if getattr(sys.flags, "thread_inherit_context", False):
+    threading.Thread.start = _start_without_scopes  # type: ignore[method-assign, assignment]

@@ -13,7 +13,7 @@ from pathlib import Path
 # fmt: off
 TABLE = {
     "test_scopes.py": {
-        "a scope leaks across threads": ("self._variable = ContextVar(name, default=default)", "self._variable = __import__('semantic_faults').Global(default)"),
+        "a scope leaks across threads": ('self._variable = ContextVar(f"refnn.{name}", default=default)', "self._variable = __import__('semantic_faults').Global(default)"),
         "a scope outlives an exception": ("self._variable.reset(self._token)", "exception[0] or self._variable.reset(self._token)"),
     },
     "test_interceptors.py": {
