@@ -439,3 +439,31 @@ def test_training_with_objects_resumes(
     weights = [bits(start(0.5).w.numpy()), *(w for w, *_ in paused + rest)]
     assert weights[0] != weights[PAUSE] != weights[STEPS]
     assert len(set(weights)) < len(weights)  # some steps were skipped
+
+
+@clause("CKPT-13")
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_16_bit_floats_widen(round_trip, jnp, dtype):
+    half, wide = jnp.asarray([1.5, -3.0], dtype), np.array([1.5, -3.0], np.float32)
+    loaded = round_trip([half, half], like=[jnp.zeros(2), np.zeros(2, np.float32)])
+    assert list(map(bits, loaded)) == [bits(wide)] * 2
+    other = half.astype("bfloat16" if dtype == "float16" else "float16")
+    for saved, like in (wide, half), (half, other), (half.astype("int16"), wide):
+        with pytest.raises(ValueError, match="match"):
+            round_trip(saved, like)
+
+
+@clause("CKPT-13")
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("built", [False, True], ids=["unbuilt", "built"])
+def test_16_bit_state_is_restored_into_float32(
+    checkpoint, jnp, variables, optax, path, dtype, built
+):
+    state = {"iterations": jnp.asarray(1, "int32"), "state/0/trace/w": jnp.asarray(2, dtype)}
+    checkpoint.save(path, {"w": jnp.asarray(0.5, dtype), "optimizer": state})
+    w, optimizer = variables.Variable(0.0, name="w"), optax.SGD(0.25, 0.5)
+    if built:
+        optimizer.build([w])
+    checkpoint.Checkpoint(w=w, optimizer=optimizer).restore(path)
+    optimizer.minimize(lambda: 2 * w, [w])
+    holds(w, 0.5 - 0.25 * (0.5 * 2 + 2))

@@ -1,6 +1,7 @@
 """A file is compared with what the caller has before anything is read, so all faults show at once.
 
-Only places and types count. A list matches a tuple, and a dict matches a named tuple.
+Only places and types count. A list matches a tuple, a dict matches a named tuple, and a saved
+16-bit float matches float32, which holds it exactly.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,7 +12,7 @@ import numpy as np
 from refnn.checkpoint.layout import Tensor
 from refnn.checkpoint.nodes import Place, label
 from refnn.core.array import Array, ShapeDtypeStruct
-from refnn.core.dtypes import ArrayType, is_float
+from refnn.core.dtypes import ArrayType, accumulator, is_float
 from refnn.variables import Variable
 
 Leaves = Mapping[Place, Any]
@@ -38,6 +39,14 @@ def listing(heading: str, lines: Iterable[str]) -> str:
     return "\n  ".join([heading, *lines])
 
 
+def widened(value: Any, wanted: Any) -> Any:
+    """Return a saved value in the dtype of the leaf that it has matched."""
+    needed = _array_type(wanted)
+    if isinstance(value, Array) and needed and value.dtype != needed.dtype:
+        return value.astype(needed.dtype)
+    return value
+
+
 def _array_type(leaf: Any) -> ArrayType | None:
     if isinstance(leaf, Tensor | Array):
         return leaf.type
@@ -54,12 +63,15 @@ def _describe(leaf: Any) -> str:
     return "None" if leaf is None else str(_array_type(leaf) or f"a Python {type(leaf).__name__}")
 
 
-def _agree(one: Any, other: Any) -> bool:
-    first, second = _array_type(one), _array_type(other)
+def _agree(wanted: Any, saved: Any) -> bool:
+    first, second = _array_type(wanted), _array_type(saved)
     if first and second:
-        return (first.shape, first.dtype) == (second.shape, second.dtype)
-    array, value = (first, other) if first else (second, one)
+        return first.shape == second.shape and first.dtype in (
+            second.dtype,
+            accumulator(second.dtype),
+        )
+    array, value = (first, saved) if first else (second, wanted)
     if array:  # a Python number comes out of `jit` or `eval_shape` as a weak scalar
         kind = float if is_float(array.dtype) else int
         return array.weak and not array.shape and type(value) is kind
-    return type(one) is type(other)
+    return type(wanted) is type(saved)

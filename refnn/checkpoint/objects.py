@@ -10,7 +10,7 @@ import numpy as np
 
 from refnn.checkpoint.files import Contents, FileName, file_name, opened
 from refnn.checkpoint.layout import Tensor
-from refnn.checkpoint.matching import Leaves, leftovers, listing, mismatches
+from refnn.checkpoint.matching import Leaves, leftovers, listing, mismatches, widened
 from refnn.checkpoint.nodes import Place, label, places, rebuild
 from refnn.checkpoint.trees import save
 from refnn.core.array import Array, from_host
@@ -84,7 +84,7 @@ class Checkpoint:
                     faults.append(f"{label(at)}: {error}".replace("\n", "\n  "))
             if faults:
                 raise ValueError(listing(f"{path} doesn't match, so nothing was restored:", faults))
-            values = {at: contents.read(saved[at]) for at in variables}
+            values = {at: widened(contents.read(saved[at]), x) for at, x in variables.items()}
         for at, variable in variables.items():
             variable.assign(values[at])
         for at, optimizer in optimizers.items():

@@ -4,7 +4,7 @@ import numpy as np
 
 from refnn.checkpoint.files import FileName, file_name, opened, write
 from refnn.checkpoint.layout import encode
-from refnn.checkpoint.matching import leftovers, listing, mismatches
+from refnn.checkpoint.matching import leftovers, listing, mismatches, widened
 from refnn.checkpoint.nodes import Place, places, rebuild
 from refnn.distribute.peers import ALONE
 from refnn.distribute.variables import DistributedVariable
@@ -32,7 +32,8 @@ def load(path: FileName, like: Tree = None) -> Tree:
     Arrays come back as Arrays, with the dtype and weakness that they had. Without `like` the
     containers are dicts, lists and tuples. With it they are `like`'s, whose leaves (arrays,
     Variables, ShapeDtypeStructs or Python values) must have the file's places, shapes and dtypes.
-    `like` isn't changed, and where it has a NumPy array the result has one too.
+    A 16-bit float widens where `like` has float32. `like` isn't changed, and where it has a NumPy
+    array the result has one too.
 
     ValueError lists every mismatch, or says what the file is if it isn't a readable checkpoint.
     """
@@ -45,7 +46,7 @@ def load(path: FileName, like: Tree = None) -> Tree:
             raise ValueError(listing(f"{path} doesn't match `like`:", faults))
 
         def read(place: Place, example: object) -> object:
-            value = contents.read(saved[place])
+            value = widened(contents.read(saved[place]), example)
             if isinstance(example, np.ndarray | np.generic):
                 data = np.array(value)
                 return data if isinstance(example, np.ndarray) else data[()]

@@ -199,7 +199,8 @@ class Optimizer:
         slots = {name: value for name, value in values.items() if name != "iterations"}
         if self._slots is not None:
             for name, value in slots.items():
-                self._slots.variables[name].assign(value)
+                slot = self._slots.variables[name]
+                slot.assign(jnp.asarray(value, slot.dtype))
         elif slots or int(values["iterations"]):
             hold = functools.partial(DEFAULT.make_variable, trainable=False)
             self._saved = {n: hold(initial_value=x, dtype=x.dtype) for n, x in slots.items()}

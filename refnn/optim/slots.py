@@ -10,6 +10,7 @@ from typing import Any
 from refnn import numpy as jnp
 from refnn import tree
 from refnn.core.array import Array
+from refnn.core.dtypes import accumulator
 from refnn.distribute.strategy import DEFAULT
 from refnn.distribute.variables import DistributedVariable
 from refnn.optim.base import GradientTransformation, apply_updates
@@ -106,13 +107,18 @@ def check_fit(saved: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
     for name, value in saved.items():
         if name not in wanted:
             problems.append(f"{name} was saved, but the optimizer has no such state")
-        elif (found := _type(value)) != (needed := _type(wanted[name])):
-            problems.append(f"{name} was saved as {found}, but is {needed}")
+        elif not _holds(wanted[name], value):
+            problems.append(f"{name} was saved as {_type(value)}, but is {_type(wanted[name])}")
     if problems:
         raise ValueError(
             "The saved state doesn't fit this optimizer. Resume with the same kind of optimizer, "
             "and variables of the same names:\n  " + "\n  ".join(problems)
         )
+
+
+def _holds(slot: Any, value: Any) -> bool:
+    """A float32 slot holds a 16-bit float exactly."""
+    return slot.shape == value.shape and slot.dtype in (value.dtype, accumulator(value.dtype))
 
 
 def _type(value: Any) -> str:
