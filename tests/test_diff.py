@@ -16,9 +16,9 @@ from refnn import stack as tl
 from refnn.cli import main
 from refnn.conformance import vectors
 from refnn.conformance.cases.models import MODELS, Framework, Training, unflatten
-from refnn.conformance.differences import Judge
 from refnn.conformance.operations.samples import draw, dtypes
-from refnn.conformance.portable import load_call, save_call
+from refnn.conformance.runner.diff import Judge
+from refnn.conformance.runner.serialization import load_call, save_call
 from refnn.ops import catalog
 
 X = np.linspace(-2, 2, 12, dtype=np.float32).reshape(3, 4)

@@ -17,7 +17,8 @@ import pytest
 import refnn
 from refnn import backends, conformance
 from refnn.cli import main
-from refnn.conformance import cases, clauses, targets
+from refnn.conformance import cases, clauses
+from refnn.conformance.runner import targets
 
 SPEC = """# Sample
 
@@ -101,7 +102,7 @@ def suite(tmp_path, monkeypatch):
     (folder / "sample.md").write_text(SPEC)
     (folder / "test_sample.py").write_text(CASES)
     monkeypatch.setattr(clauses, "SPEC", folder)
-    monkeypatch.setattr("refnn.conformance.suite.CASES", folder)
+    monkeypatch.setattr("refnn.conformance.runner.suite.CASES", folder)
     monkeypatch.setattr(cases, "__path__", [str(folder)])
     monkeypatch.setitem(sys.modules, "mine", types.ModuleType("mine"))
     sys.modules["mine"].one = OneKernel()

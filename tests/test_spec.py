@@ -7,7 +7,7 @@ from importlib import import_module
 import pytest
 
 from refnn.conformance.clauses import SPEC, chapters, read_clauses
-from refnn.conformance.suite import with_suite
+from refnn.conformance.runner.suite import with_suite
 
 
 @pytest.fixture(scope="module")

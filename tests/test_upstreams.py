@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from refnn.conformance import adapters, known
+from refnn.conformance import adapters
 from refnn.conformance.clauses import read_clauses
-from refnn.conformance.suite import with_suite
+from refnn.conformance.runner import known
+from refnn.conformance.runner.suite import with_suite
 
 MANUAL = (Path(__file__).parent.parent / "docs/upstreams.md").read_text("utf-8")
 CLAUSES = {clause.id: clause for clause in read_clauses()}

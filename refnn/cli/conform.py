@@ -13,9 +13,9 @@ from rich.console import Console
 from refnn.backends import BackendUnavailableError
 from refnn.cli.display import show_report
 from refnn.cli.paths import check_writable, search_here, write
-from refnn.conformance.report import Report, Result, printable
-from refnn.conformance.runner import TIMEOUT, Progress, run
-from refnn.conformance.usage import UsageError
+from refnn.conformance.runner.errors import UsageError
+from refnn.conformance.runner.report import Report, Result, printable
+from refnn.conformance.runner.session import TIMEOUT, Progress, run
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -13,12 +13,12 @@ from pathlib import Path
 
 from refnn.backends import Backend, BackendUnavailableError, get
 from refnn.cli.paths import check_writable, search_here, writing
-from refnn.conformance.differences import Judge
 from refnn.conformance.operations.checks import upload
-from refnn.conformance.portable import load_call
-from refnn.conformance.report import printable
-from refnn.conformance.targets import loading
-from refnn.conformance.usage import UsageError, suggestion
+from refnn.conformance.runner.diff import Judge
+from refnn.conformance.runner.errors import UsageError, suggestion
+from refnn.conformance.runner.report import printable
+from refnn.conformance.runner.serialization import load_call
+from refnn.conformance.runner.targets import loading
 from refnn.core.placement import current_backend
 
 

@@ -7,9 +7,9 @@ import tempfile
 from pathlib import Path
 
 from refnn.cli.paths import writing
-from refnn.conformance.exporting import export
-from refnn.conformance.report import printable
-from refnn.conformance.usage import UsageError
+from refnn.conformance.runner.errors import UsageError
+from refnn.conformance.runner.export import export
+from refnn.conformance.runner.report import printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

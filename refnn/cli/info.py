@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 
 from refnn import backends
-from refnn.conformance.report import printable, versions
+from refnn.conformance.runner.report import printable, versions
 from refnn.ops import catalog
 
 

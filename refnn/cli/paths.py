@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from refnn.checkpoint.atomic import replacing
-from refnn.conformance.usage import UsageError
+from refnn.conformance.runner.errors import UsageError
 
 
 def search_here(*names: str | None) -> None:

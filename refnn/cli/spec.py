@@ -18,10 +18,10 @@ from rich.syntax import Syntax
 from rich.table import Table
 
 from refnn.conformance.clauses import Clause, chapter_text, chapters, read_clauses
-from refnn.conformance.report import printable
-from refnn.conformance.sources import implementation
-from refnn.conformance.suite import Case, Suite, with_suite
-from refnn.conformance.usage import suggestion
+from refnn.conformance.runner.errors import suggestion
+from refnn.conformance.runner.report import printable
+from refnn.conformance.runner.sources import implementation
+from refnn.conformance.runner.suite import Case, Suite, with_suite
 
 MAX_SHOWN, MAX_LISTED = 2, 8  # functions whose code is printed, and that are named
 

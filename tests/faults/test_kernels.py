@@ -8,7 +8,7 @@ from kernel_faults import FAULTS, REFERENCE
 from refnn import backends
 from refnn.conformance.adapters import own_adapter
 from refnn.conformance.plugin import Subject
-from refnn.conformance.suite import with_suite
+from refnn.conformance.runner.suite import with_suite
 
 # A fault that merely raises has a slip of its own, and that it fails shows nothing.
 COMPARED = re.compile(r"out of bounds|: got .*(not|expected) |changed an argument|DID NOT RAISE")

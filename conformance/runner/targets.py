@@ -18,9 +18,9 @@ from refnn.conformance import adapters
 from refnn.conformance.adapters import Adapter
 from refnn.conformance.clauses import chapters
 from refnn.conformance.plugin import Subject
-from refnn.conformance.suite import Case, explain, located
-from refnn.conformance.usage import UsageError, suggestion
-from refnn.conformance.workers import Lost
+from refnn.conformance.runner.errors import UsageError, suggestion
+from refnn.conformance.runner.suite import Case, explain, located
+from refnn.conformance.runner.workers import Lost
 
 T = TypeVar("T")
 

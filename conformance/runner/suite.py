@@ -25,10 +25,10 @@ from refnn.conformance import plugin
 from refnn.conformance.adapters import NAMESPACES
 from refnn.conformance.clauses import read_clauses
 from refnn.conformance.compare import bounds_used
-from refnn.conformance.known import matching
 from refnn.conformance.plugin import CASES, SUBJECT, MissingKernel, Subject, case_id, marked
-from refnn.conformance.report import Outcome
-from refnn.conformance.usage import UsageError
+from refnn.conformance.runner.errors import UsageError
+from refnn.conformance.runner.known import matching
+from refnn.conformance.runner.report import Outcome
 
 T = TypeVar("T")
 
@@ -38,7 +38,7 @@ MAX_SHARE = 1e30  # stands for infinity, which JSON lacks
 _UNUSED_PLUGINS = ["cacheprovider", "doctest", "faulthandler", "junitxml", "logging", "stepwise"]
 _UNUSED_PLUGINS += ["threadexception", "unraisableexception"]
 _OUR_FOLDERS = tuple(
-    f"{Path(x).parent}{os.sep}" for x in (refnn.__file__, backends.__file__, __file__)
+    f"{Path(x).parent}{os.sep}" for x in (refnn.__file__, backends.__file__, plugin.__file__)
 )
 # What would differ between two runs: an object's address, and a temporary folder.
 _ACCIDENTAL = re.compile(r"(?<= at 0x)[0-9a-f]+|(?<=refnn-cases-)[^/]+/[^/]+/pytest-\d+")

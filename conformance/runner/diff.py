@@ -19,7 +19,7 @@ from refnn.conformance.operations.bounds import Truth, truth
 from refnn.conformance.operations.checks import assert_right, download, upload
 from refnn.conformance.operations.makers import Data
 from refnn.conformance.operations.samples import Sample
-from refnn.conformance.portable import laid_out, save_call
+from refnn.conformance.runner.serialization import laid_out, save_call
 from refnn.core.array import Array
 from refnn.core.dtypes import accumulator, is_float
 from refnn.core.interpreter import EVALUATE, Observer, Params, interpreter

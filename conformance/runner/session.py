@@ -10,14 +10,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from refnn.backends import Backend
-from refnn.conformance import known as known_files
 from refnn.conformance.adapters import Adapter
-from refnn.conformance.known import Entry
-from refnn.conformance.report import Report, Result, versions
-from refnn.conformance.suite import Case, Suite, Verdict, located, with_suite
-from refnn.conformance.targets import Target, find_targets
-from refnn.conformance.usage import UsageError, suggestion
-from refnn.conformance.workers import Lost, Work, apart, distribute, usual_count
+from refnn.conformance.runner import known as known_files
+from refnn.conformance.runner.errors import UsageError, suggestion
+from refnn.conformance.runner.known import Entry
+from refnn.conformance.runner.report import Report, Result, versions
+from refnn.conformance.runner.suite import Case, Suite, Verdict, located, with_suite
+from refnn.conformance.runner.targets import Target, find_targets
+from refnn.conformance.runner.workers import Lost, Work, apart, distribute, usual_count
 from refnn.ops import catalog
 
 Progress = Callable[[Result, int], object]

@@ -1,4 +1,4 @@
-"""A report as a web page. This gathers what `page.html` shows, and the template escapes it."""
+"""A report as a web page. This gathers what `report.html` shows, and the template escapes it."""
 
 import math
 from collections import Counter, defaultdict
@@ -10,7 +10,7 @@ import jinja2
 from markdown_it import MarkdownIt
 
 from refnn.conformance.clauses import SPEC_VERSION, chapters, read_clauses
-from refnn.conformance.report import OUTCOMES, Report, Result, printable
+from refnn.conformance.runner.report import OUTCOMES, Report, Result, printable
 
 DECADES = range(-4, 3)  # of the plot's axis. What lies beyond is drawn at its end.
 LEFT, DECADE, ROW = 200, 110, 16  # in pixels
@@ -27,7 +27,7 @@ def render(report: Report) -> str:
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {"markdown": _markdown().render, "tally": _tally}
-    template = environment.from_string(Path(__file__).with_suffix(".html").read_text("utf-8"))
+    template = environment.from_string(Path(__file__).with_name("report.html").read_text("utf-8"))
     by_chapter = _grouped(report.cases, lambda case: [case.chapter])
     by_clause = _grouped(report.cases, lambda case: case.clauses)
     titles = chapters() | {name: name for name in by_chapter if name not in chapters()}

@@ -24,9 +24,9 @@ from refnn.conformance.operations.checks import KEEP_SIGNED_ZEROS
 from refnn.conformance.operations.makers import Data
 from refnn.conformance.operations.samples import draw, families
 from refnn.conformance.plugin import Subject, generator
-from refnn.conformance.portable import FORMAT_VERSION, encoded
-from refnn.conformance.suite import Case, Suite, with_suite
-from refnn.conformance.usage import UsageError
+from refnn.conformance.runner.errors import UsageError
+from refnn.conformance.runner.serialization import FORMAT_VERSION, encoded
+from refnn.conformance.runner.suite import Case, Suite, with_suite
 from refnn.conformance.vectors import tensor_file
 from refnn.core.array import Array
 from refnn.ops import catalog

@@ -19,8 +19,8 @@ from pathlib import Path
 from typing import Any
 
 from refnn.conformance.clauses import read_clauses
-from refnn.conformance.report import Outcome
-from refnn.conformance.usage import UsageError, suggestion
+from refnn.conformance.runner.errors import UsageError, suggestion
+from refnn.conformance.runner.report import Outcome
 
 VERSION = 1
 MAX_BYTES = 2**20

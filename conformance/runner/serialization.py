@@ -14,7 +14,7 @@ import safetensors
 from refnn.checkpoint.atomic import replacing
 from refnn.conformance.operations.makers import Data
 from refnn.conformance.operations.samples import Sample
-from refnn.conformance.usage import UsageError
+from refnn.conformance.runner.errors import UsageError
 from refnn.conformance.vectors import tensor_file
 from refnn.core.dtypes import ArrayType, as_dtype
 from refnn.ops import catalog

@@ -14,7 +14,7 @@ from refnn.backends.reference import kernels, windows
 from refnn.conformance.adapters import own_adapter
 from refnn.conformance.clauses import Clause
 from refnn.conformance.plugin import Subject
-from refnn.conformance.suite import Case, Suite
+from refnn.conformance.runner.suite import Case, Suite
 from refnn.ops import catalog
 
 MAX_CASES = 30

@@ -88,7 +88,7 @@ class Report:
 
     def to_html(self) -> str:
         """The report as one web page, which needs no other file."""
-        from refnn.conformance.page import render  # which imports this module
+        from refnn.conformance.runner.html import render  # which imports this module
 
         return render(self)
 
