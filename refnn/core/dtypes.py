@@ -5,16 +5,16 @@ The rule is JAX's, not NumPy's: a float never widens because it met an integer, 
 """
 
 import functools
-from collections.abc import Iterable
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
 import numpy as np
 
+from refnn.backends.dtypes import DTYPES
+from refnn.backends.dtypes import ArrayType as ArrayType
+from refnn.backends.dtypes import DType as DType
+from refnn.backends.dtypes import Shape as Shape
 from refnn.core.scope import Scope
-
-DType: TypeAlias = np.dtype[Any]
-Shape: TypeAlias = tuple[int, ...]
 
 BOOL, FLOAT32 = np.dtype(bool), np.dtype(np.float32)
 
@@ -26,40 +26,11 @@ def enable_x64(new_val: bool = True) -> AbstractContextManager[bool]:
     return x64.set(bool(new_val))
 
 
-class ArrayType(NamedTuple):
-    """All that is known of an array without its data."""
-
-    shape: Shape
-    dtype: DType
-    weak: bool = False
-
-    def with_shape(self, shape: Iterable[int]) -> "ArrayType":
-        return ArrayType(tuple(shape), self.dtype, self.weak)
-
-    def __str__(self) -> str:
-        return f"{self.dtype}[{','.join(map(str, self.shape))}]"
-
-
 # Each dtype, and those just above it. A mixture gives the lowest one that is above all its parts.
 # "int" and "float" stand for the weak types.
-_LATTICE: dict[str, tuple[str, ...]] = {
-    "bool": ("int",),
-    "int": ("uint8", "int8"),
-    "uint8": ("uint16", "int16"),
-    "uint16": ("uint32", "int32"),
-    "uint32": ("uint64", "int64"),
-    "uint64": ("float",),
-    "int8": ("int16",),
-    "int16": ("int32",),
-    "int32": ("int64",),
-    "int64": ("float",),
-    "float": ("float16", "bfloat16"),
-    "float16": ("float32",),
-    "bfloat16": ("float32",),
-    "float32": ("float64",),
-    "float64": (),
-}
-NAMES = tuple(name for name in _LATTICE if name not in ("int", "float"))
+_LATTICE = {name: row.promotes_to for name, row in DTYPES.items()}
+_LATTICE |= {"int": ("uint8", "int8"), "float": ("float16", "bfloat16")}
+NAMES = tuple(DTYPES)
 
 
 def is_float(dtype: DType) -> bool:

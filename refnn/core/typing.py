@@ -1,0 +1,21 @@
+"""Names for what functions take, so that a signature says it."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias, Union
+
+import numpy as np
+import numpy.typing
+
+if TYPE_CHECKING:
+    from refnn.core.operators import Operators
+
+# An Array, a variable, NumPy data or a Python number.
+ArrayLike: TypeAlias = Union["Operators", np.typing.NDArray[Any], np.generic, bool, int, float]
+# Such as "float32", `float`, `refnn.numpy.bfloat16` or a NumPy dtype.
+DTypeLike: TypeAlias = str | type | np.dtype[Any]
+ShapeLike: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
+# Nested containers, as `refnn.tree` describes. Any class may be registered as one, so a type
+# checker can't tell.
+PyTree: TypeAlias = Any
+# A user's function, whose arguments and results refnn only passes on.
+Function: TypeAlias = Callable[..., Any]
