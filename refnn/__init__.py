@@ -36,7 +36,6 @@ from refnn.core.placement import use_backend
 from refnn.core.remat import remat
 from refnn.core.trace import make_program
 from refnn.layers.attention import MultiHeadAttention
-from refnn.layers.averages import ExponentialMovingAverage
 from refnn.layers.basic import Linear, Sequential, dropout
 from refnn.layers.batch_norm import BatchNorm
 from refnn.layers.bias import Bias
@@ -47,6 +46,7 @@ from refnn.layers.convolution_transposed import (
     Conv3DTranspose,
     ConvNDTranspose,
 )
+from refnn.layers.data_formats import get_channel_index
 from refnn.layers.deferred import Deferred
 from refnn.layers.depthwise import (
     DepthwiseConv1D,
@@ -55,8 +55,8 @@ from refnn.layers.depthwise import (
     SeparableDepthwiseConv2D,
 )
 from refnn.layers.embedding import Embed, EmbedLookupStyle, multinomial, one_hot
-from refnn.layers.formats import get_channel_index
 from refnn.layers.layer_norm import GroupNorm, InstanceNorm, LayerNorm, RMSNorm
+from refnn.layers.moving_averages import ExponentialMovingAverage
 from refnn.layers.params_trees import EMAParamsTree, SNParamsTree
 from refnn.layers.pooling import AvgPool, MaxPool, avg_pool, max_pool
 from refnn.layers.recurrent import GRU, LSTM, IdentityCore, LSTMState, RNNCore, VanillaRNN

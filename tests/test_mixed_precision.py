@@ -15,7 +15,7 @@ from refnn import backends, mixed_precision, optim
 from refnn import numpy as jnp
 from refnn.backends.interface import Backend
 from refnn.mixed_precision import DynamicLossScale, LossScale, LossScaleOptimizer, Policy
-from refnn.mixed_precision.stalls import DEVICE_INTERVAL, PATIENCE, warn_if_stalled
+from refnn.mixed_precision.skip_warning import DEVICE_INTERVAL, PATIENCE, warn_if_stalled
 from refnn.modules.hooks import METHOD_INTERCEPTORS
 from refnn.variables import Variable
 

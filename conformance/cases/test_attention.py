@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import pytest
 
-from refnn.conformance.cases.trials import (
+from refnn.conformance.cases.layer_helpers import (
     EPS,
     central_differences,
     init_and_apply,

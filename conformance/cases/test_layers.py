@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import pytest
 
-from refnn.conformance.cases.trials import EPS, init_and_apply, normal, shapes
+from refnn.conformance.cases.layer_helpers import EPS, init_and_apply, normal, shapes
 from refnn.conformance.clauses import clause
 from refnn.conformance.compare import assert_identical, assert_within, ulps
 

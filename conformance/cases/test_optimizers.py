@@ -5,7 +5,7 @@ import pytest
 from scipy import special
 
 from refnn.conformance import vectors
-from refnn.conformance.cases import descents
+from refnn.conformance.cases import optimizers
 from refnn.conformance.clauses import clause
 from refnn.conformance.compare import assert_identical, assert_within, ulps
 
@@ -28,7 +28,7 @@ def layout(state):
 
 @pytest.fixture(scope="module")
 def recorded():
-    return vectors.load("descents")
+    return vectors.load("optimizers")
 
 
 @clause("OPT-1")
@@ -37,7 +37,7 @@ def recorded():
     ("name", "make"),
     [
         pytest.param(name, make, id=name, marks=clause(id))
-        for id, group in descents.OPTIMIZERS.items()
+        for id, group in optimizers.OPTIMIZERS.items()
         for name, make in group.items()
     ],
 )
@@ -46,10 +46,10 @@ def test_steps_are_the_recorded_ones(jax, jnp, optax, recorded, name, make, dtyp
     # magnifies the rounding of b2 1000 times, which the root halves, in a step of about 0.2.
     expected = recorded[name]
     epsilons = 16 * np.abs(expected).max() + 1000 / 2 * 0.2
-    bound = np.arange(1, descents.STEPS + 1)[:, None] * epsilons * np.finfo(dtype).eps
+    bound = np.arange(1, optimizers.STEPS + 1)[:, None] * epsilons * np.finfo(dtype).eps
     with jax.enable_x64(dtype == "float64"):
         for transform in (lambda f: f, jax.jit):
-            actual = descents.run(jnp, optax, make(optax), transform)
+            actual = optimizers.run(jnp, optax, make(optax), transform)
             assert actual.dtype == dtype
             assert_within(actual, expected, bound)
 

@@ -2,8 +2,8 @@
 
     basic, bias, reshaping, deferred        Linear, Sequential, dropout and the small ones
     batch_norm, layer_norm, spectral_norm   normalization, on `standardize` and `affine`
-    averages, params_trees                  moving averages
-    convolution*, depthwise, pooling        sliding windows, in the data formats of `formats`
+    moving_averages, params_trees           moving averages
+    convolution*, depthwise, pooling        sliding windows, in the `data_formats`
     embedding, attention                    what a transformer adds
     recurrent*                              cores, and unrolling them
 

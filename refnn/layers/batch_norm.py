@@ -8,8 +8,8 @@ from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.initializers import Initializer
 from refnn.layers.affine import ScaledAndOffset
-from refnn.layers.averages import ExponentialMovingAverage
-from refnn.layers.formats import get_channel_index
+from refnn.layers.data_formats import get_channel_index
+from refnn.layers.moving_averages import ExponentialMovingAverage
 from refnn.layers.standardize import batch_normalize, collapsed
 
 

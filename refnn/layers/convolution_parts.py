@@ -11,7 +11,7 @@ from refnn.core.dtypes import Shape
 from refnn.core.errors import ShapeError
 from refnn.initializers import Initializer, TruncatedNormal
 from refnn.lax.convolution import ConvDimensionNumbers, convolve
-from refnn.layers.formats import get_channel_index
+from refnn.layers.data_formats import get_channel_index
 from refnn.modules.methods import transparent
 from refnn.modules.module import Module
 from refnn.modules.parameters import get_parameter

@@ -13,7 +13,7 @@ from refnn.core.array import Array
 from refnn.core.dtypes import Shape, accumulator
 from refnn.initializers import Initializer
 from refnn.layers.affine import ScaledAndOffset, check_initializer
-from refnn.layers.formats import get_channel_index
+from refnn.layers.data_formats import get_channel_index
 from refnn.layers.standardize import layer_normalize
 from refnn.modules.module import Module
 from refnn.modules.parameters import get_parameter

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from refnn import data_structures
-from refnn.layers.averages import ExponentialMovingAverage
+from refnn.layers.moving_averages import ExponentialMovingAverage
 from refnn.layers.spectral_norm import SpectralNorm
 from refnn.modules.module import Module
 from refnn.modules.store import Bundles, Params

@@ -3,7 +3,7 @@
 policy           three dtypes, as a value
 module_policies  the hooks that run a module under one
 scales           loss scales as trees, and the one rule that adjusts them
-stalls           the warning for a scale that can fall no further
+skip_warning     the warning for a scale that can fall no further
 loss_scale       that rule with its state in Variables
 tape             a gradient tape that lowers the scale until the gradients are finite
 optimizer        an optimizer that skips a step instead

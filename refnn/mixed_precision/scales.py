@@ -20,7 +20,7 @@ from refnn import tree as trees
 from refnn.core.array import Array
 from refnn.core.dtypes import BOOL, FLOAT32
 from refnn.core.errors import ShapeError
-from refnn.mixed_precision.stalls import warn_if_stalled
+from refnn.mixed_precision.skip_warning import warn_if_stalled
 
 # A scale and its reciprocal must both be finite in float32.
 _SMALLEST, _LARGEST = 2.0**-126, float(np.finfo(FLOAT32).max)

@@ -7,13 +7,13 @@ optimizers       the usual chains of those
 schedules        numbers that change from step to step
 losses           what to minimize
 objects          optimizers that write Variables, and keep their state in `slots`
-cases            an optimizer object that shares the variables out among others
-flips            Bop, which trains binary weights without latent ones
+case_optimizer   an optimizer object that shares the variables out among others
+bop              Bop, which trains binary weights without latent ones
 """
 
 from refnn.optim.base import GradientTransformation, OptState, apply_updates, chain, masked
-from refnn.optim.cases import CaseOptimizer
-from refnn.optim.flips import Bop, bop
+from refnn.optim.bop import Bop, bop
+from refnn.optim.case_optimizer import CaseOptimizer
 from refnn.optim.losses import (
     l2_loss,
     sigmoid_binary_cross_entropy,

@@ -69,7 +69,7 @@ def apply_updates(params: Tree, updates: Tree) -> Tree:
     """
     leaves, structure = tree.flatten(updates, is_leaf=_is_rounded)
     steps = [u.step if type(u) is Rounded else u for u in leaves]
-    sums = [to_dtype(jnp.add(p, step), p.dtype) for step, p in rows(structure, steps, params)]
+    sums = [to_dtype(jnp.add(p, step), p.dtype) for step, p in zip_leaves(structure, steps, params)]
     landed = [u.landing(p) if type(u) is Rounded else p for u, p in zip(leaves, sums)]
     return structure.unflatten(landed)
 
@@ -148,11 +148,13 @@ def stateless(transform: Callable[[Tree, Tree], Tree]) -> GradientTransformation
 def map_updates(f: Callable[..., Any], updates: Tree, *others: Tree) -> Tree:
     """Like `tree.map`, but `f` gets Arrays of one shape. A lone number may stand for an update."""
     leaves, structure = tree.flatten(updates)
-    return structure.unflatten([f(*row) for row in rows(structure, leaves, *others)])
+    return structure.unflatten([f(*row) for row in zip_leaves(structure, leaves, *others)])
 
 
-def rows(structure: tree.Structure, updates: list[Any], *others: Tree) -> Iterator[list[Array]]:
-    """Yield each of the flat updates with what the other trees hold in its place, as Arrays."""
+def zip_leaves(
+    structure: tree.Structure, updates: list[Any], *others: Tree
+) -> Iterator[list[Array]]:
+    """Yield each flat update with what the other trees hold in its place, as Arrays."""
     for i, leaves in enumerate(zip(updates, *map(structure.flatten_up_to, others))):
         row = [x if type(x) is Array else jnp.asarray(x) for x in leaves]
         for other in row[1:]:

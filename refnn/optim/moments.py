@@ -21,8 +21,8 @@ from refnn.optim.base import (
     first_count,
     map_updates,
     next_count,
-    rows,
     zeros_like,
+    zip_leaves,
 )
 from refnn.tree import Tree
 
@@ -95,7 +95,7 @@ def scale_by_adam(
             return direction, to_dtype(new_mu, mu_type), to_dtype(new_nu, nu_type)
 
         leaves, structure = tree.flatten(updates)
-        results = [step(*row) for row in rows(structure, leaves, state.mu, state.nu)]
+        results = [step(*row) for row in zip_leaves(structure, leaves, state.mu, state.nu)]
         updates, mu, nu = [structure.unflatten([row[i] for row in results]) for i in range(3)]
         return updates, ScaleByAdamState(count, mu, nu)
 

@@ -83,7 +83,7 @@ def scaled_training(stage):
 @pytest.mark.parametrize("stage", [lambda f: f, refnn.jit], ids=["eager", "jit"])
 def test_dynamic_loss_scaling_never_waits(stage, monkeypatch):
     # Once in 97 steps it does look, to warn of a stall. These steps come just after that.
-    monkeypatch.setattr("refnn.mixed_precision.stalls._device_steps", itertools.count(1))
+    monkeypatch.setattr("refnn.mixed_precision.skip_warning._device_steps", itertools.count(1))
     step, (w, *_, scale, _, _) = scaled_training(stage)
     step()
     with machine.logging() as log:

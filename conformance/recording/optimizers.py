@@ -1,8 +1,8 @@
-"""Record the steps that the real Optax takes with the optimizers in `cases/descents.py`.
+"""Record the steps that the real Optax takes with the optimizers in `cases/optimizers.py`.
 
 They are recorded in float64, so that they can judge a run in either precision.
 
-Usage: python -m refnn.conformance.recording.descents
+Usage: python -m refnn.conformance.recording.optimizers
 """
 
 import sys
@@ -10,7 +10,7 @@ from importlib import import_module
 from importlib.metadata import version
 
 from refnn.conformance import vectors
-from refnn.conformance.cases import descents
+from refnn.conformance.cases import optimizers
 
 
 def main() -> None:
@@ -20,12 +20,12 @@ def main() -> None:
         sys.exit(f"Recording needs {error.name}: pip install jax optax")
     with jax.enable_x64():
         arrays = {
-            name: descents.run(jax.numpy, optax, make(optax))
-            for group in descents.OPTIMIZERS.values()
+            name: optimizers.run(jax.numpy, optax, make(optax))
+            for group in optimizers.OPTIMIZERS.values()
             for name, make in group.items()
         }
     made_with = {name: version(name) for name in ("jax", "optax")}
-    vectors.save("descents", arrays, made_with)
+    vectors.save("optimizers", arrays, made_with)
     print(f"Recorded {len(arrays)} optimizers with {made_with}")
 
 

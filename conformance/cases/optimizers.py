@@ -1,4 +1,4 @@
-"""The optimizers whose steps `recording/descents.py` records from Optax."""
+"""The optimizers whose steps `recording/optimizers.py` records from Optax."""
 
 from typing import Any
 
