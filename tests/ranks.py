@@ -19,6 +19,7 @@ import numpy as np
 import refnn
 from refnn import checkpoint, distribute, mixed_precision, optim, stack
 from refnn import numpy as jnp
+from refnn.distribute import mpi
 from refnn.variables import IndexedSlices, Variable
 
 ROWS, COLUMNS, STEPS, RATE = 18, 4, 20, 0.25  # four ranks get 5, 5, 4 and 4 rows
@@ -145,6 +146,22 @@ def messages(strategy, stage):
     with mock.patch.object(strategy.peers, "_comm", wraps=strategy.peers._comm) as comm:
         step()
     return [call.args[1].size for call in comm.Allreduce.call_args_list]
+
+
+def mixed_dtypes(strategy, stage):
+    """Integers that no float holds, beside floats, and in messages of 16 bytes."""
+    kinds = {"int64": 2**53 + 1, "uint64": 2**61 + 1, "int32": 2**24 + 1, "float32": 0.5}
+    values = {dtype: jnp.asarray(np.full(5, x, dtype), dtype) for dtype, x in kinds.items()}
+    values["bfloat16"] = jnp.full(5, 0.25, "bfloat16")
+    with (
+        mock.patch.object(mpi, "MAX_MESSAGE", 16),
+        mock.patch.object(strategy.peers, "_comm", wraps=strategy.peers._comm) as comm,
+    ):
+        sums = stage(lambda: strategy.reduce("sum", strategy.run(lambda: values)))()
+        with strategy.scope():
+            first = Variable(values["int64"] + strategy.rank)
+    sizes = [call.args[-1].nbytes for call in comm.Allreduce.mock_calls + comm.Bcast.mock_calls]
+    return dict(sums=sums, first=first, largest=max(sizes))
 
 
 def outcome(action):

@@ -25,6 +25,7 @@ SCENES = [
     "writes",
     "overflow",
     "messages",
+    "mixed_dtypes",
     "saving",
     "mistakes",
 ]
@@ -114,6 +115,13 @@ def test_all_ranks_skip_a_step_together(seen, job):
 
 def test_gradients_travel_in_one_buffer(seen):
     assert all(rank == [2 + 3 + 4, 2 + 3] for rank in seen("messages"))
+
+
+def test_integers_are_exact_beside_floats_and_long_messages_go_in_parts(seen, job):
+    each = dict(int64=2**53 + 1, uint64=2**61 + 1, int32=2**24 + 1, float32=0.5, bfloat16=0.25)
+    sums = {dtype: [len(job) * x] * 5 for dtype, x in each.items()}
+    for rank in seen("mixed_dtypes"):
+        assert rank == dict(sums=sums, first=[2**53 + 1] * 5, largest=16)
 
 
 def test_one_rank_writes_checkpoints_and_all_hear_of_a_failure(job):

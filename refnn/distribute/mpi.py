@@ -2,7 +2,7 @@
 
 A transfer is an operation like any other, so `jit` records it and the replay sends the message.
 MPI pairs calls by their order alone, and would wait for ever on a rank that has gone another way.
-So each transfer begins with a roll call, which checks that all the ranks have come for that one.
+So each transfer begins with a handshake, which checks that all the ranks have come for that one.
 """
 
 import atexit
@@ -14,7 +14,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +23,7 @@ from refnn import tree
 from refnn.backends.interface import Backend, Buffer, Kernel
 from refnn.core.array import Array, from_host
 from refnn.core.cell import Cell
-from refnn.core.dtypes import accumulator
+from refnn.core.dtypes import DType, accumulator
 from refnn.core.interpreter import EVALUATE
 from refnn.core.operation import Operation
 from refnn.distribute.mirrored import MirroredStrategy
@@ -31,6 +31,9 @@ from refnn.distribute.peers import IN_RUN, Peers
 from refnn.tree import Tree
 
 Purpose = tuple[str, ...]  # what a rank has come to do, and then the details
+T = TypeVar("T")
+
+MAX_MESSAGE = 2**30  # bytes, since MPI counts in 32-bit integers
 
 
 class MPIStrategy(MirroredStrategy):
@@ -44,7 +47,7 @@ class MPIStrategy(MirroredStrategy):
     def __init__(self, devices: Iterable[str] | None = None) -> None:
         super().__init__(devices)
         self.peers = _world()
-        _world().roll_call((f"makes a strategy with {len(self.devices)} devices",))
+        _world().handshake((f"makes a strategy with {len(self.devices)} devices",))
 
     @property
     def rank(self) -> int:
@@ -66,7 +69,7 @@ class _World(Peers):
         self._failed_runs = 0
         # Each transfer takes this from the one before and leaves it for the next. So a compiler
         # can't drop, merge or reorder them, nor run one early because its values are constants.
-        self._baton = Cell(from_host(0, np.int32), "the order of MPI's messages", home=EVALUATE)
+        self._token = Cell(from_host(0, np.int32), "the order of MPI's messages", home=EVALUATE)
         if self.size > 1:
             sys.excepthook = functools.partial(self._abort, sys.excepthook)
             atexit.register(self._leave)
@@ -78,16 +81,22 @@ class _World(Peers):
         leaves, structure = tree.flatten(value, is_leaf=lambda x: x is None)
         arrays = [x for x in leaves if x is not None]
         kinds = ["None" if x is None else f"{x.dtype}{list(x.shape)}" for x in leaves]
-        baton, *arrays = _transfer.results(self._baton.get(), *arrays, op=op, why=(*why, *kinds))
-        self._baton.set(baton)
+        token, *arrays = _transfer.results(self._token.get(), *arrays, op=op, why=(*why, *kinds))
+        self._token.set(token)
         return structure.unflatten([x if x is None else arrays.pop(0) for x in leaves])
 
     def all(self, flag: Array, *why: str) -> Array:
         agreed: Array = self.combine("sum", flag.astype(np.int32), *why) == self.size
         return agreed
 
+    def all_gather(self, value: T, *why: str) -> list[T]:
+        from mpi4py.util import pkl5  # whose pickles may be of any size
+
+        self.handshake(why)
+        return list(pkl5.Intracomm(self._comm).allgather(value))
+
     def once(self, action: Callable[[], object], *why: str) -> None:
-        self.roll_call(why)
+        self.handshake(why)
         failure = None
         if self.rank == 0:
             try:
@@ -106,28 +115,38 @@ class _World(Peers):
                 yield
         except BaseException as error:
             # Waiting for the others would delay the end of the job. If the program catches this
-            # and goes on, they learn of it at the next roll call.
+            # and goes on, they learn of it at the next handshake.
             self._failed_runs += not isinstance(error, OutOfStepError)
             raise
         self.combine("sum", (), "returned")
 
     def exchange(self, op: str, arrays: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
-        """Combine the ranks' arrays, which travel end to end in one buffer."""
-        if not arrays:
-            return []
-        dtype = np.result_type(*{accumulator(x.dtype) for x in arrays})  # MPI has no 16-bit floats
-        flat = np.concatenate(arrays, axis=None, dtype=dtype)
-        if op == "only_first_replica":
-            self._comm.Bcast(flat)
-        else:
-            self._comm.Allreduce(self._mpi.IN_PLACE, flat)
-        parts = np.split(flat, list(itertools.accumulate(x.size for x in arrays[:-1])))
-        with np.errstate(all="ignore"):  # an overflow is for the loss scale to answer
-            if op == "mean":
-                flat /= self.size
-            return [p.reshape(x.shape).astype(x.dtype, copy=False) for p, x in zip(parts, arrays)]
+        """Combine the ranks' arrays. Those of one dtype travel end to end in one buffer."""
+        groups: dict[DType, list[int]] = {}
+        for i, x in enumerate(arrays):
+            groups.setdefault(accumulator(x.dtype), []).append(i)  # MPI has no 16-bit floats
+        results = list(arrays)
+        for dtype, indices in groups.items():
+            flat = np.concatenate([arrays[i] for i in indices], axis=None, dtype=dtype)
+            self._combine_in_place(op, flat)
+            ends = list(itertools.accumulate(arrays[i].size for i in indices))
+            with np.errstate(all="ignore"):  # an overflow is for the loss scale to answer
+                for i, part in zip(indices, np.split(flat, ends)):
+                    results[i] = part.reshape(arrays[i].shape).astype(arrays[i].dtype, copy=False)
+        return results
 
-    def roll_call(self, purpose: Purpose) -> None:
+    def _combine_in_place(self, op: str, flat: NDArray[Any]) -> None:
+        step = MAX_MESSAGE // flat.itemsize
+        for start in range(0, flat.size, step):
+            if op == "only_first_replica":
+                self._comm.Bcast(flat[start : start + step])
+            else:
+                self._comm.Allreduce(self._mpi.IN_PLACE, flat[start : start + step])
+        if op == "mean":
+            with np.errstate(all="ignore"):
+                flat /= self.size
+
+    def handshake(self, purpose: Purpose) -> None:
         """Wait for all the ranks. Unless they have one purpose, each raises RuntimeError."""
         purpose = (*purpose, f"{self._failed_runs} exceptions caught from `run`")
         digest = hashlib.sha256(repr(purpose).encode()).digest()
@@ -144,7 +163,7 @@ class _World(Peers):
     def _leave(self) -> None:
         try:
             if not self._mpi.Is_finalized():
-                self.roll_call(("has exited",))
+                self.handshake(("has exited",))
         except OutOfStepError:
             sys.excepthook(*sys.exc_info())
 
@@ -195,10 +214,10 @@ def _contrast(purposes: Sequence[Purpose]) -> str:
 
 class _Transfer(Operation):
     def kernel(self, backend: Backend) -> Kernel:
-        def transfer(baton: Buffer, *buffers: Buffer, op: str, why: Purpose) -> Any:
-            _world().roll_call((*why, op))
+        def transfer(token: Buffer, *buffers: Buffer, op: str, why: Purpose) -> Any:
+            _world().handshake((*why, op))
             results = _world().exchange(op, [backend.to_host(x) for x in buffers])
-            return (baton, *map(backend.from_host, results)) if results else baton
+            return (token, *map(backend.from_host, results)) if results else token
 
         return transfer
 

@@ -7,10 +7,13 @@ numbers. A process that is alone gets its value straight back.
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from typing import TypeVar
 
 from refnn.core.array import Array
 from refnn.core.scope import Scope
 from refnn.tree import Tree
+
+T = TypeVar("T")
 
 
 class Peers:
@@ -29,6 +32,10 @@ class Peers:
     def all(self, flag: Array, *why: str) -> Array:
         """Say whether a boolean is true in every process."""
         return flag
+
+    def all_gather(self, value: T, *why: str) -> list[T]:
+        """List each process's Python value, by rank. This happens at once, even under `jit`."""
+        return [value]
 
     def once(self, action: Callable[[], object], *why: str) -> None:
         """Call `action` in the first process only. All wait for it, and raise what it raises."""
