@@ -19,7 +19,7 @@ import pytest
 import safetensors.numpy
 
 import refnn
-from refnn import checkpoint, distribute, variables
+from refnn import checkpoint, cli, conformance, distribute, stack, variables
 from refnn import numpy as jnp
 
 FORMAT_1 = Path(__file__).parent / "format_1.safetensors"  # never to be written again
@@ -198,11 +198,72 @@ def test_the_mode_follows_the_umask_and_then_the_old_file(tmp_path):
     try:
         checkpoint.save(path, 1)
         assert stat.S_IMODE(path.stat().st_mode) == 0o640
-        path.chmod(0o404)
+        path.chmod(0o604)
         checkpoint.save(path, 2)
-        assert stat.S_IMODE(path.stat().st_mode) == 0o404
+        assert stat.S_IMODE(path.stat().st_mode) == 0o604
     finally:
         os.umask(umask)
+
+
+def save_a_layer(path):
+    layer = stack.Dense(1)
+    layer.init(stack.ShapeDtype((1, 1)))
+    layer.save_to_file(path)
+
+
+def save_a_call(path):
+    class Wrong(refnn.backends.Backend):
+        name = "wrong"
+
+        def kernel(self, op):
+            return {"tanh": np.cos}.get(op)
+
+    conformance.diff(lambda: jnp.tanh(jnp.ones(2)), backend=Wrong()).save(path)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda path: checkpoint.save(path, 1),
+        lambda path: checkpoint.Checkpoint().write(path),
+        lambda path: checkpoint.Checkpoint().save(path.with_name("f")),
+        save_a_layer,
+        save_a_call,
+    ],
+    ids=["save", "write", "numbered", "stack", "diff"],
+)
+def test_a_read_only_file_is_kept_even_from_root(tmp_path, write):
+    path = tmp_path / "f-1"
+    path.write_text("precious")
+    path.chmod(0o444)
+    with pytest.raises(PermissionError, match="read-only.*f-1"):
+        write(path)
+    assert (path.read_text(), os.listdir(tmp_path)) == ("precious", ["f-1"])
+
+
+@posix
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["convert", str(FORMAT_1), "file"],
+        ["convert", str(FORMAT_1), "link"],
+        *(["conform", "-k", "CKPT-5", f"--{kind}", "file"] for kind in ("json", "junit", "html")),
+        ["diff", "gc:isenabled", "--save", "file"],
+        ["export", "-k", "tanh", "folder"],
+    ],
+    ids=["convert", "link", "json", "junit", "html", "diff", "export"],
+)
+def test_commands_keep_what_is_read_only(tmp_path, monkeypatch, capsys, command):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    monkeypatch.setattr("faulthandler.is_enabled", lambda: True)
+    Path("file").write_text("precious")
+    Path("file").chmod(0o444)
+    Path("link").symlink_to("file")
+    Path("folder").mkdir(0o555)
+    assert cli.main(command) != 0
+    assert "read-only" in capsys.readouterr().err
+    assert (Path("file").read_text(), os.listdir("folder")) == ("precious", [])
 
 
 @posix

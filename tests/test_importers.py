@@ -17,7 +17,7 @@ import safetensors.numpy
 
 from refnn import checkpoint, cli, stack
 from refnn.checkpoint.importers import hdf5, pickles
-from refnn.checkpoint.importers.anything import load_any
+from refnn.checkpoint.importers.dispatch import load_any
 from refnn.conformance.cases import foreign_files as make
 
 W = np.arange(6, dtype=np.float32).reshape(3, 2)

@@ -57,7 +57,7 @@ def save_call(sample: Sample, path: str | os.PathLike[str]) -> None:
         "strides": [x.strides for x in sample.args],
     }
     tensors = {f"x{i}": x for i, x in enumerate(sample.args)}
-    with replacing(os.fspath(path)) as draft, open(draft, "wb") as file:
+    with replacing(os.fspath(path)) as temporary, open(temporary, "wb") as file:
         file.write(tensor_file(tensors, call=json.dumps(call)))
 
 

@@ -12,8 +12,8 @@ from typing import Any
 from numpy.typing import NDArray
 
 from refnn.checkpoint.atomic import replacing
+from refnn.checkpoint.filetypes import diagnose
 from refnn.checkpoint.layout import KEY, Tensor, Unreadable, by_name, decode
-from refnn.checkpoint.recognition import diagnose
 from refnn.core.array import Array
 from refnn.core.dtypes import ArrayType, as_dtype
 from refnn.core.placement import current_backend
@@ -45,10 +45,10 @@ def write(path: str, tensors: dict[str, NDArray[Any]], metadata: dict[str, str])
     from safetensors import SafetensorError
     from safetensors.numpy import save_file
 
-    with replacing(path) as draft:
+    with replacing(path) as temporary:
         try:
-            save_file(tensors, draft, metadata)
-            with _safe_open(draft):  # old releases write headers that are too long to read
+            save_file(tensors, temporary, metadata)
+            with _safe_open(temporary):  # old releases write headers that are too long to read
                 pass
         except SafetensorError as error:
             if code := re.search(r"(?:os error|code:) (\d+)", str(error)):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from refnn import checkpoint
-from refnn.checkpoint.importers.anything import load_any
+from refnn.checkpoint.importers.dispatch import load_any
 from refnn.checkpoint.importers.trax import as_text
 from refnn.checkpoint.nodes import Place, rebuild
 from refnn.cli.inspect import fail, totals

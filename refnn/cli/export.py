@@ -3,9 +3,9 @@
 import argparse
 import os
 import sys
-import tempfile
 from pathlib import Path
 
+from refnn.checkpoint.atomic import check_not_read_only, staging
 from refnn.cli.paths import writing
 from refnn.conformance.runner.errors import UsageError
 from refnn.conformance.runner.export import export
@@ -32,23 +32,15 @@ def main(options: argparse.Namespace) -> int:
         with writing(options.folder):
             if folder.exists() and any(folder.iterdir()):
                 raise UsageError(f"{options.folder} is not empty. Name a new folder.")
+            check_not_read_only(folder)
         files = export(options.k, options.seed, options.large)
-        with writing(options.folder):
-            folder.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(prefix=".refnn-export-", dir=folder) as scratch:
-                _write(files, Path(scratch), folder)
+        with writing(options.folder), staging(folder) as stage:
+            for name, contents in files.items():
+                (stage / name).parent.mkdir(exist_ok=True)
+                (stage / name).write_bytes(contents)
     except UsageError as error:
         print(f"refnn export: {printable(str(error))}", file=sys.stderr)
         return 2
     size, index = sum(map(len, files.values())), options.folder / "index.json"
     print(f"Wrote {len(files)} files, {size:,} bytes. Begin with {index}.")
     return 0
-
-
-def _write(files: dict[str, bytes], scratch: Path, folder: Path) -> None:
-    """Nothing shows in `folder` until all is written, and the index comes last."""
-    for name, contents in files.items():
-        (scratch / name).parent.mkdir(exist_ok=True)
-        (scratch / name).write_bytes(contents)
-    for path in sorted(scratch.iterdir(), key=Path.is_file):
-        path.rename(folder / path.name)

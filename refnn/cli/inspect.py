@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from refnn.checkpoint.importers.anything import load_any
+from refnn.checkpoint.importers.dispatch import load_any
 from refnn.checkpoint.layout import Tensor
 from refnn.checkpoint.nodes import Place, label, places, split
 from refnn.core.array import Array, ShapeDtypeStruct

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from refnn.checkpoint.atomic import replacing
+from refnn.checkpoint.atomic import check_not_read_only, replacing
 from refnn.conformance.runner.errors import UsageError
 
 
@@ -27,8 +27,7 @@ def check_writable(paths: list[Path], keep: Iterable[str] = ()) -> None:
         with writing(path):
             if path.is_dir():
                 raise UsageError(f"Can't write to {path}: it is a folder. Name a file.")
-            if path.exists() and not os.access(path, os.W_OK):
-                raise UsageError(f"Can't write to {path}: it is read-only.")
+            check_not_read_only(path)
             if not _is_stream(path):
                 tempfile.TemporaryFile(dir=Path(os.path.realpath(path)).parent).close()
 
@@ -39,8 +38,8 @@ def write(path: Path, text: str) -> None:
         if _is_stream(path):
             path.write_text(text, encoding="utf-8")
             return
-        with replacing(str(path)) as draft:
-            Path(draft).write_text(text, encoding="utf-8")
+        with replacing(str(path)) as temporary:
+            Path(temporary).write_text(text, encoding="utf-8")
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from refnn import checkpoint, tree
 from refnn import numpy as jnp
 from refnn.checkpoint.files import file_name
 from refnn.checkpoint.importers import trax
-from refnn.checkpoint.importers.anything import load_any
+from refnn.checkpoint.importers.dispatch import load_any
 from refnn.core.dtypes import is_float, narrow
 from refnn.stack.bindings import first_uses, gather
 from refnn.stack.calls import blaming, initial_values

@@ -4,12 +4,12 @@ import zipfile
 from typing import Any
 
 from refnn.checkpoint.files import FileName, file_name
+from refnn.checkpoint.filetypes import FileType
+from refnn.checkpoint.importers.allowlist import unpickle
 from refnn.checkpoint.importers.arrays import read_npz
-from refnn.checkpoint.importers.meanings import unpickle
 from refnn.checkpoint.importers.sources import archive, corrupt, opened, quoted
 from refnn.checkpoint.layout import Unreadable
 from refnn.checkpoint.nodes import MAX_DEPTH
-from refnn.checkpoint.recognition import Kind
 from refnn.tree import Tree
 
 
@@ -25,8 +25,10 @@ def load_haiku(path: FileName) -> Tree:
     ...     load_haiku(f"{folder}/params.npz")
     {'linear': {'b': Array([1., 1.], dtype=float32)}}
     """
-    with opened(file_name(path), "a pickle or an .npz file", Kind.PICKLE, Kind.ZIP) as source:
-        if source.kind is Kind.PICKLE:
+    with opened(
+        file_name(path), "a pickle or an .npz file", FileType.PICKLE, FileType.ZIP
+    ) as source:
+        if source.kind is FileType.PICKLE:
             return unpickle(source)
         return read_flattened(archive(source), source.limit)
 

@@ -16,10 +16,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from refnn.checkpoint.files import FileName, file_name
+from refnn.checkpoint.filetypes import FileType
 from refnn.checkpoint.importers import hdf5
 from refnn.checkpoint.importers.sources import archive, corrupt, opened, quoted
 from refnn.checkpoint.layout import Unreadable
-from refnn.checkpoint.recognition import Kind
 from refnn.core.array import Array
 
 Weights = dict[str, dict[str, Array]]
@@ -52,8 +52,8 @@ def load_keras(path: FileName) -> Weights:
     that can't be read raises ValueError, which says why. Without h5py this raises ImportError.
     """
     path = file_name(path)
-    with opened(path, "a Keras file", Kind.HDF5, Kind.ZIP) as source:
-        if source.kind is Kind.HDF5:
+    with opened(path, "a Keras file", FileType.HDF5, FileType.ZIP) as source:
+        if source.kind is FileType.HDF5:
             return read_hdf5(path, source.limit)
         return read_archive(archive(source), source.limit)
 

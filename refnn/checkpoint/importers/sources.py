@@ -13,8 +13,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO, Any
 
+from refnn.checkpoint.filetypes import AGAIN, FileType, detect, instead_of
 from refnn.checkpoint.layout import Unreadable
-from refnn.checkpoint.recognition import AGAIN, Kind, instead_of, kind_of
 from refnn.core.placement import current_backend
 
 # Trained weights hardly compress, and signs by about 20. Deflate can reach 1,000.
@@ -32,7 +32,7 @@ class Source:
 
     def __post_init__(self) -> None:
         self.head = self.file.read(512)
-        self.kind = kind_of(self.head)
+        self.kind = detect(self.head)
         self.file.seek(0)
 
     def read(self, size: int = 0, /) -> bytes:
@@ -51,7 +51,7 @@ class Source:
 
 
 @contextmanager
-def opened(path: str, wanted: str, *kinds: Kind) -> Iterator[Source]:
+def opened(path: str, wanted: str, *kinds: FileType) -> Iterator[Source]:
     """Open a file of one of these `kinds`, through gzip if need be.
 
     Whatever is wrong with it, here or in the block, becomes a ValueError that begins with `path`.
@@ -62,7 +62,7 @@ def opened(path: str, wanted: str, *kinds: Kind) -> Iterator[Source]:
         raise OSError(errno.EINVAL, "This is not a regular file. Save it as one first", path)
     with open(path, "rb") as file, _blaming(path):
         source = Source(file, status.st_size, max(ALWAYS_ALLOWED, MAX_RATIO * status.st_size))
-        if source.kind is Kind.GZIP:
+        if source.kind is FileType.GZIP:
             source = _gunzipped(source)
         if source.kind not in kinds:
             raise Unreadable(instead_of(wanted, source.head))
@@ -77,7 +77,7 @@ def _gunzipped(packed: Source) -> Source:
         check_size(size, packed.limit)
     file.seek(0)
     source = Source(file, size, packed.limit)
-    if source.kind in (Kind.GZIP, Kind.HDF5, Kind.SAFETENSORS, Kind.ZIP):
+    if source.kind in (FileType.GZIP, FileType.HDF5, FileType.SAFETENSORS, FileType.ZIP):
         raise Unreadable(f"is a {source.kind.name} file inside gzip. Unpack it with `gunzip`.")
     return source
 

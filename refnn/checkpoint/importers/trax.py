@@ -6,10 +6,10 @@ import re
 from typing import Any
 
 from refnn.checkpoint.files import FileName, file_name
+from refnn.checkpoint.filetypes import FileType
+from refnn.checkpoint.importers.allowlist import unpickle
 from refnn.checkpoint.importers.arrays import as_value, read_records
-from refnn.checkpoint.importers.meanings import unpickle
 from refnn.checkpoint.importers.sources import opened
-from refnn.checkpoint.recognition import Kind
 from refnn.core.array import Array, ShapeDtypeStruct
 from refnn.core.dtypes import as_dtype
 
@@ -22,7 +22,7 @@ def load_trax(path: FileName) -> dict[str, Any]:
     and FileNotFoundError if its weights were in a second file that is missing.
     """
     path = file_name(path)
-    with opened(path, "a Trax checkpoint", Kind.PICKLE) as source:
+    with opened(path, "a Trax checkpoint", FileType.PICKLE) as source:
         contents = unpickle(source)
     if not is_trax(contents):
         raise ValueError(
@@ -40,7 +40,7 @@ def with_weights(path: str, contents: dict[str, Any]) -> tuple[dict[str, Any], l
     weights, paths = contents["flat_weights"], [path]
     if isinstance(weights, int):  # how hard the second file was compressed
         paths.append(_companion(path))
-        with opened(paths[1], "a file of Trax's weights", Kind.NPY) as source:
+        with opened(paths[1], "a file of Trax's weights", FileType.NPY) as source:
             weights = read_records(source)
     for flat in weights, contents.get("flat_state", []):
         if not isinstance(flat, list | tuple):

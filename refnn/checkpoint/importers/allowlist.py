@@ -65,7 +65,7 @@ def _known(spelled: str) -> str:
     for pattern, replacement in _ALIASES.items():
         if match := re.fullmatch(pattern, name):
             name = match.expand(replacement)
-    if not (name in _MEANINGS or name in _SCALAR_TYPES or name.startswith("optax state ")):
+    if not (name in _ALLOWED or name in _SCALAR_TYPES or name.startswith("optax state ")):
         raise Unreadable(
             f"is a pickle that names {quoted(spelled)}, which is refused: nothing in a file is "
             "ever run. If you trust it, load it where it was made, and save only its arrays."
@@ -74,7 +74,7 @@ def _known(spelled: str) -> str:
 
 
 def _meaning(name: str) -> Callable[..., Any]:
-    return _optax_state if name.startswith("optax") else _MEANINGS.get(name, _only_named)
+    return _optax_state if name.startswith("optax") else _ALLOWED.get(name, _only_named)
 
 
 def _only_named(call: Call, *_: Any) -> None:
@@ -139,7 +139,7 @@ def _optax_state(call: Call, *values: Any) -> tuple[Any, ...]:
     return state
 
 
-_MEANINGS: dict[str, Callable[..., Any]] = {
+_ALLOWED: dict[str, Callable[..., Any]] = {
     "builtins.dict": _dict,
     "collections.OrderedDict": _dict,
     "collections.defaultdict": lambda call, factory=None: _dict(call),

@@ -8,7 +8,7 @@ import re
 AGAIN = "Copy or download it again."
 
 
-class Kind(enum.Enum):
+class FileType(enum.Enum):
     """A signature, and the end of a sentence that begins "it is"."""
 
     # This comes first, since the length of its header may happen to spell another signature.
@@ -44,16 +44,16 @@ class Kind(enum.Enum):
         self.description = description
 
 
-def kind_of(head: bytes) -> Kind | None:
+def detect(head: bytes) -> FileType | None:
     """Recognize a file by its first few hundred bytes."""
-    return next((kind for kind in Kind if re.match(kind.signature, head, re.DOTALL)), None)
+    return next((kind for kind in FileType if re.match(kind.signature, head, re.DOTALL)), None)
 
 
 def instead_of(wanted: str, head: bytes) -> str:
     """Say what a file is, which begins with `head` and is not what was `wanted`."""
     if not head:
         return f"is empty. {AGAIN}"
-    if kind := kind_of(head):
+    if kind := detect(head):
         return f"is not {wanted}: it is {kind.description}."
     if len(head) <= 8:
         return f"is truncated, or not {wanted}: all that it holds is {head!r}. {AGAIN}"
@@ -64,7 +64,7 @@ def diagnose(path: str, complaint: str) -> str:
     """Say what is wrong with a file of which safetensors made this `complaint`."""
     with open(path, "rb") as file:
         size, head = os.fstat(file.fileno()).st_size, file.read(512)
-        if kind_of(head) is not Kind.SAFETENSORS:
+        if detect(head) is not FileType.SAFETENSORS:
             return instead_of("a refnn checkpoint", head)
         length = int.from_bytes(head[:8], "little")
         file.seek(8)

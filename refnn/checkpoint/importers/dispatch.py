@@ -3,15 +3,15 @@
 from typing import NamedTuple
 
 from refnn.checkpoint import files
+from refnn.checkpoint.filetypes import FileType
 from refnn.checkpoint.importers import keras, sources, trax
+from refnn.checkpoint.importers.allowlist import unpickle
 from refnn.checkpoint.importers.arrays import read_records
 from refnn.checkpoint.importers.haiku import read_flattened
-from refnn.checkpoint.importers.meanings import unpickle
 from refnn.checkpoint.nodes import rebuild
-from refnn.checkpoint.recognition import Kind
 from refnn.tree import Tree
 
-_KINDS = Kind.SAFETENSORS, Kind.PICKLE, Kind.ZIP, Kind.HDF5, Kind.NPY
+_KINDS = FileType.SAFETENSORS, FileType.PICKLE, FileType.ZIP, FileType.HDF5, FileType.NPY
 
 
 class Loaded(NamedTuple):
@@ -24,20 +24,20 @@ def load_any(path: str, types_only: bool = False) -> Loaded:
     """With `types_only`, a format that allows it leaves each array unread, as a Tensor."""
     with sources.opened(path, "a checkpoint", *_KINDS) as source:
         match source.kind:
-            case Kind.HDF5:
+            case FileType.HDF5:
                 return Loaded("Keras HDF5", keras.read_hdf5(path, source.limit), [path])
-            case Kind.NPY:
+            case FileType.NPY:
                 return Loaded("NumPy records", read_records(source), [path])
-            case Kind.ZIP:
+            case FileType.ZIP:
                 members = sources.archive(source)
                 if keras.WEIGHTS_MEMBER in members.namelist():
                     return Loaded(
                         "Keras archive", keras.read_archive(members, source.limit), [path]
                     )
                 return Loaded("NumPy archive", read_flattened(members, source.limit), [path])
-            case Kind.PICKLE:
+            case FileType.PICKLE:
                 tree = unpickle(source)
-    if source.kind is Kind.PICKLE:
+    if source.kind is FileType.PICKLE:
         if trax.is_trax(tree):
             return Loaded("Trax checkpoint", *trax.with_weights(path, tree))
         return Loaded("pickle", tree, [path])
