@@ -65,19 +65,22 @@ from refnn.layers.recurrent_unrolling import dynamic_unroll, static_unroll
 from refnn.layers.recurrent_wrappers import DeepRNN, ResetCore, deep_rnn_with_skip_connections
 from refnn.layers.reshaping import BatchApply, Flatten, Reshape, expand_apply
 from refnn.layers.spectral_norm import SpectralNorm
-from refnn.modules.context import current_name, new_context, running_init
+from refnn.modules.abstract_init import eval_shape, optimize_rng_use
+from refnn.modules.bundles import MutableParams, MutableState, Params, State
+from refnn.modules.context import (
+    get_current_state,
+    get_initial_state,
+    get_parameter,
+    get_params,
+    get_state,
+    new_context,
+    set_state,
+)
 from refnn.modules.control import cond, fori_loop, map, scan, switch, vmap
 from refnn.modules.control import while_loop_outside_init as while_loop
-from refnn.modules.hooks import (
-    DO_NOT_STORE,
-    GetterContext,
-    MethodContext,
-    SetterContext,
-    custom_creator,
-    custom_getter,
-    custom_setter,
-    intercept_methods,
-)
+from refnn.modules.frame import current_name, running_init
+from refnn.modules.hook_contexts import DO_NOT_STORE, GetterContext, MethodContext, SetterContext
+from refnn.modules.hooks import custom_creator, custom_getter, custom_setter, intercept_methods
 from refnn.modules.keys import (
     maybe_get_rng_sequence_state,
     maybe_next_rng_key,
@@ -98,30 +101,19 @@ from refnn.modules.methods import name_like, transparent
 from refnn.modules.module import Module, name_scope, to_module
 from refnn.modules.multi import multi_transform, multi_transform_with_state
 from refnn.modules.naming import force_name
-from refnn.modules.parameters import (
-    get_current_state,
-    get_initial_state,
-    get_parameter,
-    get_params,
-    get_state,
-    set_state,
-)
-from refnn.modules.protocols import ModuleProtocol, SupportsCall
-from refnn.modules.rehearsal import eval_shape, optimize_rng_use
-from refnn.modules.sequence import PRNGSequence
-from refnn.modules.stacking import LayerStackTransparencyMapping, layer_stack
-from refnn.modules.store import MutableParams, MutableState, Params, State
-from refnn.modules.transform import (
+from refnn.modules.pairs import (
     MultiTransformed,
     MultiTransformedWithState,
     Transformed,
-    TransformedWithState,
     transform,
-    transform_with_state,
     with_empty_state,
     without_apply_rng,
     without_state,
 )
+from refnn.modules.protocols import ModuleProtocol, SupportsCall
+from refnn.modules.sequence import PRNGSequence
+from refnn.modules.stacking import LayerStackTransparencyMapping, layer_stack
+from refnn.modules.transform import TransformedWithState, transform_with_state
 from refnn.version import __version__
 
 # fmt: off

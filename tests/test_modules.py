@@ -1,8 +1,11 @@
 """Properties of contexts and modules that are no part of the spec."""
 
+import contextvars
 import gc
 import pickle
+import sys
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given, settings
@@ -37,6 +40,38 @@ def test_a_finished_context_is_freed_without_the_collector():
         assert watcher() is None
     finally:
         gc.enable()
+
+
+def test_threads_in_one_context_get_keys_and_names_of_their_own():
+    context, interval = hk.new_context(rng=0), sys.getswitchinterval()
+
+    def work(_):
+        with context:
+            return tuple(hk.next_rng_key().tolist()), hk.Module().module_name
+
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            keys, names = zip(*pool.map(work, range(200)))
+    finally:
+        sys.setswitchinterval(interval)
+    assert len(set(keys)) == len(set(names)) == 200
+
+
+def test_a_context_ends_though_a_generator_has_a_name_scope_open():
+    def suspended():
+        with hk.name_scope("inner"):
+            yield
+
+    def run():
+        generator = suspended()
+        with hk.new_context():
+            next(generator)
+        with pytest.raises(ValueError, match="must be used as part of"):
+            hk.current_name()
+        generator.close()
+
+    contextvars.copy_context().run(run)
 
 
 def test_building_and_calling_a_module_prints_nothing_of_its_arguments():

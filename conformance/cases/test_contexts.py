@@ -191,6 +191,22 @@ def test_threads_in_one_context(hk, jnp):
     assert context.collect_params() == {"a": {"w": 1}, "b": {"w": 1}}
 
 
+@clause("CTX-9")
+def test_threads_that_make_one_entry_get_one_value(hk, jnp):
+    context, together = hk.new_context(), threading.Barrier(2, timeout=10)
+
+    def work(start):
+        def init(shape, dtype):
+            together.wait()  # Both have now found the entry missing.
+            return jnp.full(shape, start, dtype)
+
+        with context:
+            return float(hk.get_parameter("w", [], init=init))
+
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(work, [2, 3])) == [float(context.collect_params()["~"]["w"])] * 2
+
+
 @clause("CTX-10")
 def test_tasks_in_one_context(hk, jnp):
     context = hk.new_context()

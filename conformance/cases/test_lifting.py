@@ -104,8 +104,11 @@ def test_lifting_twice(hk, jax, jnp, inner):
 def test_transparent_lifting(hk, scale, inner):
     with hk.new_context() as context, hk.name_scope("outer"):
         hk.transparent_lift(inner.init)(None, 1.0, 3.0)
+        assert float(scale(name="other")(1.0)) == 2
+    assert list(context.collect_params()) == ["outer/scale", "outer/other"]
+    with hk.new_context():
+        hk.transparent_lift(inner.init, allow_reuse=True)(None, 1.0, 3.0)
         assert float(scale()(1.0)) == 3
-    assert list(context.collect_params()) == ["outer/scale"]
     with hk.new_context():
         outside = scale()
         outside(1.0)
@@ -115,6 +118,24 @@ def test_transparent_lifting(hk, scale, inner):
         outside = scale()
         with pytest.raises(ValueError):
             hk.transparent_lift(hk.transform(lambda: outside(1.0)).init)(None)
+
+
+@clause("LIFT-5")
+@pytest.mark.parametrize("user", ["later module", "earlier module", "get_state", "set_state"])
+def test_a_transparent_lift_shares_nothing_unasked(hk, scale, inner, counter, user):
+    with hk.new_context():
+        earlier = scale() if user == "earlier module" else None
+        hk.transparent_lift(inner.init)(None, 1.0)
+        lifted, updater = hk.transparent_lift_with_state(counter.init)
+        updater.update(lifted(None, 1)[1])
+        uses = {
+            "later module": lambda: scale()(1.0),
+            "earlier module": lambda: earlier(1.0),
+            "get_state": lambda: hk.get_state("n"),
+            "set_state": lambda: hk.set_state("n", 5.0),
+        }
+        with pytest.raises(ValueError):
+            uses[user]()
 
 
 @clause("LIFT-6")
@@ -339,5 +360,5 @@ def test_the_first_state_of_a_stack(hk, jax, jnp):
 
     model = hk.transform_with_state(hk.layer_stack(2, name="stack")(layer))
     params, state = model.init(None, 0.0)
-    assert plain(jax, state) == {"stack/~": {"n": [1, 1]}}
-    assert plain(jax, model.apply(params, state, None, 0.0)[1]) == {"stack/~": {"n": [2, 2]}}
+    assert plain(jax, state) == {"stack/~": {"n": [0, 0]}}
+    assert plain(jax, model.apply(params, state, None, 0.0)[1]) == {"stack/~": {"n": [1, 1]}}

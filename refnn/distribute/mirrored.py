@@ -10,7 +10,7 @@ from refnn.distribute.replicas import current_replica, meet, take_turns
 from refnn.distribute.strategy import Strategy
 from refnn.distribute.values import pack
 from refnn.distribute.variables import MirroredVariable, SyncOnReadVariable
-from refnn.modules.rehearsal import scratch_names
+from refnn.modules.abstract_init import scratch_names
 from refnn.tree import Tree
 from refnn.variables.variable import Variable
 

@@ -11,7 +11,8 @@ from refnn.core.interceptors import Function
 from refnn.core.interpreter import current
 from refnn.core.scope import Scope
 from refnn.core.watching import watch
-from refnn.modules.context import FRAME, Context
+from refnn.modules.context import Context
+from refnn.modules.frame import FRAME
 from refnn.stack.assertions import AssertShape
 from refnn.stack.calls import INITIALIZING
 

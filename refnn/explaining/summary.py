@@ -17,8 +17,8 @@ from refnn.explaining.history import Event, recording
 from refnn.explaining.inspection import layer_step
 from refnn.explaining.placeholders import as_function, spec, trace_arrays
 from refnn.modules import hooks
+from refnn.modules.bundles import flatten
 from refnn.modules.context import Context
-from refnn.modules.store import flatten
 from refnn.modules.transform import transform_with_state
 from refnn.random.keys import PRNGKey
 from refnn.stack.base import Layer

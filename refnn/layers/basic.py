@@ -9,9 +9,9 @@ from refnn import ops, random
 from refnn.core.array import Array
 from refnn.core.dtypes import is_float, x64
 from refnn.initializers import Initializer, TruncatedNormal
+from refnn.modules.context import get_parameter
 from refnn.modules.methods import transparent
 from refnn.modules.module import Module
-from refnn.modules.parameters import get_parameter
 from refnn.numpy.shapes import as_axis
 from refnn.random.keys import as_key
 

@@ -7,8 +7,8 @@ from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.core.dtypes import Shape
 from refnn.initializers import Initializer
+from refnn.modules.context import get_parameter
 from refnn.modules.module import Module
-from refnn.modules.parameters import get_parameter
 
 
 class Bias(Module):

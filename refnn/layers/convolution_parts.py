@@ -12,9 +12,9 @@ from refnn.core.errors import ShapeError
 from refnn.initializers import Initializer, TruncatedNormal
 from refnn.lax.convolution import ConvDimensionNumbers, convolve
 from refnn.layers.data_formats import get_channel_index
+from refnn.modules.context import get_parameter
 from refnn.modules.methods import transparent
 from refnn.modules.module import Module
-from refnn.modules.parameters import get_parameter
 from refnn.pad import per_axis
 
 

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
-from refnn.modules.context import FRAME, current_frame
+from refnn.modules.frame import FRAME, current_frame
 
 T = TypeVar("T")
 

@@ -9,8 +9,8 @@ from refnn.backends.interface import Backend, Buffer, Kernel
 from refnn.core.array import Array
 from refnn.core.operation import Operation
 from refnn.initializers import Initializer, TruncatedNormal
+from refnn.modules.context import get_parameter
 from refnn.modules.module import Module
-from refnn.modules.parameters import get_parameter
 
 
 class EmbedLookupStyle(enum.Enum):

@@ -15,8 +15,8 @@ from refnn.initializers import Initializer
 from refnn.layers.affine import ScaledAndOffset, check_initializer
 from refnn.layers.data_formats import get_channel_index
 from refnn.layers.standardize import layer_normalize
+from refnn.modules.context import get_parameter
 from refnn.modules.module import Module
-from refnn.modules.parameters import get_parameter
 from refnn.numpy.shapes import as_axes
 
 AxisOrAxes = int | Sequence[int] | slice

@@ -5,8 +5,8 @@ from typing import Any
 from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.initializers import Constant
+from refnn.modules.context import get_state, set_state
 from refnn.modules.module import Module
-from refnn.modules.parameters import get_state, set_state
 
 
 class ExponentialMovingAverage(Module):

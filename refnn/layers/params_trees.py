@@ -7,8 +7,8 @@ from typing import Any
 from refnn import data_structures
 from refnn.layers.moving_averages import ExponentialMovingAverage
 from refnn.layers.spectral_norm import SpectralNorm
+from refnn.modules.bundles import Bundles, Params
 from refnn.modules.module import Module
-from refnn.modules.store import Bundles, Params
 
 
 class EMAParamsTree(Module):

@@ -12,8 +12,8 @@ from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.initializers import Initializer, VarianceScaling
 from refnn.layers.basic import Linear
+from refnn.modules.context import get_parameter
 from refnn.modules.module import Module
-from refnn.modules.parameters import get_parameter
 
 
 class RNNCore(abc.ABC, Module):

@@ -11,8 +11,8 @@ from refnn import lax
 from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.initializers import RandomNormal
+from refnn.modules.context import get_state, set_state
 from refnn.modules.module import Module
-from refnn.modules.parameters import get_state, set_state
 
 
 class SpectralNorm(Module):

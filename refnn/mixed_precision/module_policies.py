@@ -17,8 +17,9 @@ from refnn.core.interceptors import Function
 from refnn.core.scope import Scope
 from refnn.mixed_precision.policy import Policy
 from refnn.modules import hooks
-from refnn.modules.context import FRAME
-from refnn.modules.hooks import METHOD_INTERCEPTORS, GetterContext, Init, MethodContext
+from refnn.modules.frame import FRAME
+from refnn.modules.hook_contexts import GetterContext, Init, MethodContext
+from refnn.modules.hooks import METHOD_INTERCEPTORS
 from refnn.modules.module import Module
 
 Target = type[Module] | str

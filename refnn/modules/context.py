@@ -1,65 +1,103 @@
-"""A context holds what one run of a model reads and writes: parameters, state and random keys.
+"""A context lets code ask for its weights by name, where it uses them.
 
-Modules hold none of it. They look in the frame that is in force, which says which context this is
-and which method of which module is running.
+It holds two stores, of parameters and of state. Inside its `with` block, `get_parameter` and
+`get_state` look an entry up under the path of the running module, and make it the first time.
+
+>>> def forward(x):
+...     set_state("calls", get_state("calls", [], init=lambda *_: 0) + 1)
+...     return x * get_parameter("w", [], init=jnp.ones)
+>>> with new_context() as context:
+...     y = forward(forward(3.0))
+>>> context.collect_params(), context.collect_state()
+({'~': {'w': Array(1., dtype=float32)}}, {'~': {'calls': 2}})
+
+The code itself keeps nothing. So in a new context that is given the parameters, it is a pure
+function of them, which `grad` and `jit` can take. That is all that `transform` does.
+
+>>> with new_context(params={"~": {"w": jnp.array(2.0)}}):
+...     forward(3.0)
+Array(6., dtype=float32)
 """
 
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, NamedTuple
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 
-from refnn.core.array import Array
-from refnn.core.scope import Scope
-from refnn.modules.errors import describe, outside_context, unnamed_module
+from refnn import numpy as jnp
+from refnn.core import interpreter
+from refnn.core.array import Array, read_variables
+from refnn.core.cell import Cell
+from refnn.core.interceptors import InterceptorStack
+from refnn.core.typing import DTypeLike, PyTree
+from refnn.modules import errors, hooks
+from refnn.modules.bundles import Bundles, Params, State
+from refnn.modules.frame import FRAME, Frame, current_frame
+from refnn.modules.hook_contexts import DO_NOT_STORE, GetterContext, Init, setter_context
 from refnn.modules.naming import Names
 from refnn.modules.sequence import PRNGSequence, SequenceState
-from refnn.modules.store import ABSENT, Bundles, FrozenStore, Params, State, Store
 
-if TYPE_CHECKING:
-    from refnn.modules.module import Module
-
-
-class Frame(NamedTuple):
-    """Where a run is. Each method call has its own."""
-
-    context: "Context"
-    keys: PRNGSequence | None  # The context's, unless `with_rng` has replaced them.
-    names: Names  # Those of the modules built in this frame so far.
-    module: "Module | None" = None
-    method: str = "__call__"
-    caller: "Frame | None" = None
-
-    @property
-    def path(self) -> str:
-        """Where parameters and state are filed from here."""
-        if self.module is None:
-            return "~"
-        try:
-            return self.module.module_name
-        except AttributeError:
-            raise unnamed_module(self.module) from None
-
-    def calling(self, module: "Module", method: str) -> "Frame":
-        """The frame of a call made from this one. Its names start afresh."""
-        return Frame(self.context, self.keys, Names(), module, method, self)
+ABSENT = object()  # None won't do, since it is a legal state.
+_MAKING = threading.RLock()
 
 
-# A cached program would skip the naming of modules and the making of entries, hence "inline".
-FRAME: Scope[Frame | None] = Scope("frame", None, under_jit="inline")
+class FrozenStore:
+    """A copy of the `given` values, by path and name, to read."""
 
-# While a lifted `init` runs: what will be put before its paths, such as "outer/lifted/".
-LIFTED_PREFIX = Scope("lifted prefix", "")
+    def __init__(self, given: Params) -> None:
+        # People keep other things beside their modules' bundles. No path leads to those.
+        self.given: Bundles = {
+            path: dict(bundle) for path, bundle in given.items() if isinstance(bundle, Mapping)
+        }
 
-# The ways out of the open contexts. They aren't kept on a Context, which threads may share.
-_ENTERED: Scope[tuple[AbstractContextManager[Any], ...]] = Scope("entered contexts", ())
+    def get(self, path: str, name: str) -> PyTree:
+        """The value of an entry, or ABSENT."""
+        bundle = self.given.get(path)
+        return ABSENT if bundle is None else bundle.get(name, ABSENT)
+
+    def collect(self, prefix: str = "") -> Bundles:
+        """Every entry whose path starts with `prefix`, in new dicts."""
+        bundles = self.given.items()
+        return {path: dict(bundle) for path, bundle in bundles if str(path).startswith(prefix)}
 
 
-def current_frame(user: str) -> Frame:
-    """The frame in force. Outside a context it raises a ValueError that blames `user`."""
-    frame = FRAME.get()
-    if frame is None:
-        raise outside_context(user)
-    return frame
+class Store(FrozenStore):
+    """Starts from the `given` values, and can be written to.
+
+    Each entry is a cell, so the engine's transformations handle it without knowing what a module
+    is. The cell holds `()` until the entry is made and `(value,)` afterwards: making an entry is
+    then just a write, which `eval_shape` drops and `remat` keeps.
+    """
+
+    def __init__(self, given: Params) -> None:
+        super().__init__(given)
+        self._cells: dict[tuple[str, str], Cell] = {}
+        # A cell first needed inside a traced function must still outlive that trace.
+        self._home = interpreter.current().bottom
+
+    def get(self, path: str, name: str) -> PyTree:
+        held = self._cell(path, name).get()
+        return held[0] if held else ABSENT
+
+    def put(self, path: str, name: str, value: PyTree) -> None:
+        """Make or replace an entry."""
+        if self.get(path, name) is not value:  # Under `vmap`, a branch's every write is mapped.
+            self._cell(path, name).set((value,))
+
+    def collect(self, prefix: str = "") -> Bundles:
+        bundles = super().collect(prefix)
+        for (path, name), cell in list(self._cells.items()):
+            if path.startswith(prefix) and (held := cell.get()):
+                bundles.setdefault(path, {})[name] = held[0]
+        return bundles
+
+    def _cell(self, path: str, name: str) -> Cell:
+        cell = self._cells.get((path, name))
+        if cell is None:
+            value = super().get(path, name)
+            held = () if value is ABSENT else (value,)
+            cell = Cell(held, name=f"{path}/{name}", home=self._home)
+            cell = self._cells.setdefault((path, name), cell)  # Another thread may have won.
+        return cell
 
 
 class Context:
@@ -68,29 +106,29 @@ class Context:
     def __init__(self, params: Params | None, state: State, keys: PRNGSequence | None) -> None:
         self.initializing = params is None
         self.params = Store({}) if params is None else FrozenStore(params)
-        self.state = Store(state)
+        self.state, self.initial_state = Store(state), Store(state)
         self.calls: set[tuple[str, str]] = set()  # (caller, callee), for `Module.params_dict`.
-        self.initial_state = Store(state)
+        self.reserved: set[tuple[str, str]] = set()  # Entries that belong to a transparent lift.
         self.exit_checks: list[Callable[[], None]] = []  # Run once, unless the block raised.
-        self._keys = keys
-        self._names = Names()
+        self._keys, self._names = keys, Names()
 
     def __enter__(self) -> "Context":
-        block = FRAME.set(Frame(self, self._keys, self._names))
-        block.__enter__()
-        _ENTERED.assign((*_ENTERED.get(), block))
+        outer = FRAME.get()
+        inherited = (outer.lifted_prefix, outer.drawn) if outer else ()
+        FRAME.assign(Frame(self, self._keys, self._names, None, "__call__", outer, *inherited))
         return self
 
     def __exit__(self, kind: object, *details: object) -> None:
-        *outer, block = _ENTERED.get()
-        _ENTERED.assign(tuple(outer))
-        block.__exit__(None, None, None)
+        frame = current_frame("Context")
+        while frame.module is not None and frame.caller:  # A generator left a name scope open.
+            frame = frame.caller
+        FRAME.assign(frame.caller)
         checks, self.exit_checks = self.exit_checks, []
         if kind is None:
             for check in checks:
                 check()
 
-    def write_state(self, path: str, name: str, value: Any) -> None:
+    def write_state(self, path: str, name: str, value: PyTree) -> None:
         """Set a state entry. The first value that it ever has is remembered as well."""
         if self.state.get(path, name) is ABSENT:
             self.initial_state.put(path, name, value)
@@ -120,37 +158,143 @@ def new_context(
     Without `params`, parameters are made when first asked for; with them, none can be added.
     `params` and `state` are copied, and raise TypeError unless they are mappings. `rng` is a key,
     a seed, a `PRNGSequence` (which is advanced) or its `internal_state`, else ValueError.
-
-    >>> import refnn as hk
-    >>> with hk.new_context() as context:
-    ...     hk.set_state("steps", 1)
-    ...     hk.set_state("steps", 2)
-    >>> context.collect_initial_state(), context.collect_state()
-    ({'~': {'steps': 1}}, {'~': {'steps': 2}})
     """
-    if params is not None:
-        _check_mapping("params", params)
-    if state is not None:
-        _check_mapping("state", state)
-        for path, bundle in state.items():
-            _check_mapping(f"state[{path!r}]", bundle)
+    for what, given in ("params", params), ("state", state):
+        if given is not None and not isinstance(given, Mapping):
+            raise errors.not_a_mapping(what, given)
+    for path, bundle in (state or {}).items():
+        if not isinstance(bundle, Mapping):
+            raise errors.not_a_mapping(f"state[{path!r}]", bundle)
     keys = rng if rng is None or isinstance(rng, PRNGSequence) else PRNGSequence(rng)
     return Context(params, state or {}, keys)
 
 
-def running_init() -> bool:
-    """Whether parameters may be made here: true in `init`, false in `apply`."""
-    return current_frame("running_init").context.initializing
+# A read goes: look in the store; if nothing is there, make the entry; if it is a Variable, read
+# it. Making, reading and writing each pass through the hooks in force, of which there may be none.
 
 
-def current_name() -> str:
-    """The path of the module or name scope that is running, or "~" at the top level."""
-    return current_frame("current_name").path
+def get_parameter(
+    name: str, shape: Sequence[int], dtype: DTypeLike | None = None, init: Init | None = None
+) -> Array:
+    """Return the running module's parameter `name`, made by `init(shape, dtype)` if it is new.
+
+    `dtype` (float32 by default) and `init` matter only then. Raises ValueError if the value
+    doesn't have `shape`, or if it is new and there is no `init` or this is `apply`.
+    """
+    frame, path = _locate("get_parameter", name)
+    dtype = jnp.float32 if dtype is None else dtype
+    stored = frame.context.params.get(path, name)
+    if stored is ABSENT or stored is None:
+        stored = _new_parameter(frame, name, _request(frame, name, shape, dtype, init))
+    value: Array = read_variables(stored)
+    if hooks.PARAMETER_GETTERS:
+        value = hooks.run(hooks.PARAMETER_GETTERS, _request(frame, name, shape, dtype, init), value)
+    if not hasattr(shape, "__iter__") or getattr(value, "shape", None) != tuple(shape):
+        raise errors.wrong_shape(f"{path}/{name}", shape, value)
+    return value
 
 
-def _check_mapping(what: str, value: object) -> None:
-    if not isinstance(value, Mapping):
-        raise TypeError(
-            f"{what} must be a mapping, but it is {describe(value)}. Parameters and state have "
-            "two levels: {module_path: {name: value}}."
-        )
+def get_state(
+    name: str,
+    shape: Sequence[int] | None = None,
+    dtype: DTypeLike | None = jnp.float32,
+    init: Init | None = None,
+) -> PyTree:
+    """Return the running module's state entry `name`, made by `init(shape, dtype)` if it is new.
+
+    The entry may be any tree, and its shape isn't checked. Raises ValueError if it is new and
+    `init`, `shape` or `dtype` is None.
+    """
+    frame, path = _locate("get_state", name)
+    stored = frame.context.state.get(path, name)
+    if stored is ABSENT:
+        stored = _new_state(frame, name, _request(frame, name, shape, dtype, init))
+    value = read_variables(stored)
+    if hooks.STATE_GETTERS:
+        value = hooks.run(hooks.STATE_GETTERS, _request(frame, name, shape, dtype, init), value)
+    return value
+
+
+def set_state(name: str, value: PyTree) -> None:
+    """Make or replace the running module's state entry `name`.
+
+    `init` returns the first value that an entry had, and `apply` the last.
+    """
+    frame, path = _locate("set_state", name)
+    if hooks.STATE_SETTERS:
+        request = setter_context(_request(frame, name, None, None, None), value)
+        value = hooks.run(hooks.STATE_SETTERS, request, value)
+    if value is not DO_NOT_STORE:
+        frame.context.write_state(path, name, value)
+
+
+def get_params() -> Bundles:
+    """Every parameter of the context so far, as it is stored: no getter runs."""
+    return current_frame("get_params").context.collect_params()
+
+
+def get_initial_state() -> Bundles:
+    """The first value of every state entry of the context so far. No getter runs."""
+    return current_frame("get_initial_state").context.collect_initial_state()
+
+
+def get_current_state() -> Bundles:
+    """The latest value of every state entry of the context. No getter runs."""
+    return current_frame("get_current_state").context.collect_state()
+
+
+def _locate(user: str, name: str) -> tuple[Frame, str]:
+    """Return the frame in force, and the path under which it files `name`."""
+    frame = current_frame(user)
+    path = frame.path
+    if not isinstance(name, str) or (path, name) in frame.context.reserved:
+        raise errors.unusable_name(path, name)
+    return frame, path
+
+
+def _request(
+    frame: Frame, name: str, shape: Sequence[int] | None, dtype: DTypeLike | None, init: Init | None
+) -> GetterContext:
+    prefix = (frame.lifted_prefix or None) if frame.context.initializing else None
+    return GetterContext(f"{frame.path}/{name}", frame.module, dtype, shape, init, prefix)
+
+
+def _create(creators: InterceptorStack, request: GetterContext) -> PyTree:
+    def initialize(shape: Sequence[int], dtype: DTypeLike, init: Init | None) -> PyTree:
+        if not callable(init):
+            raise errors.bad_initializer(request.full_name, init)
+        return init(shape, dtype)
+
+    create = creators.around(initialize, request)
+    return create(request.original_shape, request.original_dtype, request.original_init)
+
+
+def _new_parameter(frame: Frame, name: str, request: GetterContext) -> PyTree:
+    params, creators = frame.context.params, hooks.PARAMETER_CREATORS
+    if not isinstance(params, Store):
+        # A parameter is rightly missing if a creator kept it out of the store during `init`.
+        with suppress(errors.MissingRNGError):
+            if creators.in_force and _create(creators, request) is DO_NOT_STORE:
+                return DO_NOT_STORE
+        raise errors.missing_parameter(request.full_name, get_params(), get_current_state())
+    if (value := _create(creators, request)) is None:
+        raise errors.parameter_is_none(request.full_name)
+    return _keep(params, params.put, frame.path, name, value)
+
+
+def _new_state(frame: Frame, name: str, request: GetterContext) -> PyTree:
+    given = request.original_shape, request.original_dtype, request.original_init
+    if any(argument is None for argument in given):
+        raise errors.missing_state(frame.path, name, request.original_init)
+    value = _create(hooks.STATE_CREATORS, request)
+    return _keep(frame.context.state, frame.context.write_state, frame.path, name, value)
+
+
+def _keep(store: Store, put: Callable[..., None], path: str, name: str, value: PyTree) -> PyTree:
+    """Store a new entry, and return it. Of threads that make the same one, the first wins."""
+    if value is DO_NOT_STORE:
+        return value
+    with _MAKING:
+        if store.get(path, name) is ABSENT:
+            put(path, name, value)
+        return store.get(path, name)

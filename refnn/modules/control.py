@@ -18,7 +18,7 @@ from refnn.core.array import Array, as_array, read_variables
 from refnn.core.errors import ShapeError
 from refnn.core.interceptors import Function
 from refnn.core.trace import Trace
-from refnn.modules.context import FRAME, current_frame
+from refnn.modules.abstract_init import scratch_names
 from refnn.modules.conventions import (
     REPEATING,
     as_body,
@@ -28,8 +28,8 @@ from refnn.modules.conventions import (
     keys_restored_on_error,
 )
 from refnn.modules.errors import describe
+from refnn.modules.frame import FRAME, current_frame
 from refnn.modules.keys import next_rng_keys, with_rng
-from refnn.modules.rehearsal import scratch_names
 
 _NO_OPERAND: Any = object()
 

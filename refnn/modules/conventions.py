@@ -14,8 +14,9 @@ from typing import Any
 from refnn.core.array import read_variables
 from refnn.core.interceptors import Function
 from refnn.core.scope import Scope
-from refnn.modules.context import FRAME, Context
-from refnn.modules.rehearsal import scratch_names
+from refnn.modules.abstract_init import scratch_names
+from refnn.modules.context import Context
+from refnn.modules.frame import FRAME
 from refnn.modules.sequence import PRNGSequence
 
 # The context whose scan is past its first step, and so has all its parameters. Haiku keeps lifted

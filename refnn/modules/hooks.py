@@ -1,94 +1,32 @@
 """Hooks let code outside a module change what it makes, reads, writes and calls.
 
-Each kind is an interceptor stack. They differ only in what a hook is passed. The stacks are no
+A hook is an interceptor: it is handed `next`, which runs the hooks further in and then the real
+thing. It may change the arguments or the result, or not call `next` at all. The outermost runs
+first. Here a creator decides what is stored, and a getter what is read:
+
+>>> import refnn as hk
+>>> def plus_one(next_creator, shape, dtype, init, context):
+...     return next_creator(shape, dtype, init) + 1
+>>> def doubled(next_getter, value, context):
+...     return next_getter(2 * value)
+>>> with hk.new_context() as context, custom_creator(plus_one), custom_getter(doubled):
+...     w = hk.get_parameter("w", [], init=hk.numpy.ones)
+>>> float(context.collect_params()["~"]["w"]), float(w)
+(2.0, 4.0)
+
+Each kind of hook has a stack, and the kinds differ only in what a hook is passed. The stacks are no
 part of a context, so a hook also reaches the transformed functions that are called under it.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
-from refnn.core.interceptors import Function, InterceptorStack
-from refnn.modules.context import current_frame
+from refnn.core.interceptors import InterceptorStack
+from refnn.core.typing import Function, PyTree
+from refnn.modules.frame import current_frame
+from refnn.modules.hook_contexts import GetterContext, MethodContext, SetterContext
 
-if TYPE_CHECKING:
-    from refnn.modules.module import Module
-
-Init = Callable[[Sequence[int], Any], Any]
-
-
-class GetterContext(NamedTuple):
-    """What a creator or getter is told: the entry, and the arguments that it was asked for with."""
-
-    full_name: str
-    module: "Module | None"
-    original_dtype: Any
-    original_shape: Sequence[int] | None
-    original_init: Init | None
-    lifted_prefix_name: str | None
-
-    @property
-    def module_name(self) -> str:
-        """`full_name` up to its last slash."""
-        return self.full_name.rpartition("/")[0]
-
-    @property
-    def name(self) -> str:
-        """`full_name` after its last slash."""
-        return self.full_name.rpartition("/")[2]
-
-
-class SetterContext(NamedTuple):
-    """What a setter is told. The dtype and shape are trees, with the structure of the value."""
-
-    full_name: str
-    module: "Module | None"
-    original_dtype: Any
-    original_shape: Any
-    lifted_prefix_name: str | None
-
-    @property
-    def module_name(self) -> str:
-        """`full_name` up to its last slash."""
-        return self.full_name.rpartition("/")[0]
-
-    @property
-    def name(self) -> str:
-        """`full_name` after its last slash."""
-        return self.full_name.rpartition("/")[2]
-
-
-class MethodContext(NamedTuple):
-    """What a method interceptor is told.
-
-    `orig_method` is bound to `module` and skips the remaining interceptors. `orig_class` is the
-    class that defines it.
-    """
-
-    module: "Module"
-    method_name: str
-    orig_method: Function
-    orig_class: type
-
-
-class _DoNotStore:
-    """A creator or setter returns this to keep a value out of the store."""
-
-    @property
-    def shape(self) -> NoReturn:
-        raise ValueError(
-            "DO_NOT_STORE is not an array. A creator that returns it needs a `custom_getter` that "
-            "supplies the value, from `context.original_init` for example."
-        )
-
-    dtype = shape
-
-    def __repr__(self) -> str:
-        return "DO_NOT_STORE"
-
-
-DO_NOT_STORE: Any = _DoNotStore()
-"""From a creator: store nothing, and let a getter supply it. From a setter: keep the old value."""
+# A link ties one hook to the `rest` of its stack, and returns what stands in for that.
 
 
 def _link_creator(creator: Function, rest: Function, context: GetterContext) -> Function:
@@ -111,20 +49,17 @@ STATE_SETTERS = InterceptorStack("state setters", _link_value)
 METHOD_INTERCEPTORS = InterceptorStack("method interceptors", _link_method)
 
 
+def run(hooks: InterceptorStack, context: GetterContext | SetterContext, value: PyTree) -> PyTree:
+    """Pass `value` through getters or setters. The last `next` returns what it is given."""
+    return hooks.around(lambda value: value, context)(value)
+
+
 def custom_creator(
     creator: Function, *, params: bool = True, state: bool = False
 ) -> AbstractContextManager[None]:
     """In a `with` block, make new entries by `creator(next_creator, shape, dtype, init, context)`.
 
     What it returns is stored. `params` and `state` say which kinds of entry it makes.
-
-    >>> import refnn as hk
-    >>> def doubled(next_creator, shape, dtype, init, context):
-    ...     return 2 * next_creator(shape, dtype, init)
-    >>> with hk.new_context() as context, hk.custom_creator(doubled):
-    ...     w = hk.get_parameter("w", [], init=hk.numpy.ones)
-    >>> float(w), float(context.collect_params()["~"]["w"])
-    (2.0, 2.0)
     """
     current_frame("custom_creator")
     return _push(creator, (params, PARAMETER_CREATORS), (state, STATE_CREATORS))
@@ -136,14 +71,6 @@ def custom_getter(
     """In a `with` block, pass every read through `getter(next_getter, value, context)`.
 
     The store is left as it is. `params` and `state` say which kinds of entry it sees.
-
-    >>> import refnn as hk
-    >>> def doubled(next_getter, value, context):
-    ...     return next_getter(2 * value)
-    >>> with hk.new_context() as context, hk.custom_getter(doubled):
-    ...     w = hk.get_parameter("w", [], init=hk.numpy.ones)
-    >>> float(w), float(context.collect_params()["~"]["w"])
-    (2.0, 1.0)
     """
     current_frame("custom_getter")
     return _push(getter, (params, PARAMETER_GETTERS), (state, STATE_GETTERS))

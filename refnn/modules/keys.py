@@ -5,13 +5,9 @@ from contextlib import AbstractContextManager, contextmanager
 
 from refnn import numpy as jnp
 from refnn.core.array import Array
-from refnn.core.scope import Scope
-from refnn.modules.context import FRAME, current_frame
 from refnn.modules.errors import MissingRNGError
+from refnn.modules.frame import FRAME, current_frame
 from refnn.modules.sequence import PRNGSequence, SequenceState
-
-# While `optimize_rng_use` is counting, the keys that `next_rng_key` has handed out.
-DRAWN: Scope[list[Array] | None] = Scope("keys drawn", None)
 
 
 def next_rng_key() -> Array:
@@ -23,7 +19,7 @@ def next_rng_key() -> Array:
     [64467757, 2916123636]
     """
     key = next(_keys("next_rng_key"))
-    if (drawn := DRAWN.get()) is not None:
+    if (drawn := current_frame("next_rng_key").drawn) is not None:
         drawn.append(key)
     return key
 

@@ -7,13 +7,15 @@ its parameters: it makes and files them during the outer `init`, and looks them 
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from refnn.core.interceptors import Function
-from refnn.modules.context import LIFTED_PREFIX, current_frame
+from refnn.core.typing import Function, PyTree
+from refnn.modules.bundles import Params, State
+from refnn.modules.context import ABSENT, FrozenStore, Store
 from refnn.modules.conventions import REPEATING
 from refnn.modules.errors import NonEmptyStateError, describe
-from refnn.modules.hooks import MethodContext, intercept_methods
+from refnn.modules.frame import FRAME, current_frame
+from refnn.modules.hook_contexts import MethodContext
+from refnn.modules.hooks import intercept_methods
 from refnn.modules.module import Module
-from refnn.modules.store import ABSENT, FrozenStore, Params, State, Store
 
 Init = Callable[..., Params]
 InitWithState = Callable[..., tuple[Params, State]]
@@ -69,19 +71,23 @@ class LiftingModule(Module):
     ) -> None:
         super().__init__(name)
         self.prefix_name = self.module_name.rpartition("/")[0] if transparent else self.module_name
-        self._init_fn, self._allow_reuse = init_fn, allow_reuse
+        self._init_fn, self._allow_reuse, self._transparent = init_fn, allow_reuse, transparent
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> tuple[Params, State]:
-        context = current_frame("lift").context
+        frame = current_frame("lift")
+        context = frame.context
         prefix = self.prefix_name and f"{self.prefix_name}/"
         if not isinstance(context.params, Store):
             return _under(prefix, context.params), _under(prefix, context.state)
 
-        with LIFTED_PREFIX.set(LIFTED_PREFIX.get() + prefix):
+        with FRAME.set(frame._replace(lifted_prefix=frame.lifted_prefix + prefix)):
             params, state = _checked_pair(self._init_fn(*args, **kwargs))
         if not self._allow_reuse:
             _check_unused(prefix, params, context.params, "params")
             _check_unused(prefix, state, context.state, "state")
+            if self._transparent:  # An outer module that comes later may get one of these paths.
+                entries = (*_entries(prefix, params), *_entries(prefix, state))
+                context.reserved.update((path, name) for path, name, _ in entries)
         for path, name, value in _entries(prefix, params):
             if REPEATING.get() is not context or context.params.get(path, name) is ABSENT:
                 context.params.put(path, name, value)
@@ -113,8 +119,9 @@ def lift(init_fn: Init, *, allow_reuse: bool = False, name: str = "lifted") -> I
 def transparent_lift(init_fn: Init, *, allow_reuse: bool = False) -> Init:
     """Like `lift`, but the inner modules are filed as if they had been built here.
 
-    They are numbered on their own, so give them names that no module here has. Raises ValueError
-    if `init_fn` calls a module that was built outside it, whose path would be prefixed twice.
+    They are numbered on their own, so a module here that has the same path raises ValueError,
+    unless `allow_reuse`. So does calling a module that was built outside `init_fn`, whose path
+    would be prefixed twice.
     """
     current_frame("transparent_lift")
     init = _with_no_state(_with_own_modules(init_fn))
@@ -155,7 +162,7 @@ def _with_no_state(init_fn: Init) -> InitWithState:
     return init
 
 
-def _checked_pair(result: Any) -> tuple[Params, State]:
+def _checked_pair(result: object) -> tuple[Params, State]:
     if not isinstance(result, tuple | list) or len(result) != 2:
         raise ValueError(
             f"The lifted function must return (params, state), but returns {describe(result)}. If "
@@ -197,7 +204,7 @@ def _under(prefix: str, store: FrozenStore) -> Params:
     return {path.removeprefix(prefix): bundle for path, bundle in store.collect(prefix).items()}
 
 
-def _entries(prefix: str, bundles: Params) -> Iterator[tuple[str, str, Any]]:
+def _entries(prefix: str, bundles: Params) -> Iterator[tuple[str, str, PyTree]]:
     for path, bundle in bundles.items():
         for name, value in bundle.items():
             yield prefix + path, name, value

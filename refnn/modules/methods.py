@@ -12,14 +12,17 @@ from types import MethodType
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from refnn import config
-from refnn.core.interceptors import Function
-from refnn.modules.context import FRAME, Frame, current_frame
+from refnn.core.typing import Function
 from refnn.modules.errors import name_the_module, outside_context, unnamed_module
-from refnn.modules.hooks import METHOD_INTERCEPTORS, MethodContext
+from refnn.modules.frame import FRAME, Frame, current_frame
+from refnn.modules.hook_contexts import MethodContext
+from refnn.modules.hooks import METHOD_INTERCEPTORS
 
-F = TypeVar("F", bound=Callable[..., Any])
+F = TypeVar("F", bound=Function)
 
 if TYPE_CHECKING:
+    from refnn.modules.module import Module
+
     ProtocolMeta = abc.ABCMeta
 else:
     ProtocolMeta = type(Protocol)  # An ABCMeta, so that a module may have either kind of base.
@@ -83,7 +86,7 @@ def _framed(method: Function, owner: type, name: str) -> Function:
         return method
 
     @functools.wraps(method)
-    def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def call(self: "Module", /, *args: Any, **kwargs: Any) -> Any:
         caller = FRAME.get()
         if caller is None:
             raise outside_context(f"{type(self).__name__}.{name}")
@@ -105,7 +108,7 @@ def _framed_property(member: property, owner: type, name: str) -> property:
 
 def _run(
     caller: Frame,
-    module: Any,
+    module: "Module",
     method: Function,
     owner: type,
     name: str,
@@ -124,7 +127,7 @@ def _run(
             raise
 
 
-def _note_call(caller: Frame, module: Any) -> None:
+def _note_call(caller: Frame, module: "Module") -> None:
     """Record that the module running in `caller` uses `module`, if both have names yet."""
     if caller.module is not None:
         user, used = getattr(caller.module, "module_name", ""), getattr(module, "module_name", "")

@@ -1,16 +1,17 @@
 """A module is a path with methods. Its parameters and state live in the context, under the path."""
 
-from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
 from refnn.core.array import Array
-from refnn.modules.context import FRAME, Context, current_frame
+from refnn.core.typing import Function, PyTree
+from refnn.modules.bundles import Bundles, flatten
+from refnn.modules.context import Context
 from refnn.modules.errors import name_the_module
+from refnn.modules.frame import FRAME, current_frame
 from refnn.modules.methods import ModuleMeta
 from refnn.modules.naming import child_prefix, is_forced, snake_case
 from refnn.modules.printing import format_call
-from refnn.modules.store import Bundles, flatten
 
 
 class Module(metaclass=ModuleMeta):
@@ -54,13 +55,13 @@ class Module(metaclass=ModuleMeta):
         context = current_frame("params_dict").context
         return _share_of(self.module_name, context, context.collect_params())
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, PyTree]:
         """The state of this module, its children and what they have called, by full name."""
         context = current_frame("state_dict").context
         return _share_of(self.module_name, context, context.collect_state())
 
 
-def _share_of(root: str, context: Context, bundles: Bundles) -> dict[str, Any]:
+def _share_of(root: str, context: Context, bundles: Bundles) -> dict[str, PyTree]:
     """The entries under `root`, and those of modules called from there, however indirectly."""
     called: set[str] = set()
 
@@ -72,7 +73,7 @@ def _share_of(root: str, context: Context, bundles: Bundles) -> dict[str, Any]:
     return flatten({path: bundle for path, bundle in bundles.items() if belongs(path)})
 
 
-def to_module(f: Callable[..., Any]) -> type[Module]:
+def to_module(f: Function) -> type[Module]:
     """Return a module class whose `__call__` is `f`, and whose default name is that of `f`.
 
     >>> import refnn as hk

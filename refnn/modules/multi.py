@@ -7,18 +7,14 @@ from collections.abc import Callable
 from typing import Any
 
 from refnn import tree
-from refnn.core.interceptors import Function
+from refnn.core.typing import Function, PyTree
+from refnn.modules.abstract_init import eval_shape
 from refnn.modules.context import new_context
 from refnn.modules.errors import describe
-from refnn.modules.rehearsal import eval_shape
-from refnn.modules.transform import (
-    MultiTransformed,
-    MultiTransformedWithState,
-    transform,
-    transform_with_state,
-)
+from refnn.modules.pairs import MultiTransformed, MultiTransformedWithState, transform
+from refnn.modules.transform import transform_with_state
 
-Builder = Callable[[], tuple[Function, Any]]
+Builder = Callable[[], tuple[Function, PyTree]]
 
 
 def multi_transform(f: Builder) -> MultiTransformed:
@@ -44,7 +40,7 @@ def multi_transform_with_state(f: Builder) -> MultiTransformedWithState:
     return MultiTransformedWithState(*_transform_each(f, transform_with_state))
 
 
-def _transform_each(build: Builder, make_pure: Function) -> tuple[Function, Any]:
+def _transform_each(build: Builder, make_pure: Function) -> tuple[Function, PyTree]:
     def template(*args: Any, **kwargs: Any) -> Any:
         return build()[0](*args, **kwargs)
 
@@ -59,7 +55,7 @@ def _transform_each(build: Builder, make_pure: Function) -> tuple[Function, Any]
 def _structure_of_parts(build: Builder) -> tree.Structure:
     found: list[tree.Structure] = []
 
-    def rehearse() -> None:
+    def build_once() -> None:
         with new_context(rng=0):
             pair: object = build()
         if not isinstance(pair, tuple | list) or len(pair) != 2 or not callable(pair[0]):
@@ -69,5 +65,5 @@ def _structure_of_parts(build: Builder) -> tree.Structure:
             )
         found.append(tree.structure(pair[1]))
 
-    eval_shape(rehearse)
+    eval_shape(build_once)
     return found[0]

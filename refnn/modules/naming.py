@@ -4,15 +4,19 @@ So running the same code again gives the same paths, and that is how `apply` fin
 that `init` made.
 """
 
+import dataclasses
 import functools
 import re
+import threading
 
 _FORCED = "FORCE:"
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*")
 _NUMBERED = re.compile(r"(.*)_(0|[1-9][0-9]*)")
 _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])")
+_NUMBERING = threading.RLock()  # Threads that enter one context share its names.
 
 
+@dataclasses.dataclass(slots=True, eq=False)
 class Names:
     """The paths given out during one call of one method, or at the top level of a context.
 
@@ -21,17 +25,12 @@ class Names:
     ['mlp/a', 'mlp/a_1', 'mlp/a_7', 'mlp/a_8']
     """
 
-    __slots__ = ("_next_number", "_taken")
-
-    def __init__(self) -> None:
-        self._next_number: dict[str, int] = {}
-        self._taken: set[str] = set()
+    _next_number: dict[str, int] = dataclasses.field(default_factory=dict)
+    _taken: set[str] = dataclasses.field(default_factory=set)
 
     def copy(self) -> "Names":
         """Names that go on from these, without affecting them."""
-        other = Names()
-        other._next_number, other._taken = self._next_number.copy(), self._taken.copy()
-        return other
+        return Names(self._next_number.copy(), self._taken.copy())
 
     def claim(self, prefix: str, name: str) -> str:
         """Return the path for a new module called `name`. ValueError if there can be none."""
@@ -44,7 +43,10 @@ class Names:
         else:
             _check_identifier(name)
             path = prefix + name
+        with _NUMBERING:
+            return self._number(path, forced)
 
+    def _number(self, path: str, forced: bool) -> str:
         if numbered := _NUMBERED.fullmatch(path):
             stem, number = numbered[1], int(numbered[2])
         else:

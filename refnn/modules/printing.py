@@ -3,12 +3,11 @@
 import inspect
 import pprint
 from collections.abc import Iterator
-from typing import Any
 
 _WIDTH = 80
 
 
-def format_call(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+def format_call(cls: type, args: tuple[object, ...], kwargs: dict[str, object]) -> str:
     """Write `cls(*args, **kwargs)` on one line if it fits, else with a line for each argument.
 
     >>> class Point:
@@ -28,8 +27,8 @@ def format_call(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str
 
 
 def _arguments(
-    cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Iterator[tuple[str, Any]]:
+    cls: type, args: tuple[object, ...], kwargs: dict[str, object]
+) -> Iterator[tuple[str, object]]:
     signature = inspect.signature(cls)
     for name, value in signature.bind_partial(*args, **kwargs).arguments.items():
         parameter = signature.parameters[name]

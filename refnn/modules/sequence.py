@@ -3,8 +3,9 @@
 It splits its key, keeps the first piece to split next time, and hands out the others.
 """
 
+import threading
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import TypeGuard
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from refnn.core.cell import Cell
 from refnn.modules.errors import describe
 
 SequenceState = tuple[Array, Iterable[Array]]
+
+_DRAWING = threading.RLock()  # So that threads which share a sequence never get the same key.
 
 
 class PRNGSequence(Iterator[Array]):
@@ -49,25 +52,28 @@ class PRNGSequence(Iterator[Array]):
     def reserve(self, num: int) -> None:
         """Add `num` spare keys, in one split. They differ from those of `num` separate splits."""
         if num > 0:
-            key, spare = self._state.get()
-            key, *fresh = random.split(key, num + 1)
-            self._state.set((key, (*spare, *fresh)))
+            with _DRAWING:
+                key, spare = self._state.get()
+                key, *fresh = random.split(key, num + 1)
+                self._state.set((key, (*spare, *fresh)))
 
     def reserve_up_to_full(self) -> None:
         """Hold exactly `rng_reserve_size` spare keys, as the carry of a loop must."""
         size = config.current().rng_reserve_size
-        self.reserve(size - len(self.internal_state[1]))
-        key, spare = self.internal_state
-        if len(spare) > size:  # A needless write would make a branch or a loop return the keys.
-            self._state.set((key, spare[:size]))
+        with _DRAWING:
+            self.reserve(size - len(self.internal_state[1]))
+            key, spare = self.internal_state
+            if len(spare) > size:  # A needless write would make a branch or a loop return the keys.
+                self._state.set((key, spare[:size]))
 
     def take(self, num: int) -> tuple[Array, ...]:
         """Draw `num` keys: the spare ones first, and the rest from one split."""
         if num < 0:
             raise ValueError(f"Can't take {num} keys: ask for zero or more.")
-        self.reserve(num - len(self.internal_state[1]))
-        key, spare = self.internal_state
-        self._state.set((key, spare[num:]))
+        with _DRAWING:
+            self.reserve(num - len(self.internal_state[1]))
+            key, spare = self.internal_state
+            self._state.set((key, spare[num:]))
         return spare[:num]
 
     def __next__(self) -> Array:
@@ -78,24 +84,31 @@ class PRNGSequence(Iterator[Array]):
     next = __next__
 
 
-def is_key(value: Any) -> bool:
+def is_key(value: object) -> bool:
     """Whether `value` has the shape and dtype of one key."""
     return isinstance(value, Array | np.ndarray) and (value.shape, value.dtype) == ((2,), np.uint32)
 
 
-def is_seed(value: Any) -> bool:
+def is_seed(value: object) -> bool:
     """Whether `value` is one integer, of any type."""
     if isinstance(value, Array | np.ndarray):
         return value.shape == () and value.dtype.kind in "iu"
     return isinstance(value, int | np.integer)
 
 
-def is_sequence_state(value: Any) -> bool:
+def is_sequence_state(value: object) -> TypeGuard[SequenceState]:
     """Whether `value` looks like an `internal_state`."""
     return isinstance(value, tuple) and len(value) == 2 and is_key(value[0])
 
 
-def _checked_key(key: Any) -> Array:
+def is_rng(value: object) -> bool:
+    """Whether a context can draw keys from `value`."""
+    if is_key(value) or is_seed(value):
+        return True
+    return isinstance(value, PRNGSequence) or is_sequence_state(value)
+
+
+def _checked_key(key: object) -> Array:
     if not is_key(key):
         raise ValueError(
             f"Expected one random key, a uint32[2], but got {describe(key)}. Make one with "
@@ -104,7 +117,7 @@ def _checked_key(key: Any) -> Array:
     return key if isinstance(key, Array) else jnp.asarray(key)
 
 
-def _checked_state(state: Any) -> tuple[Array, tuple[Array, ...]]:
+def _checked_state(state: object) -> tuple[Array, tuple[Array, ...]]:
     if not is_sequence_state(state):
         raise ValueError(
             f"Expected the state of a key sequence, `(key, spare_keys)`, but got {describe(state)}."

@@ -8,19 +8,20 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Protocol
 
 from refnn import numpy as jnp
 from refnn import random, tree
 from refnn.control.bodies import check_carry
 from refnn.control.scanning import scan
+from refnn.core.array import Array
 from refnn.core.errors import ShapeError
-from refnn.core.interceptors import Function
-from refnn.modules.context import current_frame
+from refnn.core.typing import Function, PyTree
+from refnn.modules.bundles import Bundles, Params, State
 from refnn.modules.errors import describe
+from refnn.modules.frame import current_frame
 from refnn.modules.keys import maybe_next_rng_key
 from refnn.modules.lifting import lift_with_state, transparent_lift_with_state
-from refnn.modules.store import Bundles, Params, State
 from refnn.modules.transform import transform_with_state
 
 
@@ -62,14 +63,16 @@ def layer_stack(
         raise ValueError(f"layer_stack needs zero or more layers, not {num_layers}.")
     name = name or f"__layer_stack_{'with' if with_per_layer_inputs else 'no'}_per_layer"
 
-    def run(layer: Function, x: Any, inputs: tuple[Any, ...], reverse: bool) -> tuple[Any, Any]:
+    def run(
+        layer: Function, x: PyTree, inputs: tuple[PyTree, ...], reverse: bool
+    ) -> tuple[PyTree, PyTree]:
         options = {"reverse": reverse} if pass_reverse_to_layer_fn else {}
         stack = _Stack(layer, num_layers, name, transparency_map)
         return stack.run(x, inputs, reverse, options)
 
     def with_inputs(f: Function) -> Function:
         @functools.wraps(f, updated=())
-        def stacked(x: Any, *inputs: Any, reverse: bool = False) -> Any:
+        def stacked(x: PyTree, *inputs: PyTree, reverse: bool = False) -> PyTree:
             return run(f, x, inputs, reverse)
 
         return stacked
@@ -82,7 +85,7 @@ def layer_stack(
             )
 
         @functools.wraps(f, updated=())
-        def stacked(*args: Any, reverse: bool = False) -> Any:
+        def stacked(*args: PyTree, reverse: bool = False) -> PyTree:
             if len(args) == 1:
                 return run(lambda x, **options: (f(x, **options), None), args[0], (), reverse)[0]
             return run(lambda xs, **options: (f(*xs, **options), None), args, (), reverse)[0]
@@ -101,7 +104,9 @@ class _Stack:
         self._layer = transform_with_state(layer)
         self._count, self._name, self._paths = count, name, paths
 
-    def run(self, x: Any, inputs: Any, reverse: bool, options: dict[str, bool]) -> tuple[Any, Any]:
+    def run(
+        self, x: PyTree, inputs: PyTree, reverse: bool, options: dict[str, bool]
+    ) -> tuple[PyTree, PyTree]:
         current_frame("layer_stack")
         for leaf in tree.leaves(inputs):
             if jnp.shape(leaf)[:1] != (self._count,):
@@ -114,7 +119,7 @@ class _Stack:
         else:
             lifted, updater = transparent_lift_with_state(self._init, allow_reuse=True)
 
-        def step(x: Any, layer: Any) -> tuple[Any, Any]:
+        def step(x: PyTree, layer: PyTree) -> tuple[PyTree, PyTree]:
             params, state, key, inputs = layer
             return self._apply(x, params, state, key, inputs, options)
 
@@ -129,22 +134,28 @@ class _Stack:
         updater.update(self._filed(state))
         return x, outs
 
-    def _init(self, key: Any, x: Any, inputs: Any) -> tuple[Params, State]:
-        """Initialize each layer, and run it for the next one's input. Its state keeps that run."""
+    def _init(self, key: Array | None, x: PyTree, inputs: PyTree) -> tuple[Params, State]:
+        """Initialize each layer, and run it for the next one's input."""
 
-        def step(carry: Any, inputs: Any) -> tuple[Any, Any]:
+        def step(carry: PyTree, inputs: PyTree) -> tuple[PyTree, PyTree]:
             x, key = carry
             for_init, key, for_apply = [None] * 3 if key is None else random.split(key, 3)
             params, state = self._layer.init(for_init, x, *inputs)
-            x, (_, state) = self._apply(x, params, state, for_apply, inputs, {})
+            x, _ = self._apply(x, params, state, for_apply, inputs, {})
             return (x, key), (params, state)
 
         _, (params, state) = scan(step, (x, key), inputs, self._count)
         return self._filed(params), self._filed(state)
 
     def _apply(
-        self, x: Any, params: Params, state: State, key: Any, inputs: Any, options: dict[str, bool]
-    ) -> tuple[Any, Any]:
+        self,
+        x: PyTree,
+        params: Params,
+        state: State,
+        key: Array | None,
+        inputs: PyTree,
+        options: dict[str, bool],
+    ) -> tuple[PyTree, PyTree]:
         result, state = self._layer.apply(params, state, key, x, *inputs, **options)
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise ShapeError(

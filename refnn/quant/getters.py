@@ -10,7 +10,7 @@ from refnn.core.dtypes import is_float
 from refnn.core.interceptors import Function
 from refnn.core.scope import Scope
 from refnn.core.watching import announce
-from refnn.modules.hooks import GetterContext
+from refnn.modules.hook_contexts import GetterContext
 from refnn.quant.packed import Packed, is_packed
 from refnn.quant.quantizers import get_quantizer
 from refnn.variables.quantized import Quantize, check_kernel_quantizer

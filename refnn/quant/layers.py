@@ -18,7 +18,8 @@ from refnn.layers.convolution import Conv1D, Conv2D, Conv3D
 from refnn.layers.convolution_parts import Convolution
 from refnn.layers.convolution_transposed import Conv2DTranspose, ConvNDTranspose
 from refnn.layers.depthwise import DepthwiseConv2D, SeparableDepthwiseConv2D
-from refnn.modules.hooks import PARAMETER_GETTERS, GetterContext
+from refnn.modules.hook_contexts import GetterContext
+from refnn.modules.hooks import PARAMETER_GETTERS
 from refnn.modules.methods import transparent
 from refnn.quant.getters import read_through
 from refnn.quant.packed import Packed, channel_scale

@@ -15,8 +15,8 @@ from refnn.core.dtypes import ArrayType, is_float
 from refnn.core.errors import TracedValueError
 from refnn.core.interceptors import Function
 from refnn.core.trace import Trace, eval_shape
+from refnn.modules.bundles import Bundles
 from refnn.modules.errors import OutsideContextError, describe
-from refnn.modules.store import Bundles
 from refnn.quant.getters import BINARY_READS, BinaryRead
 from refnn.quant.packed import Packed, is_packed
 from refnn.variables.variable import Variable

@@ -12,13 +12,19 @@ from refnn import numpy as jnp
 from refnn import tree
 from refnn.core.array import Array
 from refnn.core.dtypes import narrow
-from refnn.modules.context import current_frame, current_name
+from refnn.modules.context import (
+    ABSENT,
+    Store,
+    get_current_state,
+    get_parameter,
+    get_state,
+    set_state,
+)
 from refnn.modules.errors import MissingRNGError
+from refnn.modules.frame import current_frame, current_name
 from refnn.modules.hooks import PARAMETER_GETTERS
 from refnn.modules.keys import maybe_next_rng_key, next_rng_key
 from refnn.modules.module import Module
-from refnn.modules.parameters import get_current_state, get_parameter, get_state, set_state
-from refnn.modules.store import ABSENT, Store
 from refnn.modules.transform import transform_with_state
 from refnn.stack.base import Layer
 from refnn.stack.bindings import gather, scatter

@@ -1,4 +1,4 @@
-"""A function can be rehearsed: run for its shapes, and leave the context as it was.
+"""An abstract init runs a function for its shapes alone, and leaves the context as it was.
 
 The engine's `eval_shape` drops every write to a cell, which covers stores and keys. That leaves
 the numbering of modules.
@@ -7,12 +7,12 @@ the numbering of modules.
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar
 
 from refnn.core import trace
 from refnn.core.array import Array
-from refnn.modules.context import FRAME, current_frame
-from refnn.modules.keys import DRAWN
+from refnn.core.typing import Function, PyTree
+from refnn.modules.frame import FRAME, current_frame
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -26,7 +26,7 @@ def scratch_names() -> Iterator[None]:
         yield
 
 
-def eval_shape(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def eval_shape(fun: Function, /, *args: PyTree, **kwargs: PyTree) -> PyTree:
     """Return the result of `fun` with a `ShapeDtypeStruct` for each array, computing nothing.
 
     Arguments may be arrays or `ShapeDtypeStruct`s. In a context it leaves no parameter or state
@@ -49,15 +49,15 @@ def optimize_rng_use(fun: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(fun)
     def optimized(*args: P.args, **kwargs: P.kwargs) -> T:
-        def rehearse() -> None:
+        def count() -> None:
             fun(*args, **kwargs)
 
-        keys = current_frame("optimize_rng_use").keys
+        frame = current_frame("optimize_rng_use")
         drawn: list[Array] = []
-        with DRAWN.set(drawn):
-            eval_shape(rehearse)
-        if keys is not None:
-            keys.reserve(len(drawn))
+        with FRAME.set(frame._replace(drawn=drawn)):
+            eval_shape(count)
+        if frame.keys is not None:
+            frame.keys.reserve(len(drawn))
         return fun(*args, **kwargs)
 
     return optimized
