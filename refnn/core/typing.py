@@ -8,11 +8,12 @@ import numpy.typing
 
 if TYPE_CHECKING:
     from refnn.core.operators import Operators
+    from refnn.numpy.scalars import ScalarType
 
 # An Array, a variable, NumPy data or a Python number.
 ArrayLike: TypeAlias = Union["Operators", np.typing.NDArray[Any], np.generic, bool, int, float]
 # Such as "float32", `float`, `refnn.numpy.bfloat16` or a NumPy dtype.
-DTypeLike: TypeAlias = str | type | np.dtype[Any]
+DTypeLike: TypeAlias = Union[str, type, np.dtype[Any], "ScalarType"]
 ShapeLike: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 # Nested containers, as `refnn.tree` describes. Any class may be registered as one, so a type
 # checker can't tell.
