@@ -14,7 +14,7 @@ It holds two stores, of parameters and of state. Inside its `with` block, `get_p
 The code itself keeps nothing. So in a new context that is given the parameters, it is a pure
 function of them, which `grad` and `jit` can take. That is all that `transform` does.
 
->>> with new_context(params={"~": {"w": jnp.array(2.0)}}):
+>>> with new_context(params={"~": {"w": 2 * jnp.ones([])}}):
 ...     forward(3.0)
 Array(6., dtype=float32)
 """
