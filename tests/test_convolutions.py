@@ -16,6 +16,7 @@ MISTAKES = {
     r"strides must be 2 positive": lambda x: hk.Conv2D(1, 1, stride=0)(x),
     "stride must be positive": lambda x: hk.Conv2DTranspose(1, 1, stride=0)(x),
     "pair for each of the 2 spatial": lambda x: hk.DepthwiseConv2D(1, 1, padding=(1, 1))(x),
+    r"Write \(1, 2, 2, 1\) .* or \(1, 1, 2, 2\)": lambda x: hk.max_pool(x, (2, 2), 1, "VALID"),
     "at most 4 positive sizes": lambda x: hk.max_pool(x, [1] * 5, 1, "SAME"),
     r"takes images \[N, H, W, C\]": lambda x: hk.nets.ResNet18(2)(x[0], True),
     "must name each of the 4 axes": lambda x: conv_general_dilated(

@@ -100,7 +100,7 @@ def test_shared_constants_are_never_results(make):
 
 def test_full_like_takes_a_description():
     like = refnn.ShapeDtypeStruct((2,), "uint8")
-    assert_identical(jnp.full_like(like, -1), np.array([255, 255], np.uint8))
+    assert_identical(jnp.full_like(like, 255), np.array([255, 255], np.uint8))
 
 
 def test_narrowing_a_list_or_a_range_of_values_is_checked():

@@ -466,14 +466,27 @@ def test_avg_pool(hk, run, whole, window, strides, padding, widths, dtype):
 
 @clause("CONV-17")
 def test_integer_sums_wrap(hk):
-    assert hk.avg_pool(np.uint8([200, 100]), [2], [2], "VALID").tolist() == [(300 - 256) / 2]
+    """They don't: the average is that of the true sum."""
+    for x in (np.uint8([200, 100]), np.int8([-100, -128]), np.int32([2**30] * 2), np.ones(2, bool)):
+        assert hk.avg_pool(x, [2], [2], "VALID").tolist() == [x.mean()]
 
 
 @clause("CONV-18")
 def test_a_sequence_belongs_to_the_last_axes(hk, whole):
     x = whole(2, 3, 4, 6)
     assert_identical(hk.max_pool(x, (4, 1), 1, "VALID"), x.max(2, keepdims=True))
-    assert hk.max_pool(x, (2, 2), (2, 2), "VALID").shape == (2, 3, 2, 3)
+    for channel_axis in (1, None):
+        assert hk.max_pool(x, (2, 2), (2, 2), "VALID", channel_axis).shape == (2, 3, 2, 3)
+    assert hk.max_pool(x, (1, 1, 2, 2), (1, 1, 2, 2), "VALID").shape == (2, 3, 2, 3)
+
+
+@clause("CONV-18")
+@pytest.mark.parametrize("name", ["max_pool", "avg_pool", "MaxPool", "AvgPool"])
+def test_a_short_window_never_pools_the_channels(hk, run, whole, name):
+    x, pool = whole(2, 4, 4, 6), getattr(hk, name)
+    for args in [((2, 2), (2, 2), "VALID"), ((2, 2, 1), (2,), "SAME"), ((2, 2, 1), 1, "SAME", 1)]:
+        with pytest.raises(ValueError):
+            pool(x, *args) if name.islower() else run(lambda args=args: pool(*args), x)
 
 
 @clause("CONV-18")

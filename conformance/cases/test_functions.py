@@ -502,3 +502,48 @@ def test_constants(jnp):
     assert jnp.ones(2)[jnp.newaxis].shape == (1, 2)
     assert isinstance(jnp.ones(2), jnp.ndarray)
     assert not isinstance(np.ones(2), jnp.ndarray)
+
+
+@clause("FN-21", "FN-10")
+@pytest.mark.parametrize(
+    ("dtype", "size"),
+    [
+        ("float16", 2e3),
+        ("float16", 1e-4),
+        ("bfloat16", 1e30),
+        ("float32", 1e30),
+        ("float32", 1e-30),
+    ],
+)
+def test_norms_whose_squares_are_out_of_range(jax, jnp, dtype, size):
+    x = jnp.asarray(size * np.array([[3, -4, 12], [1, 2, 2]]), dtype)
+    wide = np.asarray(x).astype(np.float64)
+    for formula in [
+        lambda xp, x: xp.linalg.norm(x),
+        lambda xp, x: xp.std(x, axis=1),
+        *(lambda xp, x, p=p: xp.linalg.norm(x, p, axis=1) for p in (2, 5, -3)),
+    ]:
+        exact = formula(np, wide)
+        bound = ulps(exact, dtype, 0.5) + ulps(exact, np.float32, 8)
+        assert_within(formula(jnp, x), exact, bound)
+    direction = wide / np.linalg.norm(wide)
+    assert_within(jax.grad(jnp.linalg.norm)(x), direction, ulps(direction, dtype, 4))
+
+
+@clause("FN-6")
+def test_a_negative_power_in_an_array_raises(jax, jnp):
+    for power in (jnp.power, jax.jit(jnp.power)):
+        with pytest.raises(TypeError):
+            np.asarray(power(3, jnp.array([2, -1])))
+
+
+@clause("FN-2")
+def test_linspace_of_large_integers_is_exact(jnp):
+    assert jnp.linspace(2**30, 2**30 + 4, 3, dtype="int32").tolist() == [
+        2**30 + i for i in (0, 2, 4)
+    ]
+
+
+@clause("FN-5")
+def test_rounding_a_huge_number_changes_nothing(jnp):
+    assert_identical(jnp.round(np.float32([3e38, -3e38]), 2), np.float32([3e38, -3e38]))

@@ -186,3 +186,15 @@ def test_take_fills(jnp):
     x, i = floats(1, 2), np.array([1, 2])
     assert_identical(jnp.take(x, i, mode="fill", fill_value=0), floats(2, 0))
     assert_identical(jnp.take_along_axis(x, i, 0, mode="fill"), floats(2, np.nan))
+
+
+@clause("IDX-8")
+def test_an_update_by_a_float_rounds_no_other_integer(jnp):
+    x = jnp.array([1, 2**24 + 1])
+    assert x.at[0].set(2.0).tolist() == x.at[0].add(1.0).tolist() == [2, 2**24 + 1]
+
+
+@clause("IDX-8")
+def test_integers_are_divided_as_floats(jnp):
+    assert jnp.uint8([150, 3]).at[0].divide(300).at[1].divide(0.5).tolist() == [0.5, 6]
+    assert jnp.uint8([3]).at[0].divide(0.5).tolist() == [6]

@@ -1,6 +1,7 @@
 """Which dtype a mixture gives."""
 
 import math
+import operator
 
 import numpy as np
 import pytest
@@ -104,7 +105,8 @@ def test_64_bits_spread(jnp):
 def test_scalars_go_straight_to_the_dtype(jax, jnp):
     with jax.enable_x64(True):
         assert_identical(jnp.ones(1) * 0.1, np.array([0.1]))
-    assert_identical(jnp.zeros(1, "uint8") + (-1), np.array([255], np.uint8))
+    with pytest.raises(OverflowError):
+        jnp.zeros(1, "uint8") + (-1)
     with pytest.raises(OverflowError):
         jnp.zeros(1, "int32") + 2**40
 
@@ -142,7 +144,8 @@ def test_sums_widen(jax, jnp):
     assert_identical(x.prod(), np.uint32(1_000_000))
     assert_identical((x > 0).sum(), np.int32(3))
     assert_identical((x > 0).cumsum(), np.array([1, 2, 3], np.int32))
-    assert_identical(x.cumsum(), np.array([100, 200, 300 % 256], np.uint8))
+    assert_identical(x.cumsum(), np.uint32([100, 200, 300]))
+    assert_identical(x.cumprod(), np.uint32([100, 10_000, 1_000_000]))
     assert_identical(x @ x, np.uint8(30_000 % 256))
     assert x.max().dtype == jnp.sum(x, promote_integers=False).dtype == np.uint8
     with jax.enable_x64(True):
@@ -188,3 +191,105 @@ def test_names_of_dtypes(jnp):
     assert jnp.issubdtype(jnp.uint8, jnp.integer)
     assert not jnp.issubdtype(jnp.bfloat16, jnp.integer)
     assert not jnp.issubdtype(jnp.bool_, jnp.integer)
+
+
+COMPARISONS = [operator.lt, operator.le, operator.eq, operator.ne, operator.ge, operator.gt]
+
+
+@clause("PROM-12")
+@pytest.mark.parametrize(
+    "dtype",
+    ["bool", "int8", "uint8", "int32", "uint32", "uint64", "float16", "bfloat16", "float32"],
+)
+def test_comparisons_with_python_ints_are_exact(jax, jnp, dtype):
+    x = jnp.asarray(np.array([0, 1, 200, 256, 2048, 2**24, -1], np.float32)).astype(dtype)
+    for compare in COMPARISONS:
+        both = lambda x, n, compare=compare: [compare(x, n), compare(n, x)]
+        jitted = jax.jit(both)
+        for n in (-1, 200, 256, 257, 2049, 70_000, 2**24 + 1, -(2**31), 2**40, -(2**70)):
+            expected = np.transpose([both(value, n) for value in x.tolist()])
+            for run in [both, jitted] if -(2**31) <= n < 2**31 else [both]:
+                assert_identical(np.stack(run(x, n)), expected, f"{compare.__name__} with {n}")
+
+
+@clause("PROM-12")
+@pytest.mark.parametrize("bits", [32, 64])
+def test_signed_and_unsigned_compare_by_value(jax, jnp, bits):
+    unsigned, signed = [0, 2 ** (bits - 1) - 2, 2**bits - 1], [-1, 0, 2 ** (bits - 1) - 1]
+    with jax.enable_x64(bits == 64):
+        x, y = jnp.array(unsigned, f"uint{bits}"), jnp.array(signed, f"int{bits}")
+        for compare in COMPARISONS:
+            expected = [[compare(a, b) for b in signed] for a in unsigned]
+            assert compare(x[:, None], y).tolist() == expected
+
+
+@clause("PROM-6")
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "x + n",
+        "n - x",
+        "x * n",
+        "x // n",
+        "x % n",
+        "x & n",
+        "jnp.maximum(x, n)",
+        "jnp.where(x > 3, x, n)",
+        "jnp.clip(x, n, n)",
+        "jnp.full(2, n, x.dtype)",
+        "jnp.full_like(x, n)",
+        "jnp.asarray(n, x.dtype)",
+        "jnp.array([x[0], n])",
+        "jnp.stack([x[0], n])",
+        "jnp.pad(x, 1, constant_values=n)",
+        "x.at[0].set(n)",
+        "x.at[0].add(n)",
+        "x.at[:1].max([n])",
+        "x.at[5].get(fill_value=n)",
+        "x.max(initial=n)",
+    ],
+)
+def test_an_int_that_does_not_fit_raises(jax, jnp, formula):
+    f = lambda x, n: np.asarray(eval(formula, {"jnp": jnp, "x": x, "n": n}))
+    jitted = jax.jit(lambda x, n: eval(formula, {"jnp": jnp, "x": x, "n": n}))
+    x = jnp.uint8([200, 3])
+    assert_identical(jitted(x, 255), f(x, 255))
+    for run in (f, jitted):
+        for n in (256, -1):
+            with pytest.raises(OverflowError):
+                np.asarray(run(x, n))
+
+
+@clause("PROM-6")
+def test_counting_past_the_dtype_raises(jnp):
+    assert jnp.arange(256, dtype="uint8")[-1] == 255
+    assert jnp.linspace(0, 256, 2, endpoint=False, dtype="uint8").tolist() == [0, 128]
+    for count in (
+        lambda: jnp.arange(257, dtype="uint8"),
+        lambda: jnp.arange(5, -2, -1, dtype="uint8"),
+        lambda: jnp.linspace(0, 300, 3, dtype="uint8"),
+        lambda: jnp.asarray(range(300), "uint8"),
+        lambda: jnp.array([np.uint8(1), 300]),
+        lambda: jnp.argsort(jnp.zeros(200), dtype="int8"),
+    ):
+        with pytest.raises(OverflowError):
+            count()
+
+
+@clause("PROM-6")
+def test_a_bound_beyond_the_dtype_clips_nothing(jax, jnp):
+    for clip in (jnp.clip, jax.jit(jnp.clip)):
+        assert_identical(clip(jnp.uint8([0, 200]), -1, 256), np.uint8([0, 200]))
+        assert_identical(clip(jnp.int8([-100, 100]), 5, 1000), np.int8([5, 100]))
+
+
+@clause("PROM-13")
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("formula", ["x / n", "n / x", "x / 4096 / 16 * n", "n - x", "n % x"])
+def test_16_bit_floats_meet_ints_unrounded(jax, jnp, dtype, formula):
+    x, f = jnp.array([256, 2048, 49152], dtype), lambda x, n: eval(formula)
+    for n in (257, 2049, 65_700):
+        exact = f(np.asarray(x).astype(np.float64), n)
+        for found in (f(x, n), jax.jit(f)(x, n)):
+            assert found.dtype == dtype
+            assert_within(found, exact, ulps(exact, dtype, 0.5) + ulps(exact, np.float32, 1))

@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from scipy import special
+from scipy import special, stats
 
 from refnn.conformance import vectors
 from refnn.conformance.cases import draws
@@ -11,6 +11,8 @@ from refnn.conformance.clauses import clause
 from refnn.conformance.compare import assert_identical, assert_within, ulps
 
 EPS = np.finfo(np.float32).eps
+# Among these fractions are both the least and the greatest that there are.
+EXTREME_SEED, EXTREME_SHAPE = 272, (2**17,)
 
 
 def each_draw(groups):
@@ -38,6 +40,22 @@ def assert_frequencies(samples, probabilities):
     """By Hoeffding's inequality, a frequency leaves this bound less than once in 10**9 runs."""
     frequencies = np.bincount(np.asarray(samples), minlength=len(probabilities)) / len(samples)
     assert_within(frequencies, probabilities, np.sqrt(np.log(2e9) / (2 * len(samples))))
+
+
+def assert_distribution(samples, cdf):
+    """The bound of Dvoretzky, Kiefer and Wolfowitz, at the same odds.
+
+    A sample stands for all that lies within a step of its dtype, and so could have rounded to it.
+    """
+    x = np.sort(np.asarray(samples).astype(np.float64))
+    assert np.isfinite(x).all()
+    step, ranks = ulps(x, samples.dtype, 1), np.arange(len(x)) / len(x)
+    excess = np.maximum(cdf(x - step) - ranks, ranks + 1 / len(x) - cdf(x + step))
+    assert_within(max(excess.max(), 0), 0, np.sqrt(np.log(2e9) / (2 * len(x))))
+
+
+def assert_count(count, trials, p):
+    assert stats.binom.ppf(1e-9, trials, p) <= count <= stats.binom.isf(1e-9, trials, p)
 
 
 @clause("RND-13")
@@ -125,12 +143,15 @@ def test_bits_merge_the_words_of_split(jax, key):
 @clause("RND-4")
 @pytest.mark.parametrize(
     ("dtype", "width", "digits"),
-    [("float16", 16, 10), ("bfloat16", 8, 7), ("float32", 32, 23), ("float64", 64, 52)],
+    [("float16", 32, 23), ("bfloat16", 32, 23), ("float32", 32, 23), ("float64", 64, 52)],
+    ids=["float16-16-10", "bfloat16-8-7", "float32-32-23", "float64-64-52"],
 )
 def test_fractions_are_the_top_bits(jax, key, dtype, width, digits):
     with jax.enable_x64():
         top = np.asarray(jax.random.bits(key, (50,), f"uint{width}")) >> width - digits
-        assert_identical(jax.random.uniform(key, (50,), dtype), (top / 2**digits).astype(dtype))
+        below_one = 1 - float(ml_dtypes.finfo(dtype).epsneg)
+        expected = np.minimum(top / 2**digits, below_one).astype(dtype)
+        assert_identical(jax.random.uniform(key, (50,), dtype), expected)
 
 
 @clause("RND-4")
@@ -141,8 +162,7 @@ def test_reversed_bounds_give_minval(jax, key):
 @clause("RND-5")
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
 def test_normal_inverts_erf(jax, key, dtype):
-    low = float(ml_dtypes.finfo(dtype).eps) / 2 - 1
-    u = np.asarray(jax.random.uniform(key, (500,), dtype, low, 1)).astype(np.float64)
+    u = np.asarray(jax.random.uniform(key, (500,), "float32", EPS / 2 - 1, 1)).astype(np.float64)
     actual, expected = jax.random.normal(key, (500,), dtype), np.sqrt(2) * special.erfinv(u)
     assert actual.dtype == dtype
     # Three roundings, and what a float32's error in u**2 does to erfinv.
@@ -156,9 +176,11 @@ def test_truncated_normal_never_touches_its_bounds(jax, key):
 
 
 @clause("RND-6")
-def test_gumbel_is_finite_at_a_fraction_of_zero(jax, key):
-    assert (np.asarray(jax.random.uniform(key, (4000,), "bfloat16")) == 0).any()
-    assert np.isfinite(np.asarray(jax.random.gumbel(key, (4000,), "bfloat16"))).all()
+def test_gumbel_is_finite_at_a_fraction_of_zero(jax):
+    key = jax.random.PRNGKey(EXTREME_SEED)
+    assert (np.asarray(jax.random.uniform(key, EXTREME_SHAPE)) == 0).any()
+    for dtype in ("bfloat16", "float32"):
+        assert np.isfinite(np.asarray(jax.random.gumbel(key, EXTREME_SHAPE, dtype))).all()
     with pytest.raises(ValueError):
         jax.random.gumbel(key, mode="medium")
 
@@ -173,7 +195,7 @@ def test_bernoulli_compares_a_fraction(jax, key, rng):
 
 @clause("RND-7")
 def test_high_mode_resolves_less_than_epsilon(jax, key):
-    p = ml_dtypes.bfloat16(2**-10)  # a single fraction would give 2**-7
+    p = ml_dtypes.bfloat16(2**-10)
     heads = np.asarray(jax.random.bernoulli(key, p, (2**17,), "high")).sum()
     assert_within(heads, 2**7, 6.5 * 2**3.5)  # standard deviations
 
@@ -305,3 +327,158 @@ def test_the_first_fractions_of_the_seed_42(jax):
 def test_there_is_no_mode_above_high(jax, key):
     with pytest.raises(ValueError):
         jax.random.gumbel(key, mode="highest")
+
+
+@clause("RND-4")
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+def test_uniform_spans_the_whole_dtype(jax, key, dtype):
+    most = float(ml_dtypes.finfo(dtype).max)
+    with jax.enable_x64(dtype == "float64"):
+        x = jax.random.uniform(key, (5000,), dtype, -most, most)
+    assert_distribution(x, lambda x: (x / most + 1) / 2)
+
+
+@clause("RND-4")
+@pytest.mark.parametrize(("dtype", "low"), [("float16", 64), ("bfloat16", 8), ("float32", 2**19)])
+def test_uniform_never_reaches_maxval(jax, key, dtype, low):
+    x = np.asarray(jax.random.uniform(key, (2000,), dtype, low, low + 1)).astype(np.float64)
+    assert (x.min(), x.max()) == (low, low + 1 - 1 / 16)
+
+
+@clause("RND-4")
+def test_a_bound_beyond_the_dtype_raises(jax, key):
+    with pytest.raises(OverflowError):
+        jax.random.uniform(key, (), "float16", 0, 1e5)
+
+
+@clause("RND-16")
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize(
+    ("name", "law"),
+    [("uniform", stats.uniform), ("normal", stats.norm), ("gumbel", stats.gumbel_r)],
+    ids=["uniform", "normal", "gumbel"],
+)
+def test_16_bit_draws_are_fair_into_their_tails(jax, key, dtype, name, law):
+    x = getattr(jax.random, name)(key, (2**18,), dtype)
+    assert x.dtype == dtype
+    assert_distribution(x, law.cdf)
+    x, p = np.asarray(x).astype(np.float64), 2.0**-12
+    assert_count((x < law.ppf(p)).sum(), len(x), p)
+    if name != "uniform":  # which has no floats so near to 1
+        assert_count((x > law.isf(p)).sum(), len(x), p)
+
+
+@clause("RND-16")
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_16_bit_probabilities_are_kept(jax, jnp, key, dtype):
+    n, p = 2**18, jnp.array([1, 2.0**-13], dtype)
+    share = 2.0**-13 / (1 + 2.0**-13)
+    assert_count(int(jax.random.bernoulli(key, p[1], (n,)).sum()), n, 2.0**-13)
+    assert_count(int(jax.random.categorical(key, jnp.log(p), shape=(n,)).sum()), n, share)
+    assert_count(int(jax.random.choice(key, 2, (n,), p=p).sum()), n, share)
+    even = jnp.ones(3000, dtype)
+    assert_frequencies(jax.random.choice(key, 3000, (5000,), p=even) // 1000, [1 / 3] * 3)
+    assert_frequencies(jax.random.categorical(key, even, shape=(1500,)) // 1000, [1 / 3] * 3)
+
+
+TAILS = [(5.5, 1e6), (-np.inf, -8), (3.5, 3.75), (-41, -40), (300, np.inf), (2.5, 1e6), (-1e6, 1)]
+
+
+@clause("RND-5")
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+@pytest.mark.parametrize(("lower", "upper"), TAILS, ids=str)
+def test_truncated_normal_in_the_tails(jax, key, dtype, lower, upper):
+    with jax.enable_x64(dtype == "float64"):
+        x = jax.random.truncated_normal(key, lower, upper, (4000,), dtype)
+    assert x.dtype == dtype
+    assert_distribution(x, stats.truncnorm(lower, upper).cdf)
+
+
+@clause("RND-5", "RND-13")
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_tails_invert_the_cdf_and_have_its_slopes(jax, key, dtype):
+    lower, upper = np.array([(3.01, 50), (-7, -6), (5.5, 1e6), (-1, 2)], dtype).T
+    law = stats.truncnorm(np.float64(lower), np.float64(upper))
+    with jax.enable_x64(dtype == "float64"):
+        u = np.asarray(jax.random.uniform(key, (200, 4), dtype), np.float64)
+        draw = jax.jit(lambda *bounds: jax.random.truncated_normal(key, *bounds, u.shape, dtype))
+        x, slopes = draw(lower, upper), jax.grad(lambda *b: draw(*b).sum(), (0, 1))(lower, upper)
+    expected = law.ppf(u)
+    # A few roundings of the result, and of the fraction, which a low density magnifies.
+    bound = ulps(expected, dtype, 8) + ulps(1, dtype, 8) / law.pdf(expected)
+    assert_within(x, expected, bound)
+    for slope, end, weight in zip(slopes, (lower, upper), (1 - u, u), strict=True):
+        exact = (weight * np.exp((expected**2 - np.float64(end) ** 2) / 2)).sum(0)
+        assert_within(slope, exact, len(u) * np.sqrt(np.finfo(dtype).eps))
+
+
+@clause("RND-5", "RND-7")
+def test_the_extreme_fractions_give_nothing_extreme(jax):
+    key = jax.random.PRNGKey(EXTREME_SEED)
+    u = np.asarray(jax.random.uniform(key, EXTREME_SHAPE))
+    assert (u.min(), u.max()) == (0, 1 - EPS)
+    for bounds in [(-1e6, 1e6), (2.5, 1e6), (-1e6, -2.5), (4, 1e6), (-1e6, -4)]:
+        assert np.abs(jax.random.truncated_normal(key, *bounds, EXTREME_SHAPE)).max() < 8
+    rare = lambda p: jax.random.bernoulli(key, p, EXTREME_SHAPE).sum()
+    assert rare(1e-12) == jax.jit(rare)(1e-12) == 0
+
+
+@clause("RND-8")
+@pytest.mark.parametrize(
+    ("dtype", "low", "span"),
+    [("uint32", 0, 3 * 2**30), ("int32", -5, 3 * 2**29), ("int64", -(2**63), 3 * 2**62)],
+)
+def test_randint_is_fair_over_huge_ranges(jax, key, dtype, low, span):
+    with jax.enable_x64(dtype == "int64"):
+        draw = lambda *bounds: jax.random.randint(key, (20_000,), *bounds, dtype)
+        x = jax.jit(draw)(*np.array([low, low + span], dtype))
+        assert_identical(draw(low, low + span), x)
+    assert_frequencies([(n - low) * 6 // span for n in x.tolist()], [1 / 6] * 6)
+
+
+@clause("RND-8")
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "uint32", "int64", "uint64"])
+def test_randint_at_the_limits_of_the_dtype(jax, key, dtype):
+    least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+    draw = lambda *bounds: set(jax.random.randint(key, (200,), *bounds, dtype).tolist())
+    assert draw(most - 1, most + 1) == {most - 1, most}
+    assert draw(least - 5, least + 2) == {least, least + 1}
+    for bounds in [(most + 1, most + 9), (least - 9, least)]:
+        with pytest.raises(OverflowError):
+            draw(*bounds)
+
+
+@clause("RND-9")
+def test_huge_logits_keep_their_odds(jax, key):
+    logits = np.float32([0, 1, 1]) + 2**23
+    x = jax.random.categorical(key, logits, shape=(20_000,))
+    assert_frequencies(x, special.softmax([0, 1, 1]))
+
+
+@clause("RND-9")
+def test_a_very_rare_category_can_win(jax):
+    """One fraction gives noise below 15.95. The rest of the greatest one's digits carry it on."""
+    key = jax.random.PRNGKey(EXTREME_SEED)
+    u, fine = np.asarray(jax.random.uniform(key, (2, *EXTREME_SHAPE)), np.float64)
+    noise, rare = -np.log(-np.log(u + EPS * fine)), u.argmax()
+    logits = np.full(EXTREME_SHAPE, -np.inf, np.float32)
+    logits[[0, rare]] = 0, noise[0] - (15.95 + noise[rare]) / 2
+    assert noise[rare] > 16
+    assert jax.random.categorical(key, logits) == rare
+
+
+@clause("RND-11")
+def test_choice_never_draws_a_weight_of_zero(jax, key, rng):
+    p = np.float32(rng.random(2**17) * (np.arange(2**17) % 16 > 0))
+    assert p[np.asarray(jax.random.choice(key, len(p), (2**16,), p=p))].all()
+    distinct = lambda p: jax.random.choice(key, 3, (2,), False, p).tolist()
+    for weights in ([1, 0, 0], [0, 0, 0]):
+        with pytest.raises(ValueError):
+            distinct(np.float32(weights))
+
+
+@clause("RND-11")
+@pytest.mark.parametrize("size", [1e-37, 1e38])
+def test_choice_takes_weights_of_any_size(jax, key, size):
+    x = jax.random.choice(key, 3, (20_000,), p=np.float32([1, 3, 2]) * np.float32(size))
+    assert_frequencies(x, [1 / 6, 3 / 6, 2 / 6])

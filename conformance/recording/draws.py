@@ -16,7 +16,7 @@ def main() -> None:
         jax = import_module("jax")
     except ModuleNotFoundError as error:
         sys.exit(f"Recording needs {error.name}: pip install jax")
-    groups = [*draws.EXACT.values(), *draws.CLOSE.values()]
+    groups = [*draws.EXACT.values(), *draws.CLOSE.values(), draws.FROM_FLOAT32]
     arrays = {name: draws.run(jax, name, draw) for group in groups for name, draw in group.items()}
     made_with = {"jax": version("jax")}
     vectors.save("draws", arrays, made_with)

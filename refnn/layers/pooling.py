@@ -1,6 +1,7 @@
 """Pooling reduces each window to one number. Padding takes no part in the result."""
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -12,6 +13,7 @@ from refnn.core.errors import ShapeError, warn
 from refnn.lax.convolution import padding_widths
 from refnn.modules.module import Module
 from refnn.numpy.promotion import as_number, float_dtype
+from refnn.numpy.shapes import as_axis
 from refnn.ops.elementwise import to_dtype, widened
 from refnn.ops.windows import pad
 
@@ -24,9 +26,10 @@ def max_pool(
     """Return the largest element of each window. Among equals, the first gets the gradient.
 
     `window_shape` and `strides` give the sizes of the last axes, channels included, and earlier
-    axes get 1: `(2, 2, 1)` suits `[..., H, W, C]`. A single number stands for every axis but the
-    first and `channel_axis`, and unless it is 1 gives a DeprecationWarning. `padding` is "SAME"
-    or "VALID". Any other, or a window larger than the padded input, raises ValueError.
+    axes get 1: `(2, 2, 1)` suits `[..., H, W, C]`. Only sizes for all the axes may pool
+    `channel_axis`, so `(2, 2)` on images raises ValueError. A single number stands for every axis
+    but the first and `channel_axis`, and unless it is 1 gives a DeprecationWarning. `padding` is
+    "SAME" or "VALID". Any other, or a window larger than the padded input, raises ValueError.
 
     >>> max_pool([3, 1, 4, 1, 5], [2], [2], "SAME").tolist()
     [3, 4, 5]
@@ -42,18 +45,19 @@ def avg_pool(
 ) -> Array:
     """Return the mean of each window, over the elements that aren't padding.
 
-    The arguments are those of `max_pool`. Integers are summed in their dtype, and give floats.
+    The arguments are those of `max_pool`. Integers give floats.
 
     >>> avg_pool([3, 1, 4, 1, 5], [2], [2], "SAME").tolist()
     [2.0, 2.5, 5.0]
     """
     x = jnp.asarray(value)
     widths, sliding = _plan(x, window_shape, strides, padding, channel_axis)
-    totals = ops.sum_pool(pad(widened(x), widths), **sliding)
+    terms = widened(x) if is_float(x.dtype) else x.astype(jnp.float64)  # whose sums are exact
+    totals = ops.sum_pool(pad(terms, widths), **sliding)
     counts: Array | int = math.prod(sliding["window"])
     if any(map(any, widths)):
         shape = [size if window > 1 else 1 for size, window in zip(x.shape, sliding["window"])]
-        counts = ops.sum_pool(pad(jnp.ones(shape, float_dtype(totals.dtype)), widths), **sliding)
+        counts = ops.sum_pool(pad(jnp.ones(shape, totals.dtype), widths), **sliding)
     return to_dtype(totals / counts, float_dtype(x.dtype))
 
 
@@ -97,11 +101,12 @@ def _plan(
             "is no batch axis. Give the sizes of one example instead, such as (2, 2, 1) for 2.",
             DeprecationWarning,
         )
-    window, steps = (_for_each_axis(x, sizes, channel_axis) for sizes in (window_shape, strides))
+    window = _for_each_axis(x, window_shape, channel_axis, "window_shape")
+    steps = _for_each_axis(x, strides, channel_axis, "strides")
     return padding_widths(padding, x.shape, window, steps), {"window": window, "strides": steps}
 
 
-def _for_each_axis(x: Array, sizes: Sizes, channel_axis: int | None) -> Shape:
+def _for_each_axis(x: Array, sizes: Sizes, channel_axis: int | None, name: str) -> Shape:
     if isinstance(sizes, int):
         if channel_axis and abs(channel_axis) >= x.ndim:
             raise ValueError(
@@ -115,4 +120,15 @@ def _for_each_axis(x: Array, sizes: Sizes, channel_axis: int | None) -> Shape:
             f"To pool an input of shape {x.shape}, give at most {x.ndim} positive sizes for the "
             f"window and for the strides, not {sizes}."
         )
-    return (1,) * (x.ndim - len(sizes)) + tuple(map(int, sizes))
+    given = tuple(map(operator.index, sizes))
+    full = (1,) * (x.ndim - len(given)) + given
+    if len(given) < x.ndim and channel_axis is not None:
+        channels = as_axis(channel_axis, x.ndim)
+        if full[channels] != 1:
+            spatial = (*full[1 : channels + 1], 1, *full[channels + 1 :])
+            raise ShapeError(
+                f"`{name}={given}` belongs to the last axes of the input {x.shape}, so it would "
+                f"pool the channels, on axis {channels}. Write {spatial} to leave them alone, or "
+                f"{full} if you mean it. If there are no channels, pass `channel_axis=None`."
+            )
+    return full

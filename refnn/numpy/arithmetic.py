@@ -2,58 +2,91 @@
 
 import builtins
 import operator
+from collections.abc import Callable
 
 import numpy as np
 
 from refnn import ops
 from refnn.core.array import Array
-from refnn.core.dtypes import BOOL, is_float
+from refnn.core.dtypes import BOOL, FLOAT32, is_float
+from refnn.numpy.checks import check
 from refnn.numpy.conversion import ArrayLike, asarray, convert
 from refnn.numpy.promotion import (
     as_float,
     as_number,
     constant,
     float_pair,
+    is_weak_integer,
     pair,
 )
 from refnn.numpy.shapes import broadcast_to, refuse_out
 from refnn.ops.elementwise import scalar, widened
 
+_NEGATIVE_POWER = "Integers have no negative powers, such as {}. Convert to floats first."
+
+
+def _combine(
+    op: Callable[[Array, Array], Array], x: ArrayLike, y: ArrayLike, floating: bool = False
+) -> Array:
+    """Apply `op` to the promoted operands. 16-bit floats meet a Python int in float32.
+
+    Otherwise float16 would divide by infinity in `total / 100_000`, and bfloat16 by 256 for 257.
+    """
+    a, b = float_pair(x, y) if floating else pair(x, y)
+    dtype = a.type.dtype
+    if dtype.itemsize == 2 and is_float(dtype):
+        if is_weak_integer(x) and not _is_small(x):
+            return convert(op(asarray(x, FLOAT32), widened(b)), dtype)
+        if is_weak_integer(y) and not _is_small(y):
+            return convert(op(widened(a), asarray(y, FLOAT32)), dtype)
+    return op(a, b)
+
+
+def _is_small(n: ArrayLike) -> bool:
+    """Say whether every float dtype is known to hold the integer `n` exactly."""
+    return type(n) is int and -256 <= n <= 256
+
+
+def _add(x: Array, y: Array) -> Array:
+    return ops.bitwise_or(x, y) if x.type.dtype.kind == "b" else ops.add(x, y)
+
+
+def _multiply(x: Array, y: Array) -> Array:
+    return ops.bitwise_and(x, y) if x.type.dtype.kind == "b" else ops.multiply(x, y)
+
 
 def add(x: ArrayLike, y: ArrayLike, /) -> Array:
     """Return `x + y`. For booleans that is *or*."""
-    x, y = pair(x, y)
-    return ops.bitwise_or(x, y) if x.type.dtype.kind == "b" else ops.add(x, y)
+    return _combine(_add, x, y)
 
 
 def subtract(x: ArrayLike, y: ArrayLike, /) -> Array:
     """Return `x - y`. Two booleans raise TypeError."""
-    return ops.subtract(*pair(x, y))
+    return _combine(ops.subtract, x, y)
 
 
 def multiply(x: ArrayLike, y: ArrayLike, /) -> Array:
     """Return `x * y`. For booleans that is *and*."""
-    x, y = pair(x, y)
-    return ops.bitwise_and(x, y) if x.type.dtype.kind == "b" else ops.multiply(x, y)
+    return _combine(_multiply, x, y)
 
 
 def divide(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """Return `x1 / x2`, which is a float even for integers."""
-    return ops.divide(*float_pair(x1, x2))
+    return _combine(ops.divide, x1, x2, floating=True)
 
 
 def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """Return `x1 // x2`: the quotient, rounded down."""
-    return ops.floor_divide(*map(as_number, pair(x1, x2)))
+    return _combine(lambda x, y: ops.floor_divide(as_number(x), as_number(y)), x1, x2)
 
 
 def remainder(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """Return `x1 % x2`, which has the sign of `x2`."""
-    return ops.remainder(*map(as_number, pair(x1, x2)))
+    return _combine(lambda x, y: ops.remainder(as_number(x), as_number(y)), x1, x2)
 
 
 def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-    """Return `x1 ** x2`. Integers to a negative Python int raise TypeError.
+    """Return `x1 ** x2`. Integers to a negative power raise TypeError.
 
     >>> power([1, 2, 3], 2), power(4, -0.5)
     (Array([1, 4, 9], dtype=int32), Array(0.5, dtype=float32, weak_type=True))
@@ -63,6 +96,8 @@ def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     x, y = map(as_number, pair(x1, x2))
     if not is_float(x.dtype):
         return _integer_power(x, y)
+    if x.itemsize == 2:
+        return _combine(ops.power, x1, x2)
     if x.type.weak and type(x2) is not float and not asarray(x2).type.weak:
         x = convert(x, x.dtype)  # `0.9 ** step` is not weak, although `0.9 * step` is
     return ops.power(x, y)
@@ -70,7 +105,7 @@ def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 
 def _static_power(x: Array, n: int) -> Array:
     if n < 0 and not is_float(x.dtype):
-        raise TypeError(f"Integers have no negative powers, such as {n}. Convert to floats first.")
+        raise TypeError(_NEGATIVE_POWER.format(n))
     if n == 0:
         return broadcast_to(convert(scalar(1, x), *x.type[1:]), x.shape)
     result = base = x if n in (1, 2) else widened(x)
@@ -83,6 +118,7 @@ def _static_power(x: Array, n: int) -> Array:
 
 def _integer_power(x: Array, n: Array) -> Array:
     """Square and multiply, once for each bit that the exponent may have."""
+    n = check(n, n >= 0, error=TypeError, message=_NEGATIVE_POWER)
     result = constant(1, x.dtype)
     for bit in range(8 * n.itemsize):
         result = ops.where((n >> bit & 1) == 1, result * x, result)
@@ -168,7 +204,7 @@ def arctan(x: ArrayLike, /) -> Array:
 
 def arctan2(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """Return the angle, from -pi to pi, of the point `x2` to the right and `x1` up."""
-    return ops.arctan2(*float_pair(x1, x2))
+    return _combine(ops.arctan2, x1, x2, floating=True)
 
 
 def tanh(x: ArrayLike, /) -> Array:
@@ -205,7 +241,9 @@ def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Array:
     if decimals == 0:
         return ops.round(x)
     scale = 10.0**decimals
-    return convert(ops.round(widened(x) * scale) / scale, *x.type[1:])
+    scaled = widened(x) * scale  # where that overflows, no digit is so small as to be lost
+    rounded = ops.where(abs(scaled) == np.inf, widened(x), ops.round(scaled) / scale)
+    return convert(rounded, *x.type[1:])
 
 
 def maximum(x: ArrayLike, y: ArrayLike, /) -> Array:
@@ -219,8 +257,24 @@ def minimum(x: ArrayLike, y: ArrayLike, /) -> Array:
 
 
 def clip(arr: ArrayLike, /, min: ArrayLike = None, max: ArrayLike = None) -> Array:
-    """Return `minimum(maximum(arr, min), max)`. A bound of None is no bound."""
+    """Return `minimum(maximum(arr, min), max)`.
+
+    None is no bound, nor is a Python int that lies beyond an integer dtype on its own side.
+
+    >>> clip(np.uint8([0, 200]), -1, 300)
+    Array([  0, 200], dtype=uint8)
+    """
     x = asarray(arr)
     if min is not None:
-        x = maximum(x, min)
-    return x if max is None else minimum(x, max)
+        x = maximum(x, _bound(min, x, upper=False))
+    return x if max is None else minimum(x, _bound(max, x, upper=True))
+
+
+def _bound(bound: ArrayLike, x: Array, upper: bool) -> ArrayLike:
+    """Move a Python int that clips nothing, since it is out of range, to the end of the range."""
+    if x.dtype.kind not in "iu" or not is_weak_integer(bound):
+        return bound
+    limit = np.iinfo(x.dtype).max if upper else np.iinfo(x.dtype).min
+    if isinstance(bound, int):
+        return builtins.min(bound, limit) if upper else builtins.max(bound, limit)
+    return clip(bound, max=limit) if upper else clip(bound, min=limit)

@@ -10,6 +10,7 @@ from refnn.core.array import Array, Mutable, as_array, from_host
 from refnn.core.dtypes import BOOL, ArrayType, DType, as_dtype, narrow, promote
 from refnn.core.identities import alias
 from refnn.core.operators import Operators
+from refnn.numpy.checks import narrowed
 from refnn.ops.elementwise import to_dtype
 from refnn.ops.shapes import to_shape
 
@@ -43,17 +44,19 @@ def asarray(
     Array(2.5, dtype=float32, weak_type=True)
     """
     if isinstance(a, Array):
-        return a if dtype is None else convert(a, as_dtype(dtype))
+        return a if dtype is None else coerce(a, as_dtype(dtype))
     if isinstance(a, Mutable):
         return asarray(a.value(), dtype)
     if isinstance(a, list | tuple):
         return _from_nested(a, dtype)
+    if isinstance(a, range) and dtype is not None:
+        return _from_nested(list(a), dtype)
     if isinstance(a, int | float) and dtype is None:
         return as_array(a)
     if hasattr(type(a), "__cuda_array_interface__") and a.__dlpack_device__()[0] == _DLPACK_CUDA:
         return _from_gpu(a, dtype)
-    # Given the dtype, NumPy checks that a Python number fits it.
-    data = np.asarray(a, as_dtype(dtype) if type(a) in PYTHON_TYPES else None)
+    with np.errstate(over="ignore"):  # given the dtype, NumPy checks that a Python int fits it
+        data = np.asarray(a, as_dtype(dtype) if type(a) in PYTHON_TYPES else None)
     if data.dtype.kind in "OSU":
         raise TypeError(f"Expected an array or a number, but got {type(a).__name__}: {a!r:.80}.")
     return from_host(data, dtype)
@@ -83,6 +86,13 @@ def convert(x: Array, dtype: DType, weak: bool = False) -> Array:
     return x if x.type.weak == weak else alias(x, weak=weak)
 
 
+def coerce(x: Array, dtype: DType, weak: bool = False) -> Array:
+    """Like `convert`, but a weak integer stands for a Python int, and so must fit the dtype."""
+    if x.type.weak and x.dtype.kind in "iu" and dtype.kind in "iu":
+        x = narrowed(x, dtype)
+    return convert(x, dtype, weak)
+
+
 def _from_gpu(a: Any, dtype: DTypeLike) -> Array:
     from refnn.backends.cupy import on_gpu
 
@@ -108,9 +118,10 @@ def _from_nested(nested: Any, dtype: DTypeLike) -> Array:
         return from_host(np.array(nested, None if dtype is None else as_dtype(dtype)), dtype)
     common = promote(*set(map(_leaf_type, leaves)))[0] if dtype is None else as_dtype(dtype)
     if not any(isinstance(leaf, Operators) for leaf in leaves):
+        np.array([leaf for leaf in leaves if type(leaf) is int], common)  # or it overflows
         data = np.array(nested)
         narrows = dtype is None and narrow(as_dtype(data.dtype)) == common
-        return from_host(data, None if narrows else common)  # only narrowing checks for overflow
+        return from_host(data, None if narrows else common)  # narrowing checks the other integers
     # Arrays may be traced or differentiated, so they must be joined by operations.
     rows = [asarray(item, common) for item in nested]
     if len({row.shape for row in rows}) > 1:

@@ -7,8 +7,9 @@ import numpy as np
 
 from refnn import ops
 from refnn.core.array import Array, ShapeDtypeStruct, from_host
-from refnn.core.dtypes import accumulator, as_dtype, is_float
+from refnn.core.dtypes import DType, accumulator, as_dtype, is_float
 from refnn.numpy.arithmetic import floor
+from refnn.numpy.checks import narrowed
 from refnn.numpy.conversion import PYTHON_TYPES, ArrayLike, DTypeLike, asarray, astype, convert
 from refnn.numpy.promotion import constant, float_dtype, promoted, result_type
 from refnn.numpy.shapes import ShapeLike, as_shape, broadcast_to, concatenate, moveaxis, reshape
@@ -20,7 +21,7 @@ def full(shape: ShapeLike, fill_value: ArrayLike, dtype: DTypeLike = None) -> Ar
     >>> full((2,), 7, "int8")
     Array([7, 7], dtype=int8)
     """
-    if type(fill_value) is int and dtype is not None:  # as an operand does, -1 wraps if unsigned
+    if type(fill_value) is int and dtype is not None:
         fill_value = constant(fill_value, as_dtype(dtype))
     return broadcast_to(asarray(fill_value, dtype), shape)
 
@@ -72,10 +73,17 @@ def arange(
     first, last = (0, _number(start)) if stop is None else (_number(start), _number(stop))
     stride = 1 if step is None else _number(step)
     if (first, stride) == (0, 1) and isinstance(last, int):
+        _check_fits([max(last - 1, 0)], target)
         return ops.iota(size=max(last, 0), dtype=target)
     values = np.arange(first, last, stride)
-    narrows = dtype is None and result_type(values) == target
-    return from_host(values, None if narrows else target)  # only narrowing checks for overflow
+    _check_fits([*values[:1], *values[-1:]], target)
+    return from_host(values, target)
+
+
+def _check_fits(ends: list[float], dtype: DType) -> None:
+    if dtype.kind in "iu":
+        for end in ends:
+            constant(int(end), dtype)
 
 
 def _number(x: ArrayLike) -> Any:
@@ -93,7 +101,8 @@ def linspace(
 ) -> Any:
     """Return `num` evenly spaced values along a new `axis`, and with `retstep` their spacing too.
 
-    `start` and `stop` broadcast. An integer dtype rounds down.
+    `start` and `stop` broadcast. An integer dtype rounds down, and raises OverflowError if it
+    can't hold a value.
 
     >>> linspace(0, 1, 5)
     Array([0.  , 0.25, 0.5 , 0.75, 1.  ], dtype=float32)
@@ -102,7 +111,7 @@ def linspace(
     if num < 0:
         raise ValueError(f"The number of values can't be negative, but it is {num}.")
     target = as_dtype(float_dtype(promoted(start, stop)[0].dtype) if dtype is None else dtype)
-    wide = accumulator(float_dtype(target))
+    wide = accumulator(target) if is_float(target) else as_dtype("float64")
     first, last = asarray(start, wide), asarray(stop, wide)
     gaps, span = num - bool(endpoint), last - first
     count = gaps if gaps > 0 else num
@@ -116,6 +125,8 @@ def linspace(
     if count < num:
         end = broadcast_to(last if is_float(target) else floor(last), (1, *span.shape))
         values = concatenate([values, end])
+    if target.kind in "iu" and target.itemsize < 8:
+        values = narrowed(astype(values, "int64"), target)
     values = astype(moveaxis(values, 0, axis), target)
     if not retstep:
         return values

@@ -4,9 +4,12 @@ import math
 
 from refnn.core.array import Array
 from refnn.core.errors import ShapeError
-from refnn.numpy.arithmetic import abs, sqrt
+from refnn.core.identities import stop_gradient
+from refnn.numpy.arithmetic import abs, sqrt, square
 from refnn.numpy.conversion import ArrayLike, convert
+from refnn.numpy.logic import where
 from refnn.numpy.promotion import as_float
+from refnn.numpy.reductions import scale_of
 from refnn.numpy.shapes import Axes, as_axes, squeeze
 from refnn.ops.elementwise import widened
 
@@ -37,7 +40,8 @@ def norm(
     if len(axes) not in (1, 2) and not (ord is None and axis is None):
         raise ShapeError(f"A norm is over one axis or two, not the axes {axes} of {a.type}.")
     if ord is None or ord in ((2,) if len(axes) == 1 else ("fro", "f")):
-        result = sqrt((wide * wide).sum(axes, keepdims=True))
+        scale = scale_of(wide, axes)
+        result = scale * sqrt(square(wide / scale).sum(axes, keepdims=True))
     elif len(axes) == 1:
         result = _vector_norm(abs(wide), ord, *axes)
     else:
@@ -56,7 +60,10 @@ def _vector_norm(magnitudes: Array, ord: float | str, axis: int) -> Array:
         return (magnitudes != 0).sum(axis, keepdims=True)
     if ord == 1:
         return magnitudes.sum(axis, keepdims=True)
-    return (magnitudes ** float(ord)).sum(axis, keepdims=True) ** (1 / float(ord))
+    # Relative to the element that counts most, no power overflows.
+    unit = _vector_norm(stop_gradient(magnitudes), ord * math.inf, axis)
+    unit = where((unit > 0) & (unit < math.inf), unit, 1)
+    return unit * ((magnitudes / unit) ** float(ord)).sum(axis, keepdims=True) ** (1 / float(ord))
 
 
 def _matrix_norm(magnitudes: Array, ord: float | str, rows: int, columns: int) -> Array:

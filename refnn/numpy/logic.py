@@ -1,18 +1,29 @@
-"""Comparisons, truth values and bits. Operands broadcast, and promote to one dtype."""
+"""Comparisons, truth values and bits.
+
+Operands broadcast, and promote to one dtype. But integers compare by their values, even where that
+dtype can't hold them.
+"""
 
 import math
+from collections.abc import Callable
 from typing import Any, overload
+
+import numpy as np
 
 from refnn import ops
 from refnn.core.array import Array
-from refnn.core.dtypes import BOOL, as_dtype, is_float
+from refnn.core.dtypes import BOOL, DType, as_dtype, is_float
 from refnn.numpy.arithmetic import abs
-from refnn.numpy.conversion import ArrayLike, asarray
+from refnn.numpy.conversion import PYTHON_TYPES, ArrayLike, asarray
 from refnn.numpy.creation import arange, full, zeros
-from refnn.numpy.promotion import as_number, float_pair, pair
+from refnn.numpy.promotion import as_number, constant, float_pair, is_weak_integer, pair
 from refnn.numpy.scalars import finfo
 from refnn.numpy.shapes import concatenate, ravel
 from refnn.ops.elementwise import only_where, to_dtype, widened
+
+Comparison = Callable[[Array, Array], Array]
+
+_INT64, _UINT64, _FLOAT64 = np.dtype(np.int64), np.dtype(np.uint64), np.dtype(np.float64)
 
 
 def as_bool(x: ArrayLike) -> Array:
@@ -20,24 +31,67 @@ def as_bool(x: ArrayLike) -> Array:
     return to_dtype(asarray(x), BOOL)
 
 
+def _compare(op: Comparison, x: ArrayLike, y: ArrayLike) -> Array:
+    x, y = (a if type(a) in PYTHON_TYPES else asarray(a) for a in (x, y))
+    if type(x) is int:
+        return _compare_with_int(lambda a, b: op(b, a), asarray(y), x)
+    if type(y) is int:
+        return _compare_with_int(op, asarray(x), y)
+    if isinstance(x, Array) and isinstance(y, Array) and x.dtype != y.dtype:
+        if x.dtype.kind in "iu" and y.dtype.kind in "iu":
+            return _compare_integers(op, x, y)
+        if is_weak_integer(x) or is_weak_integer(y):
+            return op(to_dtype(x, _FLOAT64), to_dtype(y, _FLOAT64))
+    return op(*pair(x, y))
+
+
+def _compare_with_int(op: Comparison, x: Array, n: int) -> Array:
+    x = as_number(x)
+    if is_float(x.dtype):
+        dtype = x.dtype if _holds(x.dtype, n) else _FLOAT64
+        return op(to_dtype(x, dtype), constant(float(n), dtype))
+    if _holds(x.dtype, n):
+        return op(x, constant(n, x.dtype))
+    # All that the dtype holds lies on one side of n, as 0 does.
+    return op(zeros(x.shape, int), asarray(1 if n > 0 else -1))
+
+
+def _holds(dtype: DType, n: int) -> bool:
+    if n in (0, 1):
+        return True
+    if is_float(dtype):
+        return bool(n.bit_length() <= finfo(dtype).nmant + 1)
+    return np.iinfo(dtype).min <= n <= np.iinfo(dtype).max
+
+
+def _compare_integers(op: Comparison, x: Array, y: Array) -> Array:
+    common = np.promote_types(x.dtype, y.dtype)  # NumPy's rule loses no value
+    if not is_float(common):
+        return op(to_dtype(x, common), to_dtype(y, common))
+    # Nothing holds both uint64 and a signed integer. Unless a sign decides, uint64 does.
+    x_sign, y_sign = -to_dtype(x < 0, _INT64), -to_dtype(y < 0, _INT64)
+    unsigned = op(to_dtype(x, _UINT64), to_dtype(y, _UINT64))
+    return ops.where(x_sign == y_sign, unsigned, op(x_sign, y_sign))
+
+
 def equal(x: ArrayLike, y: ArrayLike, /) -> Array:
     """Return `x == y`. NaN equals nothing, not even itself."""
-    return ops.equal(*pair(x, y))
+    return _compare(ops.equal, x, y)
 
 
 def not_equal(x: ArrayLike, y: ArrayLike, /) -> Array:
     """Return `x != y`."""
-    return ops.not_equal(*pair(x, y))
+    return _compare(ops.not_equal, x, y)
 
 
 def less(x: ArrayLike, y: ArrayLike, /) -> Array:
     """Return `x < y`."""
-    return ops.less(*pair(x, y))
+    return _compare(ops.less, x, y)
 
 
 def less_equal(x: ArrayLike, y: ArrayLike, /) -> Array:
     """Return `x <= y`."""
-    return ops.less_equal(*pair(x, y))
+    return _compare(ops.less_equal, x, y)
 
 
 def greater(x: ArrayLike, y: ArrayLike, /) -> Array:
@@ -136,10 +190,11 @@ def allclose(
 
 def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Array:
     """Return whether the shapes and all the elements are equal, as a 0-d array."""
-    x, y = pair(a1, a2)
+    x, y = asarray(a1), asarray(a2)
     if x.shape != y.shape:
         return asarray(False)
-    return ((x == y) | (isnan(x) & isnan(y)) if equal_nan else x == y).all()
+    same = equal(a1, a2)
+    return (same | (isnan(x) & isnan(y)) if equal_nan else same).all()
 
 
 @overload

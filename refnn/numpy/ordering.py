@@ -11,6 +11,7 @@ from refnn.core.errors import ShapeError
 from refnn.numpy.conversion import ArrayLike, DTypeLike, asarray, astype
 from refnn.numpy.creation import arange
 from refnn.numpy.indexing import take, take_along_axis
+from refnn.numpy.promotion import constant
 from refnn.numpy.shapes import Axes, as_axes, as_axis, as_shape, concatenate, moveaxis, ravel, split
 from refnn.ops.shapes import to_shape
 
@@ -80,7 +81,9 @@ def argsort(
         indices = lines.shape[-1] - 1 - flip(backwards, -1)
     else:
         indices = ops.argsort(lines, dtype=as_dtype(int))
-    return astype(moveaxis(indices, -1, axis), int if dtype is None else dtype)
+    dtype = as_dtype(int if dtype is None else dtype)
+    constant(max(lines.shape[-1] - 1, 0), dtype)  # or the last index overflows
+    return astype(moveaxis(indices, -1, axis), dtype)
 
 
 def sort(

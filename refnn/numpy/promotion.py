@@ -20,7 +20,8 @@ from refnn.core.dtypes import (
 )
 from refnn.core.operators import Operators
 from refnn.core.placement import current_backend
-from refnn.numpy.conversion import PYTHON_TYPES, ArrayLike, DTypeLike, asarray, convert
+from refnn.numpy.checks import overflow_message
+from refnn.numpy.conversion import PYTHON_TYPES, ArrayLike, DTypeLike, asarray, coerce, convert
 from refnn.ops.elementwise import to_dtype
 from refnn.ops.indexing import INT32
 
@@ -70,7 +71,7 @@ def promoted(*operands: ArrayLike, floating: bool = False) -> Sequence[Array]:
     if floating:
         dtype = float_dtype(dtype)
     return [
-        convert(x, dtype, weak) if type(x) is Array else constant(x, dtype, weak) for x in values
+        coerce(x, dtype, weak) if type(x) is Array else constant(x, dtype, weak) for x in values
     ]
 
 
@@ -97,6 +98,11 @@ def float_pair(x: ArrayLike, y: ArrayLike) -> Sequence[Array]:
     return promoted(x, y, floating=True)
 
 
+def is_weak_integer(x: ArrayLike) -> bool:
+    """Say whether `x` is a Python int, or an array that stands for one, as under `jit`."""
+    return type(x) is int or (type(x) is Array and x.type.weak and x.dtype.kind in "iu")
+
+
 def as_number(x: ArrayLike) -> Array:
     """Return `x` as an Array that can be counted with: booleans become int32."""
     a = asarray(x)
@@ -117,14 +123,6 @@ def constant(value: Any, dtype: DType, weak: bool = True) -> Array:
 @functools.lru_cache(maxsize=256, typed=True)
 def _constant(value: float, dtype: DType, weak: bool, key: object) -> Array:
     """`key` is the rest of what the result depends on. Without it, -0.0 would find 0.0."""
-    if dtype.kind in "iu" and not (_fits(value, dtype) or _fits(value, as_dtype(int))):
-        raise OverflowError(
-            f"{value} doesn't fit in {dtype}. Convert the other operand to a wider dtype with "
-            "`.astype`, or write the number as a float."
-        )
+    if dtype.kind in "iu" and not np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
+        raise OverflowError(overflow_message(dtype).format(value))
     return from_host(value, dtype, weak)
-
-
-def _fits(value: float, dtype: DType) -> bool:
-    limits = np.iinfo(dtype)
-    return limits.min <= value <= limits.max

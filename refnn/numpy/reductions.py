@@ -11,11 +11,13 @@ from typing import Any
 from refnn import ops
 from refnn.core.array import Array
 from refnn.core.dtypes import BOOL, DType, Shape, accumulator, as_dtype, is_float
+from refnn.core.identities import stop_gradient
 from refnn.core.operation import Operation
 from refnn.numpy import logic
 from refnn.numpy.conversion import ArrayLike, DTypeLike, asarray, convert
 from refnn.numpy.creation import full
 from refnn.numpy.promotion import as_number, constant, float_dtype
+from refnn.numpy.scalars import finfo
 from refnn.numpy.shapes import Axes, as_axes, as_axis, broadcast_to, ravel, refuse_out, transpose
 from refnn.ops.elementwise import to_dtype, widened
 from refnn.ops.shapes import reduced_shape, to_shape
@@ -242,13 +244,33 @@ def var(
     (Array(1.25, dtype=float32), Array(1., dtype=float32))
     """
     refuse_out(out)
-    if correction is not None and not (isinstance(ddof, int) and ddof == 0):
-        raise ValueError("`correction` is another name for `ddof`. Give only one of them.")
     x, result = _samples(a, dtype)
     axes = _axes(x, axis)
-    centered = x - (_average(x, axes, True, where) if mean is None else asarray(mean, x.dtype))
-    ddof = ddof if correction is None else correction
-    return convert(_average(centered * centered, axes, keepdims, where, ddof), result)
+    centered = _centered(x, axes, where, mean)
+    squares = centered * centered
+    return convert(_average(squares, axes, keepdims, where, _ddof(ddof, correction)), result)
+
+
+def _centered(x: Array, axes: Shape, where: ArrayLike, mean: ArrayLike) -> Array:
+    return x - (_average(x, axes, True, where) if mean is None else asarray(mean, x.dtype))
+
+
+def _ddof(ddof: ArrayLike, correction: ArrayLike) -> ArrayLike:
+    if correction is not None and not (isinstance(ddof, int) and ddof == 0):
+        raise ValueError("`correction` is another name for `ddof`. Give only one of them.")
+    return ddof if correction is None else correction
+
+
+def scale_of(x: Array, axes: Axes | None = None) -> Array:
+    """Return a power of two near the greatest magnitude along `axes`, which stay with size 1.
+
+    Dividing by it is exact, and leaves floats whose squares neither overflow nor all vanish.
+    """
+    peak = max(ops.abs(stop_gradient(x)), axes, keepdims=True, initial=0)
+    limits = finfo(x.dtype)
+    bits = ops.bitcast(peak, dtype=as_dtype(f"u{x.itemsize}"))
+    power = ops.bitcast(bits >> limits.nmant << limits.nmant, dtype=x.dtype)
+    return power.clip(float(limits.tiny), 1 / float(limits.tiny))
 
 
 def std(
@@ -263,12 +285,15 @@ def std(
     mean: ArrayLike = None,
     correction: ArrayLike = None,
 ) -> Array:
-    """Return the standard deviation: the square root of `var`."""
+    """Return the standard deviation: the square root of `var`, even where that overflows."""
+    refuse_out(out)
     x, result = _samples(a, dtype)
-    variance = var(
-        x, axis, None, out, ddof, keepdims, where=where, mean=mean, correction=correction
-    )
-    return convert(ops.sqrt(variance), result)
+    axes = _axes(x, axis)
+    centered = _masked(_centered(x, axes, where, mean), where, 0)
+    scale = scale_of(centered, axes)
+    unit = centered / scale
+    root = ops.sqrt(_average(unit * unit, axes, keepdims, where, _ddof(ddof, correction)))
+    return convert(root * to_shape(scale, root.shape), result)
 
 
 def _position(op: Operation, x: Array, axis: int | None, keepdims: bool | None) -> Array:

@@ -14,14 +14,14 @@ from refnn.ops.shapes import slice_axis
 
 
 def _line(a: ArrayLike, axis: int | None, dtype: DTypeLike) -> tuple[Array, int]:
-    x = as_terms(a, dtype, promote_integers=False)
+    x = as_terms(a, dtype, promote_integers=True)
     return (ravel(x), 0) if axis is None else (x, as_axis(axis, x.ndim))
 
 
 def cumsum(
     a: ArrayLike, axis: int | None = None, dtype: DTypeLike = None, out: None = None
 ) -> Array:
-    """Return the running totals along `axis`, or of the flattened array. Only booleans widen.
+    """Return the running totals along `axis`, or of the flattened array, in the dtype of `sum`.
 
     >>> cumsum([1, 2, 3])
     Array([1, 3, 6], dtype=int32)

@@ -10,12 +10,12 @@ from typing import Any
 
 from refnn import ops
 from refnn.core.array import Array
-from refnn.core.dtypes import BOOL
-from refnn.numpy.conversion import PYTHON_TYPES, ArrayLike, asarray, convert
+from refnn.core.dtypes import BOOL, is_float
+from refnn.numpy.conversion import ArrayLike, asarray, convert
 from refnn.numpy.creation import arange, ones_like, zeros
 from refnn.numpy.indexing import FILL, as_entries, axes_taken, select
 from refnn.numpy.logic import where
-from refnn.numpy.promotion import pair
+from refnn.numpy.promotion import as_float, pair, result_type
 from refnn.numpy.shapes import broadcast_to, concatenate
 from refnn.ops.elementwise import widened
 from refnn.ops.indexing import INT32
@@ -55,14 +55,20 @@ def _update(
     count, drop = math.prod(grid), mode in FILL
     positions = select(to_shape(arange(count), grid), entries, mode, count if drop else None, wrap)
 
-    if scatter is ops.scatter_set and type(values) not in PYTHON_TYPES:
-        values = asarray(values, x.dtype)  # promoting could round the elements that stay
-    rows, updates = pair(to_shape(x, (count, *row)), values)
+    if isinstance(values, list | tuple) and result_type(x, asarray(values)).kind in "iu":
+        values = asarray(values, result_type(x, 0))  # so that Python's ints must fit
+    if scatter is ops.scatter_set and type(values) is not float:
+        values = asarray(values, x.dtype)
+    old = to_shape(x, (count, *row))
+    rows, updates = before, _ = pair(old, values)
     updates = to_shape(broadcast_to(updates, positions.shape + row), (positions.size, *row))
     if drop:  # what is out of range lands in a spare row
         rows = concatenate([rows, zeros((1, *row), rows.dtype)])
     rows = scatter(rows, updates, to_shape(positions, (positions.size,)))
-    return convert(to_shape(rows[:count] if drop else rows, x.shape), *x.type[1:])
+    rows = rows[:count] if drop else rows
+    if is_float(rows.dtype) and not is_float(x.dtype):  # promoting rounded those that stay
+        rows = ops.where(rows == before, old, convert(rows, x.dtype))
+    return convert(to_shape(rows, x.shape), *x.type[1:])
 
 
 def _method(scatter: Scatter, doc: str) -> Callable[..., Array]:
@@ -118,7 +124,9 @@ class Selection:
 
     def divide(self, values: ArrayLike, **options: Any) -> Array:
         """Divide, once for each time that an element is named. Integers become floats."""
-        return self.array / Selection(ones_like(self.array), self.index).multiply(values, **options)
+        x = as_float(self.array)
+        divisors = Selection(ones_like(widened(x)), self.index).multiply(values, **options)
+        return convert(x / divisors, *x.type[1:])
 
 
 class At:

@@ -2,6 +2,7 @@
 
 import math
 import operator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,37 +10,44 @@ import numpy as np
 from refnn import numpy as jnp
 from refnn import ops
 from refnn.core.array import Array
-from refnn.core.dtypes import DType, as_dtype, is_float
+from refnn.core.dtypes import DType, Shape, as_dtype, is_float
 from refnn.core.errors import ShapeError
+from refnn.numpy.checks import check
 from refnn.numpy.promotion import as_float
+from refnn.numpy.reductions import scale_of
 from refnn.numpy.shapes import as_axis
+from refnn.ops.elementwise import widened
 from refnn.random.floats import fractions, gumbel, is_high_precision
-from refnn.random.keys import as_full_width, as_key, as_shape, bits, fitted_shape, split
+from refnn.random.keys import as_full_width, as_key, as_shape, bits, fitted_shape, fold_in, split
+
+_RARE = 2.0**-12  # below this, one float32 fraction misstates a probability by 1 in 2,000 or more
 
 
 def bernoulli(key: Any, p: Any = 0.5, shape: Any = None, mode: str = "low") -> Array:
     """Draw booleans that are true with probability `p`, a float that broadcasts to `shape`.
 
-    `mode="high"` spends twice the bits, to resolve probabilities below the dtype's epsilon.
+    A probability near 0 or 1 takes twice the bits to resolve. `mode="high"` spends them on any.
 
     >>> bernoulli(refnn.random.PRNGKey(42), 0.5, (4,))
     Array([ True, False, False, False], dtype=bool)
     """
-    key, p = as_key(key), jnp.asarray(p)
+    key, p = as_key(key), widened(jnp.asarray(p))
     if not is_float(p.dtype):
         raise TypeError(f"bernoulli's p is a probability, so it must be a float, not {p.type}.")
     shape = fitted_shape(shape, p=p.shape)
-    if not is_high_precision(mode):
+    high = is_high_precision(mode)
+    if not high and not p.traced and not _is_rare(p.numpy()).any():
         return jnp.less(fractions(key, shape, p.dtype), p)
-    coarse, fine = fractions(key, (2, *shape), p.dtype)
-    return jnp.less(fine * float(jnp.finfo(p.dtype).eps), p - coarse)
+    coarse, fine = fractions(key, (2, *shape), p.dtype)  # `coarse` is the draw above
+    digits = jnp.where(high | _is_rare(p), fine * float(jnp.finfo(p.dtype).eps), 0)
+    return jnp.less(digits, p - coarse)
 
 
 def randint(key: Any, shape: Any, minval: Any, maxval: Any, dtype: Any = None) -> Array:
     """Draw integers uniformly from [minval, maxval), cut down to the range of `dtype`.
 
-    The bounds broadcast to `shape`. An empty range gives `minval`. A dtype that isn't an integer
-    raises TypeError.
+    The bounds broadcast to `shape`. An empty range gives `minval`. A range that the dtype has no
+    number of raises OverflowError, and a dtype that isn't an integer TypeError.
 
     >>> randint(refnn.random.PRNGKey(0), (4,), 0, 9)
     Array([4, 3, 2, 1], dtype=int32)
@@ -47,8 +55,9 @@ def randint(key: Any, shape: Any, minval: Any, maxval: Any, dtype: Any = None) -
     key, dtype = as_key(key), as_dtype(int if dtype is None else dtype)
     if dtype.kind not in "iu":
         raise TypeError(f"randint draws integers, not {dtype}. For floats use `uniform`.")
-    (low, _), (high, cut_short) = _saturated(minval, dtype), _saturated(maxval, dtype)
-    shape = fitted_shape(shape, minval=low.shape, maxval=high.shape)
+    minval, maxval = _integer_bound(minval), _integer_bound(maxval)
+    shape = fitted_shape(shape, minval=np.shape(minval), maxval=np.shape(maxval))
+    low, high, cut_short = _range_within(dtype, minval, maxval)
 
     word = np.dtype(f"u{max(dtype.itemsize, 4)}")  # unsigned, so all that follows wraps around
     start = low.astype(word)
@@ -57,6 +66,13 @@ def randint(key: Any, shape: Any, minval: Any, maxval: Any, dtype: Any = None) -
     upper, lower = (bits(half, shape, word) for half in split(key))
     root = 2 ** (4 * word.itemsize) % span
     offset = (upper % span * (root * root % span) + lower % span) % span
+    # If `root * root` wraps around to 0, only `lower` counts, and its last lap of the span is cut
+    # short. For a huge span that is a large bias, so such a word is replaced.
+    huge = 2 ** (8 * word.itemsize - 8)
+    known = isinstance(minval, int) and isinstance(maxval, int)
+    if dtype.itemsize == word.itemsize and not (known and maxval - minval <= huge):
+        unfair = (span > huge) & (lower - offset > -span)
+        offset = jnp.where(unfair, _below(fold_in(key, 2), shape, span), offset)
     return (start + jnp.where(span == 0, lower, offset)).astype(dtype)  # 0 is the whole range
 
 
@@ -79,17 +95,21 @@ def categorical(
     axis = as_axis(axis, logits.ndim) - logits.ndim  # from the end, since repeats go in front
     *others, categories = jnp.moveaxis(logits, axis, -1).shape
     shape = fitted_shape(shape, **{"the logits' other axes": tuple(others)})
+    logits = widened(logits)
+    peak = jnp.max(logits, axis, keepdims=True, initial=-math.inf)
+    logits = logits - jnp.where(jnp.isfinite(peak), peak, 0)  # huge ones would swallow the noise
+    draw = _deep_gumbel if mode is None and categories > 1 / _RARE else partial(gumbel, mode=mode)
     # Add Gumbel noise, and each category comes out on top with just its probability.
     if replace:
         place = len(shape) + axis + 1
-        noise = gumbel(key, (*shape[:place], categories, *shape[place:]), logits.dtype, mode)
+        noise = draw(key, (*shape[:place], categories, *shape[place:]), logits.dtype)
         return jnp.argmax(noise + logits, axis)
     leading = len(shape) - len(others)
     draws = math.prod(shape[:leading])
     _check_enough(draws, categories)
     if shape[leading:] != tuple(others):
         raise ShapeError(f"Without replacement, {shape} must end in exactly {tuple(others)}.")
-    ranking = _argsort(-(gumbel(key, logits.shape, logits.dtype, mode) + logits), axis)
+    ranking = _argsort(-(draw(key, logits.shape, logits.dtype) + logits), axis)
     return jnp.moveaxis(ranking, axis, 0)[:draws].reshape(shape).astype(np.int32)
 
 
@@ -125,7 +145,7 @@ def choice(
     """Draw slices of `a` along `axis`, or numbers below `a` if it is an integer.
 
     `shape` takes the place of that axis, and `p` holds a weight for each slice. ValueError means
-    that there are too few slices, or the wrong number of weights.
+    that there are too few slices with a weight above 0, or the wrong number of weights.
     """
     key, shape = as_key(key), as_shape(shape)
     if jnp.ndim(a):
@@ -143,13 +163,32 @@ def choice(
         if replace:
             return randint(key, shape, 0, size)
         return permutation(key, size)[:draws].reshape(shape)
-    p = jnp.asarray(p)
+    p = widened(as_float(p))
     if p.shape != (size,):
         raise ShapeError(f"p needs one weight for each of {size} choices, but is {p.type}.")
     if not replace:
-        return categorical(key, jnp.log(p), shape=shape, replace=False, mode=mode).astype(int)
-    totals = _running_totals(as_float(p))
-    return _first_to_reach(totals, totals[-1] * (1 - fractions(key, shape, totals.dtype)))
+        drawn = categorical(key, jnp.log(p), shape=shape, replace=False, mode=mode).astype(int)
+    else:
+        totals = _blocked_cumsum(p / scale_of(p))
+        found = _first_to_reach(totals, totals[-1] * (1 - fractions(key, shape, p.dtype)))
+        # Rounding can raise the total at a weight of 0. That step belongs to the weight before.
+        positives = jnp.cumsum(p > 0)
+        drawn = _first_to_reach(positives, positives.take(found, mode="clip"))
+    message = "`choice` has too few weights above 0 to draw from, or one that is NaN."
+    return check(drawn, p.take(drawn) > 0, error=ValueError, message=message)
+
+
+def _is_rare(p: Any) -> Any:
+    return (p < _RARE) | (p > 1 - _RARE)
+
+
+def _deep_gumbel(key: Array, shape: Shape, dtype: DType) -> Array:
+    """`gumbel`, with more digits in the upper tail, which is where rare categories win."""
+    coarse, fine = fractions(key, (2, *shape), dtype)
+    limits = jnp.finfo(dtype)
+    rest = 1 - coarse - fine * float(limits.eps)
+    usual = jnp.log(jnp.maximum(coarse, float(limits.tiny)))
+    return -jnp.log(-jnp.where(rest < _RARE, jnp.log1p(-rest), usual))
 
 
 def _count(n: Any) -> int:
@@ -163,27 +202,61 @@ def _check_enough(draws: int, size: int) -> None:
         raise ValueError(f"Can't draw {draws} different ones from {size}. Use `replace=True`.")
 
 
-def _saturated(bound: Any, dtype: DType) -> tuple[Array, Array]:
-    """Return the number of `dtype` nearest to the bound, and whether the bound is above it."""
-    bound = as_full_width(bound)
-    if bound.dtype.kind not in "iu":
-        bound = bound.astype(int)
-    own, wanted = np.iinfo(bound.dtype), np.iinfo(dtype)
-    nearest = jnp.clip(bound, max(own.min, wanted.min), min(own.max, wanted.max))
-    return nearest.astype(dtype), bound > nearest
+def _range_within(
+    dtype: DType, first: int | Array, stop: int | Array
+) -> tuple[Array, Array, Array]:
+    """Return the numbers of `dtype` nearest to the bounds, and whether `stop` is out of reach."""
+    least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+    low, high = (
+        jnp.asarray(min(max(x, least), most), dtype)
+        if isinstance(x, int)
+        else jnp.clip(x, least, most).astype(dtype)
+        for x in (first, stop)
+    )
+    if not (isinstance(first, int) and least <= first <= most):
+        outside = jnp.asarray((first > most) | ((first < least) & (stop <= least)))
+        message = f"No {dtype} lies between `minval` and `maxval`. Draw another dtype."
+        low = check(
+            jnp.broadcast_to(low, outside.shape), ~outside, error=OverflowError, message=message
+        )
+    return low, high, jnp.asarray(stop > most)
+
+
+def _integer_bound(bound: Any) -> int | Array:
+    if isinstance(bound, int):
+        return bound
+    array = as_full_width(bound)
+    return array if array.dtype.kind in "iu" else array.astype(np.int64)
+
+
+def _below(key: Array, shape: Shape, span: Array) -> Array:
+    """Draw from [0, span) by multiplying the span with a fraction of two words."""
+    first, second = bits(key, (2, *shape), span.dtype)
+    spill = first * span
+    return _high_word(first, span) + (spill + _high_word(second, span) < spill)
+
+
+def _high_word(a: Array, b: Array) -> Array:
+    """Return the half of the product of two words that `a * b` drops."""
+    half = 4 * a.itemsize
+    mask = 2**half - 1
+    a1, a0, b1, b0 = a >> half, a & mask, b >> half, b & mask
+    middle = a1 * b0 + (a0 * b0 >> half)
+    high: Array = a1 * b1 + (middle >> half) + (a0 * b1 + (middle & mask) >> half)
+    return high
 
 
 def _argsort(x: Array, axis: int) -> Array:
     return jnp.moveaxis(ops.argsort(jnp.moveaxis(x, axis, -1), dtype=as_dtype(int)), -1, axis)
 
 
-def _running_totals(p: Array, block: int = 16) -> Array:
+def _blocked_cumsum(p: Array, block: int = 16) -> Array:
     """`cumsum` in blocks, as JAX adds it up. In one long run, small weights would round away."""
     if len(p) <= block:
         return jnp.cumsum(p)
     padded = jnp.concatenate([p, jnp.zeros(-len(p) % block, p.dtype)])
     within = jnp.cumsum(padded.reshape(-1, block), 1)
-    before = jnp.concatenate([jnp.zeros(1, p.dtype), _running_totals(within[:, -1])[:-1]])
+    before = jnp.concatenate([jnp.zeros(1, p.dtype), _blocked_cumsum(within[:, -1])[:-1]])
     return (within + before[:, None]).ravel()[: len(p)]
 
 

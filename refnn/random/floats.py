@@ -1,4 +1,8 @@
-"""Random floats: bits become a fraction in [0, 1), and a distribution's inverse CDF bends that."""
+"""Random floats: bits become a fraction in [0, 1), and a distribution's inverse CDF bends that.
+
+A 16-bit fraction has too few values to be fair, or to reach a tail. So a 16-bit draw is the float32
+one, rounded.
+"""
 
 import math
 from typing import Any
@@ -8,10 +12,11 @@ import numpy as np
 from refnn import numpy as jnp
 from refnn import ops
 from refnn.core.array import Array
-from refnn.core.dtypes import FLOAT32, DType, as_dtype, is_float
+from refnn.core.dtypes import FLOAT32, DType, accumulator, as_dtype, is_float
 from refnn.core.identities import stop_gradient
-from refnn.ops.elementwise import scalar
+from refnn.ops.elementwise import scalar, to_dtype
 from refnn.random.keys import as_key, as_shape, bits, fitted_shape
+from refnn.random.tails import TAIL, tail_quantile
 
 _FLOAT64, _UINT64 = np.dtype(np.float64), np.dtype(np.uint64)
 
@@ -21,23 +26,31 @@ def uniform(
 ) -> Array:
     """Draw floats uniformly from [minval, maxval).
 
-    The bounds broadcast to `shape`, and are differentiable. A dtype that isn't a float raises
-    ValueError, as it does for the other draws of floats.
+    The bounds broadcast to `shape`, and are differentiable. A Python number beyond the range of
+    the dtype raises OverflowError. A dtype that isn't a float raises ValueError, as it does for
+    the other draws of floats.
 
     >>> uniform(refnn.random.PRNGKey(42), (3,))
     Array([0.48870957, 0.6797972 , 0.6162715 ], dtype=float32)
     """
     key, dtype = as_key(key), _float_dtype(dtype)
-    low, high = jnp.asarray(minval, dtype), jnp.asarray(maxval, dtype)
+    limits = jnp.finfo(dtype)
+    overflow = float(limits.max) * (1 + float(limits.eps) / 4)  # beyond this, it rounds to infinity
+    for bound in (minval, maxval):
+        if isinstance(bound, int | float) and abs(bound) > overflow:
+            raise OverflowError(f"The bound {bound} doesn't fit in {dtype}. Draw a wider dtype.")
+    low, high = jnp.asarray(minval, accumulator(dtype)), jnp.asarray(maxval, accumulator(dtype))
     shape = fitted_shape(as_shape(shape), minval=low.shape, maxval=high.shape)
-    return jnp.maximum(low, _multiply_add(fractions(key, shape, dtype), high - low, low))
+    x = _between(low, high, fractions(key, shape, dtype))
+    x, low, high = (to_dtype(value, dtype) for value in (x, low, high))
+    return jnp.maximum(low, jnp.where(x >= high, _just_below(high), x))
 
 
 def normal(key: Any, shape: Any = (), dtype: Any = None) -> Array:
     """Draw floats from the standard normal distribution."""
+    key, dtype = as_key(key), _float_dtype(dtype)
     unit = fractions(key, shape, dtype)
-    just_above_minus_one = float(jnp.finfo(unit.dtype).eps) / 2 - 1  # erfinv(-1) is infinite
-    return math.sqrt(2) * ops.erfinv(2 * unit + just_above_minus_one)
+    return to_dtype(math.sqrt(2) * ops.erfinv(2 * unit + _just_above_minus_one(unit)), dtype)
 
 
 def truncated_normal(
@@ -45,16 +58,29 @@ def truncated_normal(
 ) -> Array:
     """Draw standard normal floats that lie strictly between `lower` and `upper`.
 
-    The bounds broadcast to `shape`, which by default is theirs, and are differentiable.
+    The bounds broadcast to `shape`, which by default is theirs, and are differentiable. They may be
+    infinite, or far out in a tail.
     """
     key, dtype = as_key(key), _float_dtype(dtype)
-    lower, upper = jnp.asarray(lower, dtype), jnp.asarray(upper, dtype)
-    shape = fitted_shape(shape, lower=lower.shape, upper=upper.shape)
-    mass = uniform(key, shape, dtype, ops.erf(lower / math.sqrt(2)), ops.erf(upper / math.sqrt(2)))
+    lower, upper = jnp.asarray(lower, accumulator(dtype)), jnp.asarray(upper, accumulator(dtype))
+    unit = fractions(key, fitted_shape(shape, lower=lower.shape, upper=upper.shape), dtype)
+    if _may_be_tail(lower, upper):
+        right, left = lower > TAIL, upper < -TAIL
+        far = right | left
+        # The left tail is the right one's mirror image. Each method gets harmless bounds where
+        # the other is chosen, or its NaNs would reach the gradient.
+        near_end = jnp.where(right, lower, jnp.where(left, -upper, TAIL))
+        far_end = jnp.where(right, upper, jnp.where(left, -lower, math.inf))
+        mirrored = jnp.where(left, 1 - float(jnp.finfo(unit.dtype).eps) - unit, unit)
+        tail = tail_quantile(near_end, far_end, mirrored)
+        central = _central_quantile(jnp.where(far, 0, lower), jnp.where(far, 1, upper), unit)
+        x = jnp.where(right, tail, jnp.where(left, -tail, central))
+    else:
+        x = _central_quantile(lower, upper, unit)
     # Rounding can carry a sample onto a bound, or past it.
-    least = ops.nextafter(stop_gradient(lower), scalar(math.inf, lower))
-    most = ops.nextafter(stop_gradient(upper), scalar(-math.inf, upper))
-    return jnp.clip(math.sqrt(2) * ops.erfinv(mass), least, most)
+    x, lower, upper = (to_dtype(value, dtype) for value in (x, lower, upper))
+    x = jnp.where(x <= lower, -_just_below(-lower), x)
+    return jnp.where(x >= upper, _just_below(upper), x)
 
 
 def gumbel(key: Any, shape: Any = (), dtype: Any = None, mode: str | None = None) -> Array:
@@ -63,19 +89,19 @@ def gumbel(key: Any, shape: Any = (), dtype: Any = None, mode: str | None = None
     `mode="high"` spends twice the bits to reach twice as far into the upper tail.
     """
     key, dtype, shape = as_key(key), _float_dtype(dtype), as_shape(shape)
-    tiny = float(jnp.finfo(dtype).tiny)  # keeps the logarithms finite
+    limits = jnp.finfo(accumulator(dtype))
+    tiny = float(limits.tiny)  # keeps the logarithms finite
     if not is_high_precision("low" if mode is None else mode):
-        return -jnp.log(-jnp.log(jnp.maximum(fractions(key, shape, dtype), tiny)))
+        return to_dtype(-jnp.log(-jnp.log(jnp.maximum(fractions(key, shape, dtype), tiny))), dtype)
     coarse, fine = fractions(key, (2, *shape), dtype)
-    unit = jnp.where(coarse >= 0.5, coarse, coarse + float(jnp.finfo(dtype).eps) * fine + tiny)
-    return -jnp.log(-jnp.log1p(-unit))
+    unit = jnp.where(coarse >= 0.5, coarse, coarse + float(limits.eps) * fine + tiny)
+    return to_dtype(-jnp.log(-jnp.log1p(-unit)), dtype)
 
 
-def fractions(key: Any, shape: Any, dtype: Any) -> Array:
-    """Draw from [0, 1), in steps of the dtype's epsilon: one random bit for each of its digits."""
-    key, dtype = as_key(key), _float_dtype(dtype)
-    digits: int = jnp.finfo(dtype).nmant
-    width = next(width for width in (8, 16, 32, 64) if width > digits)
+def fractions(key: Any, shape: Any, dtype: DType) -> Array:
+    """Draw from [0, 1) in at least float32, with one random bit for each of its digits."""
+    dtype = accumulator(dtype)
+    digits, width = int(jnp.finfo(dtype).nmant), 8 * dtype.itemsize
     whole = bits(key, shape, f"uint{width}") >> width - digits
     return whole.astype(dtype) * math.ldexp(1, -digits)
 
@@ -96,14 +122,42 @@ def _float_dtype(spec: Any) -> DType:
     return dtype
 
 
+def _just_above_minus_one(like: Array) -> float:
+    return float(jnp.finfo(like.dtype).eps) / 2 - 1  # erfinv(-1) is infinite
+
+
+def _may_be_tail(lower: Array, upper: Array) -> bool:
+    """Bounds that are known to be ordinary, as an initializer's are, skip the work for tails."""
+    if lower.traced or upper.traced:
+        return True
+    return bool((lower.numpy() > TAIL).any() or (upper.numpy() < -TAIL).any())
+
+
+def _central_quantile(lower: Array, upper: Array, unit: Array) -> Array:
+    """Invert the CDF of a truncated normal that comes within `TAIL` of 0."""
+    low, high = ops.erf(lower / math.sqrt(2)), ops.erf(upper / math.sqrt(2))
+    edge = _just_above_minus_one(unit)
+    mass = jnp.clip(_multiply_add(unit, high - low, low), edge, -edge)
+    return math.sqrt(2) * ops.erfinv(mass)
+
+
+def _between(low: Array, high: Array, unit: Array) -> Array:
+    # The span of huge bounds would overflow. Halving them, and doubling the result, is exact.
+    scale = jnp.where(jnp.maximum(abs(low), abs(high)) > 2.0**126, scalar(2, low), 1)
+    low, high = low / scale, high / scale
+    return scale * _multiply_add(unit, high - low, low)
+
+
+def _just_below(x: Array) -> Array:
+    return ops.nextafter(stop_gradient(x), scalar(-math.inf, x))
+
+
 def _multiply_add(a: Array, b: Array, c: Array) -> Array:
-    """Return a * b + c as JAX's compiler does: rounded once in 32 and 64 bits, and twice in 16."""
+    """Return a * b + c, rounded once, as JAX's compiler does."""
     if a.dtype == FLOAT32:
         return (a.astype(_FLOAT64) * b + c).astype(FLOAT32)
     product = a * b
     total = product + c
-    if a.dtype != _FLOAT64:
-        return total
     # Nothing is wider than float64, so work out what each rounding lost, and add it back.
     (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
     lost_in_product = a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low

@@ -1,0 +1,49 @@
+"""Errors that depend on values. They are raised by an operation, so `jit` raises them too."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from refnn.backends.interface import Backend, Buffer, Kernel
+from refnn.core.array import Array
+from refnn.core.dtypes import DType
+from refnn.core.operation import Operation
+from refnn.ops.elementwise import scalar, to_dtype
+from refnn.ops.shapes import all_with_rows
+
+
+class _Check(Operation):
+    def kernel(self, backend: Backend) -> Kernel:
+        def kernel(x: Buffer, holds: Buffer, error: type[Exception], message: str) -> Buffer:
+            failed = ~backend.to_host(holds)
+            if failed.any():
+                raise error(message.format(backend.to_host(x)[failed].flat[0]))
+            return x
+
+        return kernel
+
+
+def _check_rows(mapped: Sequence[bool], *args: Array, **params: object) -> Array:
+    return check(*all_with_rows(args, mapped), **params)
+
+
+# `check(x, holds, error=, message=)` returns the integers x if the booleans, of their shape, are
+# all true. Otherwise it raises the error, with the first culprit in place of any {} in the message.
+check: Operation = _Check("check", lambda x, holds, **_: x, batch=_check_rows)
+
+
+def overflow_message(dtype: DType) -> str:
+    return (
+        f"{{}} doesn't fit in {dtype}. Use a wider dtype, which `.astype` gives an array, or write "
+        "the number as a float."
+    )
+
+
+def narrowed(x: Array, dtype: DType) -> Array:
+    """Return integers in another integer dtype. Raises OverflowError for one that doesn't fit."""
+    if np.can_cast(x.dtype, dtype):
+        return to_dtype(x, dtype)
+    own, wanted = np.iinfo(x.dtype), np.iinfo(dtype)
+    least, most = scalar(max(own.min, wanted.min), x), scalar(min(own.max, wanted.max), x)
+    fits = (least <= x) & (x <= most)
+    return to_dtype(check(x, fits, error=OverflowError, message=overflow_message(dtype)), dtype)
