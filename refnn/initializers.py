@@ -178,8 +178,7 @@ def _fans(shape: Sequence[int], fan_in_axes: Sequence[int] | None) -> tuple[int,
         *window, inputs, outputs = shape
         return math.prod(window) * inputs, math.prod(window) * outputs
     input_axes = as_axes(fan_in_axes, len(shape))
-    # As in Haiku, an axis that is given as a negative number counts towards both fans.
-    output_axes = [axis for axis in range(len(shape)) if axis not in fan_in_axes]
+    output_axes = [axis for axis in range(len(shape)) if axis not in input_axes]
     return math.prod(shape[i] for i in input_axes), math.prod(shape[i] for i in output_axes)
 
 

@@ -31,7 +31,7 @@ def update(optimizer, gradients=PARAMS):
             r"updates\['layer'\]\['w'\] has the shape \(3, 2\), but its parameter has \(2, 3\)",
         ),
         (lambda: optim.apply_updates(PARAMS, update(optim.sgd(0.1))), "same structure"),
-        (lambda: optim.adam(0.1).update(X, optim.adam(0.1).init(X.astype("f2"))), "eps=1e-4"),
+        (lambda: optim.clip_by_global_norm(-1), "zero or more"),
         (lambda: optim.chain(optim.adam), r"adam\(1e-3\)"),
         (lambda: optim.adam("0.1"), "a number or a schedule"),
         (lambda: optim.scale_by_schedule(0.1), "use `scale`"),

@@ -68,10 +68,18 @@ def test_a_call_may_choose_the_style(hk, run):
     def last(style):
         return hk.Embed(embedding_matrix=np.float16(TABLE), lookup_style="one_hot")(-1, style)
 
-    assert_identical(run(last, None)[0], np.zeros(3, np.float32))
+    assert_identical(run(last, None)[0], np.float32(TABLE[-1]))
     assert_identical(run(last, hk.EmbedLookupStyle.ARRAY_INDEX)[0], np.float16(TABLE[-1]))
     with pytest.raises(AttributeError):
         run(last, "hashed")
+
+
+@clause("ATT-3")
+@pytest.mark.parametrize("style", STYLES)
+def test_a_negative_id_counts_from_the_end(hk, run, style):
+    table, ids = np.arange(300, dtype=np.float32)[:, None], np.int16([-1, -300, 7])
+    y, _, _ = run(lambda: hk.Embed(embedding_matrix=table, lookup_style=style)(ids))
+    assert_identical(y, table[ids])
 
 
 @clause("ATT-4")

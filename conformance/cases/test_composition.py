@@ -170,7 +170,8 @@ def test_dtypes(trial, jax, jnp, name):
     stored = jnp.float32 if trial.entry.float32_store else dtype
     with jax.enable_x64(name == "float64"):
         x = trial.cast(trial.x, dtype)
-        params, state = trial.cast((trial.params, trial.state), stored)
+        params = trial.cast(trial.params, stored)
+        state = trial.cast(trial.state, jnp.promote_types(stored, jnp.float32))
         assert trial.types(trial.model.init(trial.key, x)) == trial.types((params, state))
         result = trial.run(params, x, state)
         assert result["output"].dtype == jnp.promote_types(dtype, stored)

@@ -76,6 +76,16 @@ def test_the_carry_keeps_its_type(hk, jnp, loops, loop):
         assert_identical(loops[loop](lambda total: total + half, 0), np.float16(1.5))
 
 
+@clause("FLOW-2")
+@pytest.mark.parametrize("loop", ["scan", "fori_loop", "while_loop"])
+def test_a_16_bit_carry_may_widen(hk, jnp, loops, loop):
+    start, one = jnp.asarray(2048, jnp.float16), jnp.ones((), jnp.float32)
+    with applying(hk, n=start):
+        assert_identical(loops[loop](lambda total: total + one, start), np.float32(2051))
+        loops[loop](lambda _: hk.set_state("n", hk.get_state("n") + one), None)
+        assert_identical(hk.get_state("n"), np.float32(2051))
+
+
 @clause("FLOW-3")
 def test_fori_loop(jax):
     digits = lambda lower, upper: jax.lax.fori_loop(lower, upper, lambda i, n: 10 * n + i, 9)

@@ -67,9 +67,16 @@ def test_everything_has_the_dtype_of_the_input(hk, jax, jnp, run, rng, dtype):
         x, norm = hk.Linear(2)(x), hk.BatchNorm(True, True, 0.9)
         return x, norm(x, True), norm(x, False), hk.dropout(hk.next_rng_key(), 0.5, x)
 
-    results = run(f, normal(rng, 4, 3).astype(getattr(jnp, dtype)))
-    found = {x.dtype.name for x in jax.tree.leaves(results) if x.ndim}
-    assert found == {dtype.replace("64", "32")}
+    *results, state = run(f, normal(rng, 4, 3).astype(getattr(jnp, dtype)))
+    assert {x.dtype.name for x in jax.tree.leaves(results)} == {dtype.replace("64", "32")}
+    assert {x.dtype.name for x in jax.tree.leaves(state) if x.ndim} == {"float32"}
+
+
+@clause("LAYER-3")
+def test_an_integer_input_gets_float_parameters(hk, jnp, run):
+    half = hk.initializers.Constant(0.5)
+    y, _, _ = run(lambda: hk.Linear(1, True, half, half)(jnp.array([200, 201], "uint8")))
+    assert_identical(y, np.float32([201]))
 
 
 @clause("LAYER-4")
@@ -154,7 +161,23 @@ def test_moving_average_without_an_update(hk, run):
 @clause("LAYER-7")
 def test_the_decay_is_cast_to_the_dtype_of_the_value(hk, jnp, run):
     f = lambda: hk.ExponentialMovingAverage(0.99, zero_debias=False)(jnp.ones([], jnp.bfloat16))
-    assert float(run(f)[0]) == 1 - 253 / 256
+    assert_identical(run(f)[0], np.asarray(0.01, jnp.bfloat16))  # only the result is rounded
+
+
+@clause("LAYER-7")
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "int32"])
+@pytest.mark.parametrize("decay", [0.99, 0.999, 0.9999])
+def test_a_long_average_of_narrow_values(hk, jnp, run, dtype, decay):
+    def f():
+        ema = hk.ExponentialMovingAverage(decay, name="ema")
+        return hk.scan(lambda _, x: (None, ema(x)), None, jnp.asarray(values, dtype))[1][-1]
+
+    values, weights = np.arange(1000) % 7, decay ** np.arange(1000)[::-1]
+    y, _, state = run(f)
+    expected, bound = weights @ values / weights.sum(), 1000 * 6 * EPS  # a rounding a step
+    assert y.dtype == dtype.replace("int", "float")
+    assert_within(state["ema"]["average"], expected, bound)
+    assert_within(y, expected, bound + ulps(expected, y.dtype, 1))
 
 
 @clause("LAYER-8")
@@ -173,7 +196,7 @@ def test_an_average_must_be_updated_or_initialized(hk, jnp, run):
         return ema.average
 
     assert_identical(run(f, [2])[0], np.zeros(2, np.float32))
-    assert_identical(run(f, jnp.ones(3, jnp.float16))[0], np.zeros(3, np.float16))
+    assert_identical(run(f, jnp.ones(3, jnp.float16))[0], np.zeros(3, np.float32))
     with pytest.raises(ValueError):
         run(f)
 
@@ -200,7 +223,7 @@ def standardized(x, axes, eps=1e-5):
         ({"data_format": "NCHW"}, (0, 2, 3), (1, 3, 1, 1)),
         ({"data_format": "channels_first"}, (0, 2, 3), (1, 3, 1, 1)),
         ({"axis": [2, 0], "data_format": "NCHW"}, (0, 2), (1, 3, 1, 5)),
-        ({"axis": [0, -1]}, (0, 3), (1, 3, 4, 5)),
+        ({"axis": [0, -1]}, (0, 3), (1, 3, 4, 1)),
     ],
     ids=["default", "NHWC", "BTHD", "NCHW", "channels_first", "axis", "negative_axis"],
 )
@@ -265,10 +288,13 @@ def test_batch_norm_with_a_given_scale_and_offset(hk, run, rng, shape):
 
 
 @clause("LAYER-12")
-def test_a_given_scale_promotes_the_result_but_not_the_state(hk, jnp, run):
+def test_a_given_scale_promotes_the_result_but_not_the_state(hk, jax, jnp, run):
     f = lambda x: hk.BatchNorm(False, False, 0.9)(x, True, scale=jnp.ones(1))
     y, _, state = run(f, jnp.ones([2, 1], jnp.float16))
-    assert (y.dtype, state["batch_norm/~/var_ema"]["average"].dtype) == (np.float32, np.float16)
+    assert (y.dtype, state["batch_norm/~/var_ema"]["average"].dtype) == (np.float32, np.float32)
+    with jax.enable_x64():
+        y, _, state = run(f, jnp.ones([2, 1], jnp.float32))
+    assert (y.dtype, state["batch_norm/~/var_ema"]["average"].dtype) == (np.float64, np.float32)
 
 
 @clause("LAYER-12")
@@ -339,6 +365,17 @@ def test_the_variance_survives_a_large_mean(hk, run, dtype, mean):
     x = np.array([[mean - 1], [mean + 1]], dtype)
     y, _, _ = run(lambda: hk.BatchNorm(False, False, 0.9, eps=0.0)(x, True))
     assert_within(y, [[-1], [1]], ulps(1, dtype, 2))
+
+
+@clause("LAYER-13", "LAYER-14")
+@pytest.mark.parametrize(
+    ("dtype", "low", "high"), [("float16", -1000, 1000), ("bfloat16", 256, 258)]
+)
+def test_statistics_that_16_bits_cannot_hold(norm, jnp, dtype, low, high):
+    x = jnp.array([[low], [high]], dtype)  # the variance overflows, or the mean falls between
+    params, state = norm.init(None, x, True)
+    y, _ = norm.apply(params, norm.apply(params, state, None, x, True)[1], None, x, False)
+    assert_identical(y, np.array([[-1], [1]], x.dtype))
 
 
 @clause("LAYER-16")

@@ -362,6 +362,36 @@ def test_a_second_derivative_after_the_tape_has_failed(mixed_precision, variable
     assert floats(run(derivatives)()) == [6, 2]
 
 
+@clause("SCALE-10")
+@pytest.mark.parametrize("initial", [8, 2**15])
+def test_a_second_derivative_from_outside(mixed_precision, variables, half, run, initial):
+    x, scale = variables.Variable(2.0), mixed_precision.LossScale(initial)
+
+    @run
+    def slope():
+        with mixed_precision.LossScaleGradientTape(scale) as tape:
+            y = half(x) * half(x) * half(x)
+        return tape.gradient(y, x)
+
+    with variables.GradientTape() as outer:
+        first = slope()
+    assert floats([first, outer.gradient(first, x)]) == [12, 12]
+
+
+@clause("SCALE-1")
+def test_a_scale_may_be_beyond_float16(mixed_precision, jnp):
+    scale, small = mixed_precision.StaticLossScale(2.0**30), jnp.asarray(2.0**-20, F16)
+    assert_identical(scale.scale(small), F16(1024))
+    assert_identical(scale.unscale(jnp.asarray(1024, F16)), F16(2.0**-20))
+
+
+@clause("SCALE-11")
+def test_the_gradient_of_a_float16_variable_survives(mixed_precision, variables, optax):
+    w, optimizer = variables.Variable(F16(0)), mixed_precision.LossScaleOptimizer(optax.SGD(1024.0))
+    optimizer.minimize(lambda: w * 2.0**-13 * 2.0**-13, [w])
+    assert floats([w]) == [-(2.0**-16)]
+
+
 @clause("SCALE-11")
 def test_the_settings_of_an_optimizer(mixed_precision, optax):
     def settings(x):

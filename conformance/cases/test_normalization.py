@@ -164,8 +164,7 @@ def test_rms_norm_without_a_scale(hk, jnp, run):
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "int32"])
 def test_dtypes_follow_the_input(hk, jax, jnp, run, kind, dtype):
     y, params, _ = run(lambda: LAYERS[kind](hk)(jnp.ones([2, 3, 4], dtype)))
-    assert {str(x.dtype) for x in jax.tree.leaves(params)} == {dtype}
-    assert str(y.dtype) == ("float32" if dtype == "int32" else dtype)
+    assert {str(x.dtype) for x in jax.tree.leaves((y, params))} == {dtype.replace("int", "float")}
 
 
 @clause("NORM-7")
@@ -186,6 +185,16 @@ def test_the_variance_survives_large_values(hk, jnp, run):
 @clause("NORM-8")
 def test_the_mean_square_survives_large_values(hk, jnp, run):
     assert run(lambda: hk.RMSNorm(0)(jnp.array([-512, 512], "float16")))[0].tolist() == [-1, 1]
+
+
+@clause("NORM-8")
+@pytest.mark.parametrize("kind", LAYERS)
+@pytest.mark.parametrize(("dtype", "size"), [("float16", 15), ("bfloat16", 127), ("float32", 70)])
+def test_squares_may_overflow(hk, jnp, run, kind, dtype, size):
+    signs = (-1.0) ** np.indices([1, 4, 4]).sum(0)
+    x = jnp.asarray(np.concatenate([signs * 2.0**size, signs * 1024]), dtype)
+    y, _, _ = run(lambda: LAYERS[kind](hk)(x))
+    assert_within(y, np.concatenate([signs, signs]), 2 * EPS)
 
 
 @clause("NORM-9")
@@ -242,6 +251,30 @@ def test_sigma_tends_to_the_largest_singular_value(hk, run, rng):
     left, right = (np.linalg.qr(normal(rng, 3, 3))[0] for _ in range(2))
     w = left * np.float32([5, 2, 1]) @ right
     assert_close(run(f)[0], np.float64(5))
+
+
+@clause("NORM-10", "NORM-11")
+@pytest.mark.parametrize(
+    ("dtype", "size"),
+    [("float16", 15), ("float16", -20), ("bfloat16", 100), ("float32", -10), ("float32", 100)],
+)
+def test_spectral_norm_of_any_size(hk, jnp, run, dtype, size):
+    y, _, state = run(lambda: hk.SpectralNorm(n_steps=3)(jnp.full([4, 4], 2.0**size, dtype)))
+    assert y.dtype == dtype
+    bound = 2 * 1e-4 / 4**2  # each `unit` is short by eps / sigma**2 / 2, and there are roundings
+    assert_within(y, np.full([4, 4], 0.25), bound)
+    assert_within(np.float64(state["spectral_norm"]["sigma"]) / 2.0**size, 4, 4 * bound)
+
+
+@clause("NORM-10", "NORM-11")
+def test_spectral_norm_outlives_zeros(hk, jnp, run):
+    def f():
+        norm = hk.SpectralNorm(n_steps=3)
+        return norm(jnp.zeros([2, 2])), norm(64 * jnp.eye(2))
+
+    zeros, eye = run(f)[0]
+    assert_identical(zeros, np.zeros([2, 2], np.float32))
+    assert_close(eye, np.eye(2))
 
 
 @clause("NORM-11")

@@ -118,6 +118,14 @@ def test_momentum_moves_the_rows_that_slices_leave_out(optax, variables, jnp):
 
 
 @clause("OPT-21")
+def test_the_gradients_of_a_16_bit_variable_add_up_in_float32(optax, variables, jnp):
+    w, many = variables.Variable(np.float16([0])), 2**17
+    slices = variables.IndexedSlices(jnp.ones(many, "float16"), jnp.zeros(many, "int32"))
+    optax.SGD(1 / many).apply_gradients([(slices, w)])
+    assert values(w) == [[-1]]
+
+
+@clause("OPT-21")
 def test_variable_listed_twice(optax, variables, jnp):
     w = variables.Variable(0.0)
     optax.SGD(1.0, momentum=0.5).apply_gradients([(jnp.asarray(1.0), w), (jnp.asarray(2.0), w)])

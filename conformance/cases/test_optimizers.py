@@ -72,6 +72,20 @@ def test_chain_applies_its_parts_in_order(jnp, optax):
     assert first_update(optimizer, jnp.ones(())) == 20
 
 
+@clause("OPT-1", "OPT-10")
+def test_extra_arguments_reach_those_who_take_them(jnp, optax):
+    def update(updates, state, params=None, *, other):
+        seen.append(other)
+        return updates, state
+
+    seen, g = [], {"a": jnp.ones(()), "b": jnp.ones(())}
+    mine = optax.GradientTransformation(lambda params: (), update)
+    masked = optax.masked(mine, {"a": True, "b": False}, mask_compatible_extra_args=True)
+    optimizer = optax.chain(optax.adam(0.1), mine, masked)
+    optimizer.update(g, optimizer.init(g), other={"a": 2, "b": 3})
+    assert seen == [{"a": 2, "b": 3}, {"a": 2, "b": ()}]
+
+
 @clause("OPT-2")
 def test_parameters_keep_their_dtype(jnp, optax):
     a, b = optax.apply_updates([jnp.ones(2, "float16"), jnp.ones(2)], [jnp.array([1, 1e-4]), 0.5])
@@ -84,7 +98,7 @@ LAYOUTS = {
     "TraceState(trace=bfloat16), ScaleByScheduleState(count=int32)": lambda o: o.sgd(
         o.constant_schedule(0.1), 0.9, accumulator_dtype="bfloat16"
     ),
-    "ScaleByAdamState(count=int32 mu=float32 nu=float16), EmptyState()": lambda o: o.adam(
+    "ScaleByAdamState(count=int32 mu=float32 nu=float32), EmptyState()": lambda o: o.adam(
         0.1, eps=0.1, mu_dtype="float32"
     ),
     "MaskedState(inner_state=WeightDecaySchedule(count=int32))": lambda o: o.add_decayed_weights(
@@ -93,8 +107,8 @@ LAYOUTS = {
     "MaskedState(inner_state=TraceState(trace=MaskedNode()))": lambda o: o.masked(
         o.trace(1), False
     ),
-    "ScaleByRmsState(nu=float16), EmptyState(), EmptyState()": lambda o: o.rmsprop(0.1, eps=0.1),
-    "ScaleByRStdDevState(mu=float16 nu=float16), EmptyState(), TraceState(trace=float16)": (
+    "ScaleByRmsState(nu=float32), EmptyState(), EmptyState()": lambda o: o.rmsprop(0.1, eps=0.1),
+    "ScaleByRStdDevState(mu=float32 nu=float32), EmptyState(), TraceState(trace=float32)": (
         lambda o: o.rmsprop(0.1, eps=0.1, centered=True, momentum=0.9)
     ),
 }
@@ -127,6 +141,52 @@ def test_adam_in_float16_squares_in_float32(jnp, optax):
     assert_identical(first_update(optax.adam(1.0, eps=2**-13), gradients), np.float16([-0.5, 1]))
 
 
+# For a constant gradient g, the update of the 1,000th step.
+LAST_STEPS = {
+    "sgd": (lambda o: o.sgd(2.0**-10, 0.999), lambda g: -g * (1 - 0.999**1000) / 1.024),
+    "adam": (lambda o: o.adam(1.0), lambda g: -g / (g + 1e-8)),
+    "rmsprop": (
+        lambda o: o.rmsprop(1.0, 0.999),
+        lambda g: -g / np.sqrt(g * g * (1 - 0.999**1000) + 1e-8),
+    ),
+}
+
+
+@clause("OPT-7", "OPT-17")
+@pytest.mark.parametrize("name", LAST_STEPS)
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_long_run_in_16_bits(jax, jnp, optax, name, dtype):
+    make, formula = LAST_STEPS[name]
+    values = np.array([0, 2.0**-20, 3, 2.0**14])
+    optimizer, g = make(optax), jnp.asarray(values, dtype)
+    step = lambda state, _: optimizer.update(g, state)[::-1]
+    updates, expected = jax.lax.scan(step, optimizer.init(g), length=1000)[1], formula(values)
+    assert updates.dtype == dtype
+    assert_within(updates[-1], expected, 1000 * EPS * abs(expected) + ulps(expected, g.dtype, 1))
+
+
+@clause("OPT-7", "OPT-12")
+@pytest.mark.parametrize("scheduled", [False, True])
+def test_a_rate_may_be_beyond_float16(jnp, optax, scheduled):
+    rate = optax.constant_schedule(2.0**-30) if scheduled else 2.0**-30
+    g, expected = jnp.asarray([2.0**14], "float16"), np.float16([2.0**-16])
+    assert_identical(first_update(optax.sgd(rate), g), -expected)
+    assert_identical(first_update(optax.add_decayed_weights(rate), 0 * g, g), expected)
+
+
+@clause("OPT-7")
+def test_a_float32_parameter_gets_a_float32_update(jnp, optax):
+    update = first_update(optax.sgd(2.0**-30), jnp.ones(1, "float16"), jnp.ones(1))
+    assert_identical(update, np.float32([-(2.0**-30)]))
+
+
+@clause("OPT-8")
+def test_the_variance_of_a_constant_gradient_is_not_negative(jax, jnp, optax):
+    optimizer, g = optax.rmsprop(1.0, centered=True), jnp.linspace(1, 100, 64)
+    step = lambda state, _: optimizer.update(g, state)[::-1]
+    assert (np.asarray(jax.lax.scan(step, optimizer.init(g), length=300)[1]) < 0).all()
+
+
 @clause("OPT-9")
 def test_weight_decay_needs_params(jnp, optax):
     assert first_update(optax.add_decayed_weights(0.5), jnp.ones(()), jnp.array(4.0)) == 3
@@ -156,6 +216,37 @@ def test_clipping_keeps_the_direction(jax, jnp, optax):
     assert_within(clipped(1, gradients), [0.6, -0.8], EPS)
     assert_within(clipped(6, gradients), [3, -4], 0)
     assert_within(jax.value_and_grad(lambda g: clipped(1, g))(0.0), [0, 1], 0)
+
+
+@clause("OPT-11")
+@pytest.mark.parametrize(
+    ("dtype", "value", "count"),
+    [
+        ("float16", 300, 1),
+        ("float16", 1, 100_000),
+        ("float16", 60_000, 4),
+        ("float16", 2.0**-20, 4),
+        ("bfloat16", 2.0**100, 4),
+        ("float32", 2.0**70, 4),
+        ("float32", 2.0**-100, 4),
+    ],
+)
+def test_a_norm_whose_squares_leave_the_dtype(jnp, optax, dtype, value, count):
+    g, norm = jnp.full(count, value, dtype), value * count**0.5
+    assert_within(optax.global_norm([g]), norm, 4 * EPS * norm)
+    clipped = first_update(optax.clip_by_global_norm(min(1, norm / 2)), g)
+    expected = np.full(count, min(1 / norm, 0.5) * value)
+    assert clipped.dtype == dtype
+    assert_within(clipped, expected, ulps(expected, g.dtype, 2))
+
+
+@clause("OPT-11")
+def test_clipping_at_the_ends_of_the_range(jnp, optax):
+    clipped = lambda limit, g: first_update(optax.clip_by_global_norm(limit), jnp.asarray(g))
+    assert_identical(clipped(0, [0.0, 0.0]), np.float32([0, 0]))
+    assert_identical(clipped(0, [3.0, 4.0]), np.float32([0, 0]))
+    assert_identical(clipped(np.inf, [3.0, 4.0]), np.float32([3, 4]))
+    assert_identical(clipped(1, [2.0**127] * 4), np.float32([0.5] * 4))  # the norm overflows
 
 
 @clause("OPT-12")
@@ -257,6 +348,28 @@ def test_sigmoid_cross_entropy(jax, optax):
     assert_within(jax.grad(lambda x: loss(x).sum())(x), special.expit(wide) - y, 4 * EPS)
 
 
+@clause("OPT-14", "OPT-15")
+def test_what_never_happens_costs_nothing(jnp, optax):
+    logits, labels = jnp.array([-np.inf, 0.0]), jnp.array([0.0, 1.0])
+    assert optax.softmax_cross_entropy(logits, labels) == 0
+    certain = optax.sigmoid_binary_cross_entropy(jnp.array([-np.inf, np.inf]), labels)
+    assert certain.tolist() == [0, 0]
+
+
+@clause("OPT-14", "OPT-15")
+def test_losses_in_float16_round_once(jnp, optax):
+    half = lambda *values: jnp.array(values, "float16")
+    soft = optax.softmax_cross_entropy(half(-40000, 40000), half(0.25, 0.75))
+    assert_identical(soft, np.float16(20000))
+    masked = optax.softmax_cross_entropy_with_integer_labels(
+        half(4096, 4096, 0), jnp.array(0), where=jnp.array([True, True, False])
+    )
+    assert_within(masked, np.log(2), 4096 * EPS + ulps(np.log(2), np.float16, 1))
+    binary = optax.sigmoid_binary_cross_entropy(half(1024), jnp.array([1 - 2.0**-14]))
+    assert_identical(binary, np.float16([2.0**-4]))
+    assert_identical(optax.l2_loss(half(320)), np.float16([51200]))
+
+
 @clause("OPT-15")
 def test_l2_loss(jnp, optax):
     assert_identical(optax.l2_loss(jnp.array([1.0, 4.0])), np.float32([0.5, 8]))
@@ -305,8 +418,7 @@ def test_label_out_of_range(jnp, optax):
 def test_float16_needs_a_larger_eps(jnp, optax, name):
     make, zeros = getattr(optax, name), jnp.zeros(2, "float16")
     assert_identical(first_update(make(0.1, eps=1e-4), zeros, zeros), zeros)
-    with pytest.raises(ValueError):
-        first_update(make(0.1), zeros, zeros)
+    assert_identical(first_update(make(0.1), zeros, zeros), zeros)  # larger than float16 holds
 
 
 @clause("OPT-17")

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from refnn.conformance.clauses import clause
-from refnn.conformance.compare import assert_identical
+from refnn.conformance.compare import assert_identical, assert_within
 
 F16, F32 = np.float16, np.float32
 FINE = F32(1.0001)  # float16 rounds it to 1
@@ -145,8 +145,38 @@ def test_parameters_are_stored_in_one_dtype_and_read_in_another(
         hk,
         lambda: probe.Parent()(lambda: seen.append(hk.get_parameter("w", [], asked, probe.fine))),
     )
-    assert_identical(params["parent"]["w"], FINE)
-    assert_identical(seen[0], F16(1))
+    stored, read = (np.int32(1), np.int32(1)) if asked is np.int32 else (FINE, F16(1))
+    assert_identical(params["parent"]["w"], stored)
+    assert_identical(seen[0], read)
+
+
+@clause("POLICY-4")
+def test_integers_and_state_keep_every_digit(hk, jnp, mixed_precision, probe):
+    def body():
+        hk.set_state("total", hk.get_state("total", [], F32, odd) + 1)
+        return hk.get_parameter("n", [], np.int32, odd), hk.get_state("total")
+
+    odd = hk.initializers.Constant(4097)
+    mixed_precision.set_policy(probe.Parent, mixed_precision.parse_policy("p=bf16,o=f32"))
+    (n, total), _, _ = run(hk, lambda: probe.Parent()(body))
+    assert_identical(n, np.int32(4097))
+    assert_identical(total, F32(4098))
+
+
+@clause("POLICY-4", "LAYER-13")
+@pytest.mark.parametrize("half", ["float16", "bfloat16"])
+@pytest.mark.parametrize("decay", [0.99, 0.999])
+def test_batch_norm_learns_under_a_policy(hk, jax, jnp, mixed_precision, half, decay):
+    model = hk.transform_with_state(lambda x: hk.BatchNorm(True, True, decay)(x, True))
+    x = jnp.array([[2.0], [4.0]])
+    with mixed_precision.push_policy(hk.BatchNorm, mixed_precision.parse_policy(f"c={half}")):
+        params, state = model.init(None, x)
+        step = jax.jit(lambda state: model.apply(params, state, None, x))
+        for _ in range(1000):
+            y, state = step(state)
+    assert y.dtype == half
+    averages = [state[f"batch_norm/~/{kind}_ema"]["average"].item() for kind in ("mean", "var")]
+    assert_within(averages, [3, 1], 1000 * 3 * np.finfo(F32).eps)  # a rounding a step
 
 
 @clause("POLICY-4")
@@ -160,7 +190,7 @@ def test_state_is_cast_only_when_read(hk, jnp, mixed_precision, mixed, probe):
 
     mixed_precision.set_policy(probe.Parent, mixed)
     state = run(hk, lambda: probe.Parent()(body))[2]["parent"]
-    assert [x.dtype for x in seen] == [F16, np.int32]
+    assert [x.dtype for x in seen] == [jnp.bfloat16, np.int32]
     assert [state[k].dtype for k in ("made", "count", "written")] == [jnp.bfloat16, np.int32, F16]
 
 

@@ -18,7 +18,7 @@ from refnn.backends.interface import Backend, Buffer, Executable, Kernel
 from refnn.core.array import Array, read_variables
 from refnn.core.autodiff import pull_back
 from refnn.core.cell import Cell
-from refnn.core.dtypes import ArrayType, promote
+from refnn.core.dtypes import ArrayType, accumulator, promote
 from refnn.core.errors import ShapeError
 from refnn.core.identities import alias
 from refnn.core.interceptors import Function
@@ -170,13 +170,19 @@ def _first(pair: Signature) -> Signature:
 
 
 def _firmed(value: Any, result: Signature) -> Any:
-    """A carry that starts as a Python scalar takes the dtype that one step gives it."""
+    """A carry that starts as a Python scalar takes the dtype that one step gives it.
+
+    So does a 16-bit one that the step widens, such as an average that was stored in 16 bits.
+    """
     value = read_variables(value)  # a state entry that is set goes on as an array
     arrays, signature = Signature.split(value)
     if signature.structure != result.structure:
         return value
     pairs = zip(signature.types, result.types, strict=True)
-    wanted = [promote(old[1:], new[1:]) if old.weak else old[1:] for old, new in pairs]
+    wanted = [
+        promote(old[1:], new[1:]) if old.weak or new.dtype == accumulator(old.dtype) else old[1:]
+        for old, new in pairs
+    ]
     if wanted == [t[1:] for t in signature.types]:
         return value
     cast = [alias(to_dtype(x, dtype), weak=weak) for x, (dtype, weak) in zip(arrays, wanted)]

@@ -7,13 +7,19 @@ from typing import Any
 from refnn import numpy as jnp
 from refnn import ops, random
 from refnn.core.array import Array
-from refnn.core.dtypes import is_float, x64
+from refnn.core.dtypes import DType, as_dtype, is_float, x64
 from refnn.initializers import Initializer, TruncatedNormal
 from refnn.modules.context import get_parameter
 from refnn.modules.methods import transparent
 from refnn.modules.module import Module
 from refnn.numpy.shapes import as_axis
+from refnn.ops.elementwise import to_dtype, widened
 from refnn.random.keys import as_key
+
+
+def parameter_dtype(x: Array) -> DType:
+    """A layer's parameters have the dtype of a float input, and else the default float's."""
+    return x.dtype if is_float(x.dtype) else as_dtype(float)
 
 
 class Linear(Module):
@@ -51,10 +57,10 @@ class Linear(Module):
             )
         self.input_size = x.shape[-1]
         w_init = self.w_init or TruncatedNormal(1 / math.sqrt(max(1, self.input_size)))
-        w = get_parameter("w", [self.input_size, self.output_size], x.dtype, w_init)
+        w = get_parameter("w", [self.input_size, self.output_size], parameter_dtype(x), w_init)
         y = self._product(x, w)
         if self.with_bias:
-            y = y + get_parameter("b", [self.output_size], x.dtype, self.b_init)
+            y = y + get_parameter("b", [self.output_size], parameter_dtype(x), self.b_init)
         return y
 
     @transparent
@@ -107,4 +113,5 @@ def dropout(rng: Array, rate: Any, x: Any, broadcast_dims: Sequence[int] = ()) -
     shared = {as_axis(axis, x.ndim) for axis in broadcast_dims}
     mask_shape = [1 if axis in shared else size for axis, size in enumerate(x.shape)]
     kept = random.bernoulli(rng, 1.0 - rate, mask_shape)
-    return jnp.where(kept, x / (1.0 - rate), 0)
+    scaled = to_dtype(widened(x) / (1.0 - rate), jnp.result_type(x, rate, 1.0))
+    return jnp.where(kept, scaled, 0)

@@ -6,11 +6,15 @@ from typing import Any
 from refnn import lax
 from refnn import numpy as jnp
 from refnn.core.array import Array
+from refnn.core.dtypes import accumulator
 from refnn.initializers import Initializer
 from refnn.layers.affine import ScaledAndOffset
+from refnn.layers.basic import parameter_dtype
 from refnn.layers.data_formats import get_channel_index
 from refnn.layers.moving_averages import ExponentialMovingAverage
 from refnn.layers.standardize import batch_normalize, collapsed
+from refnn.numpy.shapes import as_axes
+from refnn.ops.elementwise import to_dtype
 
 
 class BatchNorm(ScaledAndOffset):
@@ -18,7 +22,8 @@ class BatchNorm(ScaledAndOffset):
 
     The statistics are taken over `axis`, by default every axis but the channels of `data_format`.
     They and the parameters have the input's shape, with 1 along those axes. Training uses the
-    batch's own statistics, and adds them to the moving averages that evaluation uses.
+    batch's own statistics, and adds them to the moving averages that evaluation uses. For
+    16-bit inputs those are float32.
 
     >>> import refnn as hk
     >>> with hk.new_context():
@@ -70,19 +75,20 @@ class BatchNorm(ScaledAndOffset):
         """
         x = jnp.asarray(inputs)
         axes = _all_but(self.channel_index, x.ndim) if self.axis is None else self.axis
-        # As in Haiku, the parameters keep their size along an axis given as a negative number.
-        scale, offset = self._scale_and_offset(collapsed(x.shape, axes), x.dtype, scale, offset)
-        dtype = jnp.result_type(x.dtype, 1.0)  # the statistics of integers are floats
+        shape = collapsed(x.shape, as_axes(axes, x.ndim))
+        x = x.astype(parameter_dtype(x))
+        scale, offset = self._scale_and_offset(shape, x.dtype, scale, offset)
+        wide = accumulator(x.dtype)
 
         if is_training or test_local_stats:
-            y, mean, variance = batch_normalize(x.astype(dtype), axes, scale, offset, self.eps)
+            y, mean, variance = batch_normalize(x, axes, scale, offset, self.eps)
             if is_training:
-                self.mean_ema(mean.astype(dtype))
-                self.var_ema(variance.astype(dtype))
+                self.mean_ema(mean.astype(wide))
+                self.var_ema(variance.astype(wide))
             return y
-        mean, variance = (jnp.asarray(ema.average, dtype) for ema in (self.mean_ema, self.var_ema))
+        mean, variance = (jnp.asarray(ema.average, wide) for ema in (self.mean_ema, self.var_ema))
         gain = scale * lax.rsqrt(variance + float(self.eps))
-        return jnp.add((x - mean) * gain, offset)
+        return to_dtype((x - mean) * gain + offset, jnp.result_type(x, scale, offset))
 
 
 def _all_but(channel_index: int, ndim: int) -> list[int]:

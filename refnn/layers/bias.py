@@ -7,6 +7,7 @@ from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.core.dtypes import Shape
 from refnn.initializers import Initializer
+from refnn.layers.basic import parameter_dtype
 from refnn.modules.context import get_parameter
 from refnn.modules.module import Module
 
@@ -46,7 +47,7 @@ class Bias(Module):
                 f"{x.shape[1:]}. Leave it out to accept that."
             )
         self.input_size, self.bias_shape = x.shape[1:], _bias_shape(x, self.bias_dims)
-        b = get_parameter("b", self.bias_shape, x.dtype, self.b_init)
+        b = get_parameter("b", self.bias_shape, parameter_dtype(x), self.b_init)
         return jnp.add(x, b if multiplier is None else b * multiplier)
 
 

@@ -11,6 +11,7 @@ from refnn.core.dtypes import Shape
 from refnn.core.errors import ShapeError
 from refnn.initializers import Initializer, TruncatedNormal
 from refnn.lax.convolution import ConvDimensionNumbers, convolve
+from refnn.layers.basic import parameter_dtype
 from refnn.layers.data_formats import get_channel_index
 from refnn.modules.context import get_parameter
 from refnn.modules.methods import transparent
@@ -94,7 +95,7 @@ def get_kernel(layer: Convolution, x: Array, channels: Shape, inputs_per_output:
         )
     fan_in = math.prod(layer.kernel_shape) * inputs_per_output
     w_init = layer.w_init or TruncatedNormal(1 / math.sqrt(max(1, fan_in)))
-    w = get_parameter("w", shape, x.dtype, w_init)
+    w = get_parameter("w", shape, parameter_dtype(x), w_init)
     return w if layer.mask is None else jnp.asarray(w) * layer.mask
 
 

@@ -70,7 +70,7 @@ class Embed(Module):
     ) -> Array:
         """Raises ValueError unless `ids` are integers, and IndexError if one is beyond the table.
 
-        A negative id counts from the end when indexing, and gives zeros in the one-hot style.
+        A negative id counts from the end.
         """
         ids = jnp.asarray(ids)
         if ids.dtype.kind not in "iu":
@@ -83,7 +83,7 @@ class Embed(Module):
         ids = _check_ids(jnp.arange(self.vocab_size), ids, complaint=complaint)
         if style is EmbedLookupStyle.ARRAY_INDEX:
             return jnp.take(table, ids, axis=0)
-        hot = nn.one_hot(ids, self.vocab_size)
+        hot = nn.one_hot(ids.astype(jnp.int32) % self.vocab_size, self.vocab_size)
         return jnp.dot(hot, table, precision=precision or self.precision)
 
 

@@ -13,11 +13,14 @@ from refnn.core.array import Array
 from refnn.core.dtypes import Shape, accumulator
 from refnn.initializers import Initializer
 from refnn.layers.affine import ScaledAndOffset, check_initializer
+from refnn.layers.basic import parameter_dtype
 from refnn.layers.data_formats import get_channel_index
 from refnn.layers.standardize import layer_normalize
 from refnn.modules.context import get_parameter
 from refnn.modules.module import Module
+from refnn.nn.norms import without_overflow
 from refnn.numpy.shapes import as_axes
+from refnn.ops.elementwise import to_dtype, widened
 
 AxisOrAxes = int | Sequence[int] | slice
 
@@ -58,7 +61,7 @@ class LayerNorm(ScaledAndOffset):
         """A `scale` or `offset` that the layer doesn't create may be passed, if it broadcasts."""
         x = jnp.asarray(inputs)
         axes, shape = _axes_of(x, self.axis), _parameter_shape(x, self.param_axis)
-        scale, offset = self._scale_and_offset(shape, x.dtype, scale, offset)
+        scale, offset = self._scale_and_offset(shape, parameter_dtype(x), scale, offset)
         return layer_normalize(x, axes, scale, offset, self.eps)
 
 
@@ -134,12 +137,12 @@ class GroupNorm(ScaledAndOffset):
                 "Choose `groups` to divide them, and check `data_format`."
             )
         shape = (channels, *[1] * len(after))
-        scale, offset = self._scale_and_offset(shape, x.dtype, scale, offset)
+        scale, offset = self._scale_and_offset(shape, parameter_dtype(x), scale, offset)
 
-        grouped = x.reshape(*before, self.groups, channels // self.groups, *after)
+        grouped = widened(x).reshape(*before, self.groups, channels // self.groups, *after)
         axes = [axis + 1 if axis >= c else axis for axis in _axes_of(x, self.axis)]
         standard = layer_normalize(grouped, axes, eps=self.eps).reshape(x.shape)
-        return jnp.add(standard * scale, offset)
+        return to_dtype(standard * scale + offset, jnp.result_type(x, scale, offset, 1.0))
 
 
 class RMSNorm(Module):
@@ -170,9 +173,13 @@ class RMSNorm(Module):
     def __call__(self, inputs: Any) -> Array:
         x = jnp.asarray(inputs)
         axes, shape = _axes_of(x, self.axis), _parameter_shape(x, self.param_axis)
-        scale = get_parameter("scale", shape, x.dtype, self.scale_init) if self.create_scale else 1
+        scale = (
+            get_parameter("scale", shape, parameter_dtype(x), self.scale_init)
+            if self.create_scale
+            else 1
+        )
         dtype = jnp.result_type(x, scale, 1.0)
-        wide = x.astype(accumulator(dtype))  # in float16, the square of 256 would overflow
+        wide = without_overflow(x.astype(accumulator(dtype)), axes)
         mean_square = jnp.mean(wide * wide, axes, keepdims=True)
         return jnp.multiply(wide * lax.rsqrt(mean_square + float(self.eps)), scale).astype(dtype)
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from refnn import numpy as jnp
 from refnn.core.array import Array
+from refnn.core.dtypes import accumulator
 from refnn.initializers import Constant
 from refnn.modules.context import get_state, set_state
 from refnn.modules.module import Module
@@ -15,6 +16,8 @@ class ExponentialMovingAverage(Module):
     `hidden` starts at zero, which drags early averages down. There are two remedies, and asking
     for both raises ValueError. With `zero_debias`, the average after t calls is
     `hidden / (1 - decay**t)`. With a `warmup_length`, that many calls just copy the value.
+
+    The state of 16-bit values is float32. In bfloat16, a decay of 0.999 would round to 1.
 
     >>> import refnn as hk
     >>> with hk.new_context():
@@ -40,9 +43,10 @@ class ExponentialMovingAverage(Module):
         """Return the average with `value` included, and remember it if `update_stats`."""
         value = jnp.asarray(value)
         counter = get_state("counter", (), jnp.int32, Constant(-self.warmup_length)) + 1
-        hidden = get_state("hidden", value.shape, value.dtype, jnp.zeros)
+        dtype = jnp.result_type(value.dtype, 1.0)  # the average of integers is a float
+        hidden = get_state("hidden", value.shape, accumulator(dtype), jnp.zeros)
 
-        decay = jnp.asarray(self.decay, value.dtype)
+        decay = jnp.asarray(self.decay, accumulator(dtype))
         if self.warmup_length:
             decay = jnp.where(counter > 0, decay, 0)
         hidden = decay * hidden + (1 - decay) * value
@@ -51,7 +55,7 @@ class ExponentialMovingAverage(Module):
         if update_stats:
             for name, entry in dict(counter=counter, hidden=hidden, average=average).items():
                 set_state(name, entry)
-        return average
+        return average.astype(dtype)
 
     def initialize(self, shape: Any, dtype: Any = jnp.float32) -> None:
         """Make an average of zeros, unless there is one. `shape` may be an array to imitate."""
@@ -59,9 +63,9 @@ class ExponentialMovingAverage(Module):
             example = jnp.asarray(shape)
             shape, dtype = example.shape, example.dtype
         for name in ("hidden", "average"):
-            get_state(name, shape, dtype, jnp.zeros)
+            get_state(name, shape, accumulator(jnp.result_type(dtype, 1.0)), jnp.zeros)
 
     @property
     def average(self) -> Any:
-        """The latest average. Raises ValueError before the first update or `initialize`."""
+        """The latest average, as stored. ValueError before the first update or `initialize`."""
         return get_state("average")

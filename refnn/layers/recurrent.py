@@ -11,7 +11,7 @@ from refnn import nn
 from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.initializers import Initializer, VarianceScaling
-from refnn.layers.basic import Linear
+from refnn.layers.basic import Linear, parameter_dtype
 from refnn.modules.context import get_parameter
 from refnn.modules.module import Module
 
@@ -124,9 +124,9 @@ class GRU(RNNCore):
 
     def __call__(self, inputs: Any, state: Any) -> tuple[Array, Array]:
         x, h, size = _one_step(inputs), jnp.asarray(state), self.hidden_size
-        w_i = get_parameter("w_i", [x.shape[-1], 3 * size], x.dtype, self.w_i_init)
-        w_h = get_parameter("w_h", [size, 3 * size], x.dtype, self.w_h_init)
-        b = get_parameter("b", [3 * size], x.dtype, self.b_init)
+        w_i = get_parameter("w_i", [x.shape[-1], 3 * size], parameter_dtype(x), self.w_i_init)
+        w_h = get_parameter("w_h", [size, 3 * size], parameter_dtype(x), self.w_h_init)
+        b = get_parameter("b", [3 * size], parameter_dtype(x), self.b_init)
 
         # Two thirds of the columns are the gates'. The last third is the candidate's.
         gates, new = (..., slice(2 * size)), (..., slice(2 * size, None))

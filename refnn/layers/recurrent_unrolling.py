@@ -7,6 +7,7 @@ from typing import Any
 from refnn import numpy as jnp
 from refnn import tree
 from refnn.control.scanning import scan_length
+from refnn.core.dtypes import accumulator
 from refnn.modules.control import scan
 
 Core = Callable[[Any, Any], tuple[Any, Any]]
@@ -53,13 +54,24 @@ def dynamic_unroll(
     """
 
     def step(state: Any, inputs: Any) -> tuple[Any, Any]:
-        output, state = core(inputs, state)
-        return state, (output, state if return_all_states else None)
+        output, next_state = core(inputs, state)
+        _check_dtypes(state, next_state)
+        return next_state, (output, next_state if return_all_states else None)
 
     sequence = _swap_unless(time_major, input_sequence)
     last, stacked = scan(step, initial_state, sequence, reverse=reverse, unroll=unroll)
     outputs, states = _swap_unless(time_major, stacked)
     return outputs, states if return_all_states else last
+
+
+def _check_dtypes(state: Any, next_state: Any) -> None:
+    """`scan` would widen a 16-bit state, but whoever cast it meant the core to run in 16 bits."""
+    for old, new in zip(tree.leaves(state), map(jnp.asarray, tree.leaves(next_state))):
+        if old.dtype != new.dtype == accumulator(old.dtype):
+            raise TypeError(
+                f"The core takes a state of {old.type} but returns {new.type}. Give the state, the "
+                "inputs and the parameters one dtype."
+            )
 
 
 def _swap_unless(time_major: bool, sequence: Any) -> Any:

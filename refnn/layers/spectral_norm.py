@@ -11,8 +11,11 @@ from refnn import lax
 from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.initializers import RandomNormal
+from refnn.layers.basic import parameter_dtype
 from refnn.modules.context import get_state, set_state
 from refnn.modules.module import Module
+from refnn.nn.norms import peak, safe_divisor
+from refnn.ops.elementwise import widened
 
 
 class SpectralNorm(Module):
@@ -46,18 +49,22 @@ class SpectralNorm(Module):
             )
         if value.ndim > 2 and error_on_non_matrix:
             raise ValueError(f"{value.type} isn't a matrix, and `error_on_non_matrix` is set.")
-        matrix = value.reshape(math.prod(value.shape[:-1]), value.shape[-1])
+        wide = widened(value.astype(parameter_dtype(value)))
+        # Beside small weights `eps` isn't small, and would shrink `u` to nothing.
+        divisor = safe_divisor(peak(wide), at_least=1)
+        matrix = (wide / divisor).reshape(math.prod(value.shape[:-1]), value.shape[-1])
 
-        u = get_state("u0", [1, matrix.shape[1]], matrix.dtype, RandomNormal())
+        u = start = get_state("u0", [1, matrix.shape[1]], matrix.dtype, RandomNormal())
         for _ in range(self.n_steps):
             v = _unit(u @ matrix.T, self.eps)
             u = _unit(v @ matrix, self.eps)
         u, v = lax.stop_gradient((u, v))  # at the fixed point, sigma's derivative in them is 0
         sigma = (v @ matrix @ u.T).reshape(())
-        if update_stats:
-            set_state("u0", u)
-            set_state("sigma", sigma)
-        return jnp.divide(value, sigma)
+        if update_stats:  # a matrix of zeros has no direction, and `u` would never leave 0
+            set_state("u0", jnp.where(sigma == 0, start, u))
+            set_state("sigma", sigma * divisor)
+        normalized = matrix / jnp.where(sigma == 0, 1, sigma)
+        return normalized.reshape(value.shape).astype(parameter_dtype(value))
 
     @property
     def u0(self) -> Any:
@@ -71,4 +78,5 @@ class SpectralNorm(Module):
 
 
 def _unit(x: Array, eps: float) -> Array:
-    return jnp.multiply(x, lax.rsqrt(jnp.sum(x * x) + eps))
+    squares = jnp.sum(x * x) + eps
+    return x * lax.rsqrt(jnp.where(squares == 0, 1, squares))

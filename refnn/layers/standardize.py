@@ -13,7 +13,9 @@ from refnn import numpy as jnp
 from refnn import ops
 from refnn.core.array import Array
 from refnn.core.operation import Operation
+from refnn.nn.norms import without_overflow
 from refnn.numpy.shapes import as_axes
+from refnn.ops.elementwise import widened
 
 
 def batch_normalize(
@@ -34,14 +36,14 @@ def layer_normalize(
 ) -> Array:
     """Return `standardized x * scale + offset`, by the mean and variance over `axes`.
 
-    It is one operation if `scale` and `offset` vary along `axes` only.
+    One operation does all three if `scale` and `offset` vary along `axes` only.
 
     >>> layer_normalize(jnp.array([[1.0, 3.0], [0.0, 8.0]]), [-1], scale=2.0, eps=0).tolist()
     [[-2.0, 2.0], [-2.0, 2.0]]
     """
     columns = as_axes(axes, x.ndim)
     rows = [axis for axis in range(x.ndim) if axis not in columns]
-    return _as_table(ops.layer_norm, x, rows, scale, offset, eps)[0]
+    return _as_table(ops.layer_norm, without_overflow(x, columns), rows, scale, offset, eps)[0]
 
 
 def collapsed(shape: Sequence[int], axes: Sequence[int]) -> list[int]:
@@ -55,12 +57,12 @@ def _as_table(
     """Run `op` with the axes `rows` merged into rows, and the others into columns."""
     scale, offset = jnp.asarray(scale), jnp.asarray(offset)
     one_row = tuple(collapsed(x.shape, rows))
+    dtype = jnp.result_type(x, scale, offset, 1.0)  # standardized integers are floats
     if jnp.broadcast_shapes(one_row, scale.shape, offset.shape) != one_row:  # they vary by row
-        y, mean, variance = _as_table(op, x, rows, 1.0, 0.0, eps)
-        return y * scale + offset, mean, variance
+        y, mean, variance = _as_table(op, widened(x), rows, 1.0, 0.0, eps)
+        return (y * scale + offset).astype(dtype), mean, variance
 
     leading = range(len(rows))
-    dtype = jnp.result_type(x, scale, offset, 1.0)  # standardized integers are floats
     x = jnp.moveaxis(x.astype(dtype), rows, leading)  # nothing moves if the channels are last
     table = x.reshape(math.prod(x.shape[: len(rows)]), math.prod(one_row))
     scale, offset = (_for_each_column(v.astype(dtype), one_row) for v in (scale, offset))

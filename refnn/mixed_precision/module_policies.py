@@ -1,8 +1,11 @@
 """A policy reaches a module through hooks that anyone could have written.
 
 A method interceptor casts the arguments and the result. While the method runs, a creator chooses
-the stored dtype and a getter casts each read. The interceptor *is* the table of policies, so the
-table belongs to this thread or task, and `jit` tells one table from another by its contents.
+the dtype in which a float parameter is stored, and a getter casts each read. State is left alone:
+it accumulates, so a rounded read would be written back.
+
+The interceptor *is* the table of policies, so the table belongs to this thread or task, and `jit`
+tells one table from another by its contents.
 """
 
 import dataclasses
@@ -13,6 +16,7 @@ from typing import Any
 
 from refnn import tree
 from refnn.core.array import Mutable
+from refnn.core.dtypes import as_dtype, is_float
 from refnn.core.interceptors import Function
 from refnn.core.scope import Scope
 from refnn.mixed_precision.policy import Policy
@@ -112,7 +116,7 @@ class _Policies:
         with (
             _in_force.set(lambda: self.of(context.module) or inherited),
             hooks.custom_creator(_create_in_param_dtype),
-            hooks.custom_getter(_read_in_compute_dtype, state=True),
+            hooks.custom_getter(_read_in_compute_dtype),
         ):
             result = method(*args, **kwargs)
         return policy.cast_to_output(result) if policy else result
@@ -126,7 +130,9 @@ def _create_in_param_dtype(
     next_creator: Function, shape: Sequence[int], dtype: Any, init: Init, _: GetterContext
 ) -> Any:
     policy = current_policy()
-    return next_creator(shape, policy.param_dtype if policy else dtype, init)
+    if policy and is_float(as_dtype(dtype)):
+        dtype = policy.param_dtype
+    return next_creator(shape, dtype, init)
 
 
 def _read_in_compute_dtype(next_getter: Function, value: Any, _: GetterContext) -> Any:

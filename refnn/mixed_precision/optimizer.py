@@ -13,6 +13,8 @@ from refnn.core.array import Array
 from refnn.mixed_precision.loss_scale import LossScale, check_loss_scale, unscaled
 from refnn.mixed_precision.scales import all_finite
 from refnn.mixed_precision.tape import LossScaleGradientTape
+from refnn.numpy.promotion import as_float
+from refnn.ops.elementwise import widened
 from refnn.optim.objects import Gradients, Optimizer
 from refnn.optim.slots import check_fit
 from refnn.variables import GradientTape, Variable
@@ -81,11 +83,11 @@ class LossScaleOptimizer(Optimizer):
         return tree.map(self._scaled, loss)
 
     def _scaled(self, leaf: Any) -> Array:
-        loss = jnp.asarray(leaf)
-        factor = self.loss_scale.astype(loss.dtype)
+        loss, factor = jnp.asarray(leaf), self.loss_scale
+        dtype = as_float(loss).dtype
         if self.dynamic:  # a loss that overflows takes its gradients with it, and so is skipped
-            factor = jnp.where(jnp.isinf(loss * factor), jnp.inf, factor)
-        return loss * factor
+            factor = jnp.where(jnp.isinf((loss * factor).astype(dtype)), jnp.inf, factor)
+        return (loss * factor).astype(dtype)
 
     def get_unscaled_gradients(self, grads: Any) -> Any:
         """Return a tree of gradients times the scale's reciprocal. None stays None."""
@@ -102,7 +104,8 @@ class LossScaleOptimizer(Optimizer):
         # As a function, so that even a loss which is already computed is scaled on the tape.
         scaled = self.get_scaled_loss(loss if callable(loss) else lambda: loss)
         pairs = self.inner_optimizer._gradients(scaled, var_list, tape)
-        gradients = self.get_unscaled_gradients([gradient for gradient, _ in pairs])
+        # A float16 variable's gradient would underflow again if it were unscaled in its own dtype.
+        gradients = self.get_unscaled_gradients(tree.map(widened, [g for g, _ in pairs]))
         return list(zip(gradients, [variable for _, variable in pairs], strict=True))
 
     def _step(

@@ -21,6 +21,7 @@ from refnn.core.array import Array
 from refnn.core.dtypes import BOOL, FLOAT32
 from refnn.core.errors import ShapeError
 from refnn.mixed_precision.skip_warning import warn_if_stalled
+from refnn.ops.elementwise import to_dtype, widened
 
 # A scale and its reciprocal must both be finite in float32.
 _SMALLEST, _LARGEST = 2.0**-126, float(np.finfo(FLOAT32).max)
@@ -167,7 +168,11 @@ def checked_scale(value: Any, what: str) -> float:
 
 
 def _times(values: Any, factor: Any) -> Any:
-    return trees.map(lambda x: jnp.multiply(x, factor), values)
+    def times(leaf: Any) -> Array:  # the factor may be beyond float16 where the product isn't
+        x = jnp.asarray(leaf)
+        return to_dtype(jnp.multiply(widened(x), factor), jnp.result_type(x, factor))
+
+    return trees.map(times, values)
 
 
 def _one_boolean(value: Any, caller: str) -> Array:

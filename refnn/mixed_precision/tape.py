@@ -8,10 +8,11 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from refnn import tree
 from refnn.control.looping import while_loop
 from refnn.core.array import Array
 from refnn.core.autodiff import Source
-from refnn.core.identities import stop_gradient
+from refnn.core.identities import overwrite, stop_gradient
 from refnn.core.interpreter import current
 from refnn.core.operation import Cotangents
 from refnn.distribute.peers import peers
@@ -60,11 +61,14 @@ class LossScaleGradientTape(GradientTape):
         if not self._scale.dynamic:
             return gradients
         last = meet(self._retry_together, (backward, gradients))
-        if any(map(current().differentiates, [*targets, *seeds])):
-            # An outer tape can't see into a meeting, and would get NaN from the failed attempts.
-            return backward(stop_gradient(last.used))
         replica = current_replica()
-        return last.gradients[replica.index if replica else 0]
+        gradients = last.gradients[replica.index if replica else 0]
+        if not (last.used.traced or any(map(current().differentiates, [*targets, *seeds]))):
+            return gradients
+        # A second derivative can't see into a meeting, and would get NaN from the failed attempts.
+        # So it goes through a repeat of the last one, which `jit` drops if none is ever taken.
+        repeated = backward(stop_gradient(last.used))
+        return list(tree.map(overwrite, list(repeated), list(gradients)))
 
     def _backward_at(
         self,

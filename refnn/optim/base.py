@@ -1,9 +1,12 @@
 """An optimizer is two pure functions: one makes a state, and one turns gradients into updates.
 
-The updates have the form of the gradients, so one transformation can feed the next.
+The updates have the form of the gradients, so one transformation can feed the next. 16-bit floats
+are only for storage: a state is kept in float32, and an update is computed in it and rounded once.
 """
 
 import dataclasses
+import functools
+import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
@@ -12,8 +15,9 @@ import numpy as np
 from refnn import numpy as jnp
 from refnn import tree
 from refnn.core.array import Array
+from refnn.core.dtypes import FLOAT32, accumulator
 from refnn.core.errors import ShapeError
-from refnn.ops.elementwise import to_dtype
+from refnn.ops.elementwise import to_dtype, widened
 from refnn.tree import Tree
 
 OptState: TypeAlias = Any
@@ -83,7 +87,10 @@ def _steps(updates: Tree) -> Tree:
 
 
 def chain(*args: GradientTransformation) -> GradientTransformation:
-    """Apply transformations one after another. The state is the tuple of their states."""
+    """Apply transformations one after another. The state is the tuple of their states.
+
+    Each keyword argument of `update` goes to the parts whose own `update` takes it.
+    """
     for part in args:
         check_transformation(part, "chain")
 
@@ -94,7 +101,8 @@ def chain(*args: GradientTransformation) -> GradientTransformation:
             raise wrong_state(state, f"a tuple of {len(args)} states")
         new_state = []
         for part, part_state in zip(args, state):
-            updates, part_state = part.update(updates, part_state, params)
+            taken = _taken_by(part, extra_args)
+            updates, part_state = part.update(updates, part_state, params, **taken)
             new_state.append(part_state)
         return updates, tuple(new_state)
 
@@ -107,8 +115,8 @@ def masked(
     """Apply `inner` where `mask` is true. Other updates pass through as they are, not as zeros.
 
     `mask` is a tree of booleans, each of which covers a leaf or a whole subtree of the parameters,
-    or a function from the parameters to such a tree. No transformation here takes extra
-    arguments, so `mask_compatible_extra_args` changes nothing.
+    or a function from the parameters to such a tree. Keyword arguments of `update` are passed on as
+    in `chain`. With `mask_compatible_extra_args`, those with the updates' structure are masked too.
     """
     check_transformation(inner, "masked")
 
@@ -127,11 +135,57 @@ def masked(
         check_state(state, MaskedState)
         flags = flags_for(_steps(updates))
         params = None if params is None else visible(flags, params)
-        changed, inner_state = inner.update(visible(flags, updates), state.inner_state, params)
+        taken = _taken_by(inner, extra_args)
+        for name, value in taken.items():
+            if mask_compatible_extra_args and tree.structure(value) == tree.structure(updates):
+                taken[name] = visible(flags, value)
+        changed, inner_state = inner.update(
+            visible(flags, updates), state.inner_state, params, **taken
+        )
         merged = tree.map(lambda on, new, old: new if on else old, flags, changed, updates)
         return merged, MaskedState(inner_state)
 
     return GradientTransformation(init, update)
+
+
+def _taken_by(part: GradientTransformation, extra_args: dict[str, Any]) -> dict[str, Any]:
+    if not extra_args:
+        return {}
+    parameters = inspect.signature(part.update).parameters
+    takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    return {name: value for name, value in extra_args.items() if takes_all or name in parameters}
+
+
+def in_float32(inner: GradientTransformation) -> GradientTransformation:
+    """Give `inner` 16-bit updates in float32, and round its results back to their dtypes.
+
+    The update of a parameter that is known to be wider stays in float32.
+    """
+
+    @functools.wraps(inner.update)
+    def update(
+        updates: Tree, state: OptState, params: Tree = None, **extra_args: Any
+    ) -> tuple[Tree, OptState]:
+        given, structure = tree.flatten(updates)
+        if not any(map(_is_narrow, given)):
+            return inner.update(updates, state, params, **extra_args)
+        wide = structure.unflatten([widened(jnp.asarray(g)) for g in given])
+        wide, state = inner.update(wide, state, params, **extra_args)
+        owners = tree.leaves(params)
+        if len(owners) != len(given):  # none, or also those whose gradient is None
+            owners = given
+        rounded = [
+            to_dtype(u, g.dtype) if _is_narrow(g) and _is_narrow(p) else u
+            for u, g, p in zip(tree.leaves(wide), given, owners, strict=True)
+        ]
+        return structure.unflatten(rounded), state
+
+    return GradientTransformation(inner.init, update)
+
+
+def _is_narrow(x: object) -> bool:
+    dtype = getattr(x, "dtype", None)
+    return dtype is not None and accumulator(dtype) != dtype
 
 
 def stateless(transform: Callable[[Tree, Tree], Tree]) -> GradientTransformation:
@@ -142,13 +196,15 @@ def stateless(transform: Callable[[Tree, Tree], Tree]) -> GradientTransformation
             raise wrong_state(state, "an EmptyState")
         return transform(updates, params), state
 
-    return GradientTransformation(lambda params: EmptyState(), update)
+    return in_float32(GradientTransformation(lambda params: EmptyState(), update))
 
 
 def map_updates(f: Callable[..., Any], updates: Tree, *others: Tree) -> Tree:
-    """Like `tree.map`, but `f` gets Arrays of one shape. A lone number may stand for an update."""
+    """Like `tree.map`, but `f` gets widened Arrays of one shape. An update may be a lone number."""
     leaves, structure = tree.flatten(updates)
-    return structure.unflatten([f(*row) for row in zip_leaves(structure, leaves, *others)])
+    return structure.unflatten(
+        [f(*map(widened, row)) for row in zip_leaves(structure, leaves, *others)]
+    )
 
 
 def zip_leaves(
@@ -171,7 +227,12 @@ def zip_leaves(
 
 
 def zeros_like(params: Tree, dtype: Any = None) -> Tree:
-    return tree.map(lambda p: jnp.zeros_like(p, dtype), params)
+    """Where sums start: zeros of `dtype`, or else of the parameters' dtypes, widened."""
+
+    def zeros(p: Any) -> Array:
+        return jnp.zeros_like(p, FLOAT32 if dtype is None and _is_narrow(p) else dtype)
+
+    return tree.map(zeros, params)
 
 
 def cast(values: Tree, dtype: Any) -> Tree:

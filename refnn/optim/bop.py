@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from refnn import numpy as jnp
 from refnn.core.array import Array
-from refnn.core.dtypes import accumulator
 from refnn.ops.elementwise import to_dtype
 from refnn.optim.base import (
     GradientTransformation,
@@ -19,6 +18,7 @@ from refnn.optim.base import (
     first_count,
     map_updates,
     next_count,
+    zeros_like,
 )
 from refnn.optim.objects import Gradients, Optimizer
 from refnn.tree import Tree
@@ -49,9 +49,7 @@ def bop(threshold: Any = 1e-8, gamma: Any = 1e-4) -> GradientTransformation:
         raise ValueError(f"Bop's gamma is the newest gradient's share, from 0 to 1, not {gamma}.")
 
     def init(params: Tree) -> BopState:
-        # In 16 bits the usual thresholds are zero, and so is most of what gamma adds to m.
-        zeros = map_updates(lambda p: jnp.zeros(p.shape, accumulator(p.dtype)), params)
-        return BopState(first_count(), zeros)
+        return BopState(first_count(), zeros_like(params))
 
     def update(
         updates: Tree, state: BopState, params: Tree = None, **extra_args: Any

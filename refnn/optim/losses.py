@@ -1,6 +1,7 @@
 """A loss gives one number for each example; averaging them is left to the caller.
 
-Predictions that aren't floats raise TypeError, and shapes that don't fit raise ValueError.
+16-bit floats are computed in float32 and rounded once. Predictions that aren't floats raise
+TypeError, and shapes that don't fit raise ValueError.
 """
 
 import math
@@ -13,6 +14,7 @@ from refnn.core.dtypes import is_float
 from refnn.core.errors import ShapeError
 from refnn.nn.probabilities import Axis
 from refnn.numpy.shapes import as_axes
+from refnn.ops.elementwise import to_dtype, widened
 from refnn.ops.shapes import to_shape
 
 
@@ -24,7 +26,8 @@ def softmax_cross_entropy(logits: Any, labels: Any, axis: Axis = -1, where: Any 
     logits, labels = _floats(logits, "logits"), jnp.asarray(labels)
     _check_fit(logits, labels, "For class numbers, use softmax_cross_entropy_with_integer_labels.")
     where = _with_class_axis(where, logits, axis)
-    return -jnp.sum(labels * nn.log_softmax(logits, axis, where), axis, where=where)
+    terms = _weighted(labels, -nn.log_softmax(widened(logits), axis, where))
+    return to_dtype(jnp.sum(terms, axis, where=where), jnp.result_type(logits, labels))
 
 
 def softmax_cross_entropy_with_integer_labels(
@@ -63,30 +66,37 @@ def softmax_cross_entropy_with_integer_labels(
     if where is None:
         return to_shape(ops.softmax_cross_entropy(rows, labels), batch)
     kept = as_rows(jnp.broadcast_to(_with_class_axis(where, logits, axes), logits.shape))
-    losses = nn.logsumexp(rows, 1, where=kept) - rows[jnp.arange(len(rows)), labels]
-    return to_shape(jnp.where(kept.any(1), losses, 0), batch)
+    losses = nn.logsumexp(widened(rows), 1, where=kept) - rows[jnp.arange(len(rows)), labels]
+    return to_shape(to_dtype(jnp.where(kept.any(1), losses, 0), logits.dtype), batch)
 
 
 def sigmoid_binary_cross_entropy(logits: Any, labels: Any) -> Array:
     """The cross-entropy of `sigmoid(logits)` with labels between 0 and 1, element by element."""
     logits = _floats(logits, "logits")
-    labels = jnp.asarray(labels, logits.dtype)
+    wide = widened(logits)
+    labels = jnp.asarray(labels, wide.dtype)
     _check_fit(logits, labels, "Reshape one of them to the other's shape.")
-    if_true, if_false = jnp.logaddexp(-logits, 0), jnp.logaddexp(logits, 0)
-    return jnp.add(labels * if_true, (1 - labels) * if_false)
+    if_true, if_false = jnp.logaddexp(-wide, 0), jnp.logaddexp(wide, 0)
+    return to_dtype(_weighted(labels, if_true) + _weighted(1 - labels, if_false), logits.dtype)
 
 
 def l2_loss(predictions: Any, targets: Any = None) -> Array:
     """Half the squared error, element by element. The targets, 0 by default, don't broadcast."""
-    error = _floats(predictions, "predictions")
+    predictions = _floats(predictions, "predictions")
+    error, dtype = widened(predictions), predictions.dtype
     if targets is not None:
         if jnp.shape(targets) != error.shape:
             raise ShapeError(
                 f"predictions have the shape {error.shape} and targets {jnp.shape(targets)}. "
                 "Reshape one of them to the other's shape."
             )
-        error = error - targets
-    return 0.5 * jnp.square(error)
+        error, dtype = error - targets, jnp.result_type(predictions, jnp.asarray(targets))
+    return to_dtype(0.5 * error * error, dtype)
+
+
+def _weighted(probability: Array, cost: Array) -> Array:
+    """Their product, in which what never happens costs nothing, even if its cost is infinite."""
+    return probability * jnp.where((probability == 0) & jnp.isinf(cost), 0, cost)
 
 
 def _floats(x: Any, name: str) -> Array:

@@ -6,8 +6,6 @@ is too small by the factor `1 - decay**count`, and dividing by that is *bias cor
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from refnn import numpy as jnp
 from refnn import ops, tree
 from refnn.core.array import Array
@@ -17,8 +15,10 @@ from refnn.ops.elementwise import to_dtype
 from refnn.optim.base import (
     GradientTransformation,
     OptState,
+    cast,
     check_state,
     first_count,
+    in_float32,
     map_updates,
     next_count,
     zeros_like,
@@ -27,7 +27,6 @@ from refnn.optim.base import (
 from refnn.tree import Tree
 
 _FLOAT = FLOAT32, True  # the (dtype, weak) of a Python float
-_Plan = tuple[Any, ...]
 
 
 class ScaleByAdamState(NamedTuple):
@@ -74,32 +73,26 @@ def scale_by_adam(
     ) -> tuple[Tree, ScaleByAdamState]:
         check_state(state, ScaleByAdamState)
         count = next_count(state.count)
-        plans: dict[Any, _Plan] = {}  # once for each mixture of dtypes, not once a leaf
-
-        def plan(g: Array, mu: Array, nu: Array) -> _Plan:
-            _check_guards(nu, eps=eps, eps_root=eps_root)
-            mu_type = promote(g.type[1:], mu.type[1:], _FLOAT)[0] if mu_dtype is None else mu_dtype
-            nu_type = promote(g.type[1:], nu.type[1:], _FLOAT)[0]
-            dtype = promote((mu_type, False), (nu_type, False))[0]
-            return mu_type, nu_type, dtype, *_corrections(count, accumulator(dtype), b1, b2)
+        corrections: dict[DType, list[Array]] = {}  # once for each dtype, not once a leaf
 
         def step(g: Array, mu: Array, nu: Array) -> tuple[Array, Array, Array]:
-            if (kind := (g.type[1:], mu.type[1:], nu.type[1:])) not in plans:
-                plans[kind] = plan(g, mu, nu)
-            mu_type, nu_type, dtype, c1, c2 = plans[kind]
+            dtype = accumulator(promote(g.type[1:], mu.type[1:], nu.type[1:], _FLOAT)[0])
+            if dtype not in corrections:
+                corrections[dtype] = _corrections(count, dtype, b1, b2)
+            c1, c2 = corrections[dtype]
             g, mu, nu = to_dtype(g, dtype), to_dtype(mu, dtype), to_dtype(nu, dtype)
             direction, new_mu, new_nu = formula(g, mu, nu, c1, c2, **settings)
             if nesterov:  # average g in once more, onto mu as the next step would correct it
-                ahead = new_mu * (c1 / _corrections(next_count(count), c1.dtype, b1)[0])
-                direction, _, _ = formula(g, to_dtype(ahead, dtype), nu, c1, c2, **settings)
-            return direction, to_dtype(new_mu, mu_type), to_dtype(new_nu, nu_type)
+                ahead = new_mu * (c1 / _corrections(next_count(count), dtype, b1)[0])
+                direction, _, _ = formula(g, ahead, nu, c1, c2, **settings)
+            return direction, new_mu, new_nu
 
         leaves, structure = tree.flatten(updates)
         results = [step(*row) for row in zip_leaves(structure, leaves, state.mu, state.nu)]
         updates, mu, nu = [structure.unflatten([row[i] for row in results]) for i in range(3)]
-        return updates, ScaleByAdamState(count, mu, nu)
+        return updates, ScaleByAdamState(count, cast(mu, mu_dtype), nu)
 
-    return GradientTransformation(init, update)
+    return in_float32(GradientTransformation(init, update))
 
 
 def scale_by_rms(
@@ -119,7 +112,7 @@ def scale_by_rms(
     }[bool(centered), bool(bias_correction)]
 
     def init(params: Tree) -> OptState:
-        fields = dict(nu=tree.map(lambda p: jnp.full_like(p, initial_scale), params))
+        fields = dict(nu=tree.map(lambda x: jnp.full_like(x, initial_scale), zeros_like(params)))
         if centered:
             fields["mu"] = zeros_like(params)
         if bias_correction:
@@ -130,13 +123,11 @@ def scale_by_rms(
         return map_updates(lambda x, old: (1 - decay) * x + decay * old, values, averages)
 
     def divide(g: Array, nu: Array, mu: Array | None = None) -> Array:
-        spread = nu if mu is None else nu - mu * mu
+        spread = nu if mu is None else jnp.maximum(nu - mu * mu, 0)  # rounding can go below 0
         return g * (ops.rsqrt(spread + eps) if eps_in_sqrt else 1 / (jnp.sqrt(spread) + eps))
 
     def update(updates: Tree, state: OptState, params: Tree = None) -> tuple[Tree, OptState]:
         check_state(state, state_type)
-        for nu in tree.leaves(state.nu):
-            _check_guards(nu, eps=eps)
         state = state._replace(nu=averaged(map_updates(jnp.square, updates), state.nu))
         moments = [state.nu]
         if centered:
@@ -147,22 +138,12 @@ def scale_by_rms(
             moments = tree.map(lambda x: x / _corrections(state.count, x.dtype, decay)[0], moments)
         return map_updates(divide, updates, *moments), state
 
-    return GradientTransformation(init, update)
-
-
-def _check_guards(nu: Array, **guards: Any) -> None:
-    """In float16 a small square is stored as 0, and only these then keep the step finite."""
-    if nu.dtype.type is not np.float16:
-        return
-    for name, value in guards.items():
-        if isinstance(value, float | np.floating) and 0 < float(value) < 2**-14:
-            raise ValueError(
-                f"{name}={value} is below float16's smallest normal number, 6.1e-05. Keep the "
-                f"parameters in float32, or pass {name}=1e-4."
-            )
+    return in_float32(GradientTransformation(init, update))
 
 
 def _corrections(count: Array, dtype: DType, *decays: Any) -> list[Array]:
-    wide, _ = promote((dtype, False), (as_dtype(float), False))  # in 16 bits, 0.999 rounds to 1
+    wide, _ = promote(
+        (dtype, False), (as_dtype(float), False)
+    )  # a decay of 0.999 loses three digits
     steps = to_dtype(count, wide)
     return [to_dtype(1 - ops.power(*pair(decay, steps)), dtype) for decay in decays]

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from refnn import numpy as jnp
 from refnn import tree
 from refnn.core.array import Array
-from refnn.core.dtypes import is_float
+from refnn.core.dtypes import accumulator, is_float
 from refnn.core.errors import ShapeError
 from refnn.distribute.peers import peers
 from refnn.distribute.replicas import meet
@@ -125,7 +125,7 @@ class Optimizer:
     ) -> None:
         """Update the weights and the state, but not `iterations`. It runs outside any replica.
 
-        Each gradient is None, or summed, dense and of its variable's stored dtype. `keep` is None
+        Each gradient is None, or summed, dense and of its variable's widened dtype. `keep` is None
         or a boolean scalar, which may be traced; where it is false, everything stays as it was.
         """
         totals: dict[Variable, Array] = {}
@@ -286,7 +286,7 @@ def _as_gradient(gradient: Any, variable: Variable) -> Array | None:
             "This gradient has a value for each replica. Apply it inside `strategy.run`, or sum it "
             "first with `strategy.reduce`."
         )
-    shape, dtype = variable.shape, variable.true_dtype
+    shape, dtype = variable.shape, accumulator(variable.true_dtype)
     if not isinstance(gradient, IndexedSlices):
         return _with_shape(jnp.asarray(gradient, dtype), shape, variable)
     indices = as_indices(gradient.indices)

@@ -6,7 +6,7 @@ A learning rate is a number, a schedule or a Variable.
 from typing import Any
 
 from refnn.core.array import Mutable
-from refnn.optim.base import GradientTransformation, chain, map_updates, stateless
+from refnn.optim.base import GradientTransformation, chain, in_float32, map_updates, stateless
 from refnn.optim.moments import scale_by_adam, scale_by_rms
 from refnn.optim.transformations import add_decayed_weights, scale, scale_by_schedule, trace
 
@@ -24,7 +24,7 @@ def sgd(
     >>> updates
     Array([-1.], dtype=float32)
     """
-    return chain(_momentum(momentum, nesterov, accumulator_dtype), _descend(learning_rate))
+    return _optimizer(_momentum(momentum, nesterov, accumulator_dtype), _descend(learning_rate))
 
 
 def adam(
@@ -42,7 +42,9 @@ def adam(
     `mu` and `nu` are bias-corrected averages of the gradient and its square, which decay by `b1`
     and `b2`. `mu_dtype` is the dtype in which `mu` is stored.
     """
-    return chain(scale_by_adam(b1, b2, eps, eps_root, mu_dtype, nesterov), _descend(learning_rate))
+    return _optimizer(
+        scale_by_adam(b1, b2, eps, eps_root, mu_dtype, nesterov), _descend(learning_rate)
+    )
 
 
 def adamw(
@@ -61,7 +63,7 @@ def adamw(
 
     Its `update` needs `params`, and raises ValueError without them.
     """
-    return chain(
+    return _optimizer(
         scale_by_adam(b1, b2, eps, eps_root, mu_dtype, nesterov),
         add_decayed_weights(weight_decay, mask),
         _descend(learning_rate),
@@ -83,11 +85,16 @@ def rmsprop(
 
     `centered` subtracts the squared average of `g` from `nu`. Momentum acts on the finished steps.
     """
-    return chain(
+    return _optimizer(
         scale_by_rms(decay, eps, initial_scale, eps_in_sqrt, centered, bias_correction),
         _descend(learning_rate),
         _momentum(momentum, nesterov),
     )
+
+
+def _optimizer(*parts: GradientTransformation) -> GradientTransformation:
+    """A chain that rounds 16-bit updates at its end, and not after every part."""
+    return in_float32(chain(*parts))
 
 
 def _momentum(decay: Any, nesterov: bool, dtype: Any = None) -> GradientTransformation:

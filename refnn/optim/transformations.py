@@ -1,15 +1,21 @@
 """The small steps that optimizers are chained from."""
 
+import functools
+from numbers import Real
 from typing import Any, NamedTuple
 
 from refnn import numpy as jnp
 from refnn import tree
 from refnn.core.array import Array
+from refnn.nn.norms import LARGE, peak, safe_divisor
+from refnn.numpy.promotion import as_float
+from refnn.ops.elementwise import widened
 from refnn.optim.base import (
     GradientTransformation,
     cast,
     check_state,
     first_count,
+    in_float32,
     map_updates,
     masked,
     next_count,
@@ -47,10 +53,12 @@ def scale_by_schedule(step_size_fn: Schedule) -> GradientTransformation:
     ) -> tuple[Tree, ScaleByScheduleState]:
         check_state(state, ScaleByScheduleState)
         step_size = step_size_fn(state.count)
-        updates = map_updates(lambda g: jnp.asarray(step_size, g.dtype) * g, updates)
+        updates = map_updates(lambda g: _times(step_size, g), updates)
         return updates, ScaleByScheduleState(next_count(state.count))
 
-    return GradientTransformation(lambda params: ScaleByScheduleState(first_count()), update)
+    return in_float32(
+        GradientTransformation(lambda params: ScaleByScheduleState(first_count()), update)
+    )
 
 
 def trace(
@@ -67,30 +75,40 @@ def trace(
         updates = map_updates(accumulate, updates, totals) if nesterov else totals
         return updates, TraceState(cast(totals, accumulator_dtype))
 
-    return GradientTransformation(
-        lambda params: TraceState(zeros_like(params, accumulator_dtype)), update
-    )
+    def init(params: Tree) -> TraceState:
+        return TraceState(zeros_like(params, accumulator_dtype))
+
+    return in_float32(GradientTransformation(init, update))
 
 
 def global_norm(updates: Tree) -> Array:
-    """The Euclidean length of all the leaves, taken as one vector.
+    """The Euclidean length of all the leaves, taken as one vector, in float32 or wider.
 
     >>> global_norm({"a": jnp.array([3.0]), "b": jnp.array([[4.0]])})
     Array(5., dtype=float32)
     """
-    return jnp.sqrt(_sum_of_squares(updates))
+    divisor, squares = _sum_of_squares(updates)
+    return divisor * jnp.sqrt(squares)
 
 
 def clip_by_global_norm(max_norm: Any) -> GradientTransformation:
-    """Shrink all the updates by one factor, if need be, so that `global_norm` is `max_norm`."""
+    """Shrink all the updates by one factor, if need be, so that `global_norm` is `max_norm`.
+
+    A negative `max_norm` raises ValueError.
+    """
+    if isinstance(max_norm, Real) and not float(max_norm) >= 0:
+        raise ValueError(f"max_norm is a length, so zero or more, not {max_norm}.")
 
     def clip(updates: Tree, _: Tree) -> Tree:
-        squares = _sum_of_squares(updates)
-        short = jnp.sqrt(squares) < max_norm
+        divisor, squares = _sum_of_squares(updates)
+        short = divisor * jnp.sqrt(squares) <= max_norm
         norm = jnp.sqrt(jnp.where(short, 1, squares))  # the root of 0 has no derivative
-        return map_updates(
-            lambda g: jnp.where(short, g, g / norm.astype(g.dtype) * max_norm), updates
-        )
+        limit = jnp.where(short, 1, max_norm)
+
+        def clipped(g: Array) -> Array:
+            return jnp.where(short, g, (g / divisor / norm * limit).astype(as_float(g).dtype))
+
+        return map_updates(clipped, updates)
 
     return stateless(clip)
 
@@ -112,7 +130,9 @@ def add_decayed_weights(weight_decay: Any = 0.0, mask: Any = None) -> GradientTr
         updates = _decayed(updates, params, weight_decay(state.count))
         return updates, WeightDecaySchedule(next_count(state.count))
 
-    return GradientTransformation(lambda params: WeightDecaySchedule(first_count()), update)
+    return in_float32(
+        GradientTransformation(lambda params: WeightDecaySchedule(first_count()), update)
+    )
 
 
 def _decayed(updates: Tree, params: Tree, rate: Any) -> Tree:
@@ -120,8 +140,16 @@ def _decayed(updates: Tree, params: Tree, rate: Any) -> Tree:
         raise ValueError(
             "Weight decay needs the parameters. Pass them: `update(gradients, state, params)`."
         )
-    return map_updates(lambda g, p: g + jnp.asarray(rate, p.dtype) * p, updates, params)
+    return map_updates(lambda g, p: g + _times(rate, p), updates, params)
 
 
-def _sum_of_squares(updates: Tree) -> Any:
-    return sum(jnp.sum(jnp.square(g)) for g in tree.leaves(updates))
+def _times(rate: Any, x: Array) -> Array:
+    """`rate * x`, in the dtype of a float `x` even if a schedule's is wider."""
+    return jnp.asarray(rate, as_float(x).dtype) * x
+
+
+def _sum_of_squares(updates: Tree) -> tuple[Array, Array]:
+    """Return a divisor that keeps the squares in range, and their sum after dividing by it."""
+    leaves = [widened(as_float(g)) for g in tree.leaves(updates)] or [jnp.zeros(())]
+    divisor = safe_divisor(functools.reduce(jnp.maximum, map(peak, leaves)), 1 / LARGE)
+    return divisor, functools.reduce(jnp.add, [jnp.square(g / divisor).sum() for g in leaves])

@@ -96,8 +96,8 @@ TABLE = {
         "a policy is ignored": ("return self.table.get(path) or self.table.get(kind)", "return None"),
         "a class's policy beats a path's": ("self.table.get(path) or self.table.get(kind)", "self.table.get(kind) or self.table.get(path)"),
         "outputs are not cast": ("return policy.cast_to_output(result) if policy else result", "return result"),
-        "parameters are made in the compute dtype": ("policy.param_dtype if policy else dtype", "policy.compute_dtype if policy else dtype"),
-        "state is not cast": ("_read_in_compute_dtype, state=True", "_read_in_compute_dtype, state=False"),
+        "parameters are made in the compute dtype": ("dtype = policy.param_dtype", "dtype = policy.compute_dtype"),
+        "state is cast": ("custom_getter(_read_in_compute_dtype)", "custom_getter(_read_in_compute_dtype, state=True)"),
         "push_policy forgets the old policy": ("_put(key, before)", "_put(key, None)"),
         "a policy casts integers": (" and array.dtype.name in _SPELLINGS", ""),
     },
@@ -131,8 +131,8 @@ TABLE = {
         "Bop sends a tie to -1": ("jnp.sign(wanted + 0.5)", "jnp.sign(wanted - 0.5)"),
     },
     "test_optimizers.py": {
-        "Adam corrects both moments alike": ("accumulator(dtype), b1, b2)", "accumulator(dtype), b1, b1)"),
-        "Adam's count stands still": ("return updates, ScaleByAdamState(count, mu, nu)", "return updates, ScaleByAdamState(state.count, mu, nu)"),
+        "Adam corrects both moments alike": ("(count, dtype, b1, b2)", "(count, dtype, b1, b1)"),
+        "Adam's count stands still": ("return updates, ScaleByAdamState(count,", "return updates, ScaleByAdamState(state.count,"),
         "RMSProp's epsilon is always outside the root": ("ops.rsqrt(spread + eps) if eps_in_sqrt", "ops.rsqrt(spread + eps) if False"),
     },
     "test_stack.py": {
