@@ -1,4 +1,4 @@
-# Each target sets up what it needs in .venv. Choose the interpreter with PYTHON=python3.12.
+# Each target sets up what it needs in .venv. For another: make PYTHON=python3.14 VENV=.venv-3.14
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
@@ -11,7 +11,7 @@ run: $(VENV)/installed
 
 test: $(VENV)/installed
 	$(BIN)/pytest
-	$(BIN)/refnn conform
+	$(BIN)/refnn conform --fail-on-deprecation
 
 lint: $(BIN)/tox
 	$(BIN)/tox -e lint
@@ -23,7 +23,7 @@ docs: $(BIN)/tox
 	$(BIN)/tox -e docs
 
 clean:
-	rm -rf $(VENV) .tox .emulator_cache build dist *.egg-info
+	rm -rf $(VENV) .venv-newest .tox .emulator_cache build dist *.egg-info
 
 $(VENV)/installed: setup.cfg pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[test]'

@@ -10,7 +10,7 @@ BUILT_IN = {
     "cpu": "refnn.backends.cpu:CpuBackend",
     "cupy": "refnn.backends.cupy:CupyBackend",
 }
-_registered: dict[str, Backend] = {}
+REGISTERED: dict[str, Backend] = {}
 
 
 def _installed() -> dict[str, str]:
@@ -44,7 +44,7 @@ def _checked(backend: object) -> Backend:
 
 def names() -> list[str]:
     """List the names that `get` knows, whether or not this machine can run them."""
-    return list({**BUILT_IN, **_registered, **_installed()})
+    return list({**BUILT_IN, **REGISTERED, **_installed()})
 
 
 def get(name: str | Backend) -> Backend:
@@ -57,8 +57,8 @@ def get(name: str | Backend) -> Backend:
     """
     if not isinstance(name, str):
         return _checked(name)
-    if name in _registered:
-        return _registered[name]
+    if name in REGISTERED:
+        return REGISTERED[name]
     target = name if ":" in name else BUILT_IN.get(name) or _installed().get(name)
     if target is None:
         raise ValueError(
@@ -72,4 +72,4 @@ def register(backend: Backend) -> None:
     """Make `backend` known under its `name`, in place of any registered before."""
     if _checked(backend).name in BUILT_IN:
         raise ValueError(f"{backend.name!r} is a built-in backend. Give yours another name.")
-    _registered[backend.name] = backend
+    REGISTERED[backend.name] = backend

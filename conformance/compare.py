@@ -5,17 +5,18 @@ These functions take anything that `numpy.asarray` does, so they judge any frame
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import ml_dtypes
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from refnn.core.scope import Scope
 
 _shares: Scope[list[float] | None] = Scope("shares", None)
 # Is shown the arguments of each `assert_within`, which is how model cases are exported.
-WITNESS: Scope[Callable[[Any, Any, Any, str], None] | None] = Scope("witness", None)
+OBSERVER: Scope[Callable[[ArrayLike, ArrayLike, ArrayLike, str], None] | None] = Scope(
+    "observer", None
+)
 
 
 @contextmanager
@@ -42,7 +43,7 @@ def note_share(share: float) -> None:
         shares.append(share)
 
 
-def assert_within(actual: Any, expected: Any, bound: Any, what: str = "") -> None:
+def assert_within(actual: ArrayLike, expected: ArrayLike, bound: ArrayLike, what: str = "") -> None:
     """Check that `|actual - expected| <= bound` everywhere, and that the shapes are the same.
 
     `bound` is absolute: a number, or an array that broadcasts to the shape. NaNs and infinities
@@ -54,8 +55,8 @@ def assert_within(actual: Any, expected: Any, bound: Any, what: str = "") -> Non
     worst at [1]: got 2.5, expected 2.0, error 0.5 against a bound of 0.25
     """
     __tracebackhide__ = True
-    if witness := WITNESS.get():
-        witness(actual, expected, bound, what)
+    if observer := OBSERVER.get():
+        observer(actual, expected, bound, what)
     actual, expected = np.asarray(actual), np.asarray(expected)
     if actual.shape != expected.shape:
         raise _mismatch(what, f"got shape {actual.shape}, expected {expected.shape}")
@@ -80,7 +81,7 @@ def assert_within(actual: Any, expected: Any, bound: Any, what: str = "") -> Non
     )
 
 
-def assert_identical(actual: Any, expected: Any, what: str = "") -> None:
+def assert_identical(actual: ArrayLike, expected: ArrayLike, what: str = "") -> None:
     """Check that shape, dtype and values are the same. NaN equals NaN, and -0.0 equals 0.0."""
     __tracebackhide__ = True
     actual, expected = np.asarray(actual), np.asarray(expected)
@@ -89,7 +90,9 @@ def assert_identical(actual: Any, expected: Any, what: str = "") -> None:
     assert_within(actual, expected, 0, what)
 
 
-def ulps(values: Any, dtype: DTypeLike, count: Any) -> NDArray[np.float64]:
+def ulps(
+    values: ArrayLike, dtype: DTypeLike, count: float | NDArray[np.float64]
+) -> NDArray[np.float64]:
     """A bound of `count` times the gap between the numbers of `dtype` at each of `values`.
 
     It is zero for an integer or boolean dtype, and at NaNs and infinities.
@@ -108,7 +111,7 @@ def ulps(values: Any, dtype: DTypeLike, count: Any) -> NDArray[np.float64]:
         return np.where(np.isfinite(magnitude), count * gap, 0.0)
 
 
-def _error(actual: NDArray[Any], expected: NDArray[Any]) -> NDArray[np.float64]:
+def _error(actual: NDArray[np.generic], expected: NDArray[np.generic]) -> NDArray[np.float64]:
     """The absolute error, which is infinite where a NaN or an infinity is unmatched."""
     if actual.dtype.kind in "iu" and expected.dtype.kind in "iu":
         # float64 can't tell large integers apart, and Python's can.

@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 import numpy as np
 import pytest
@@ -112,9 +111,9 @@ def rng(request: pytest.FixtureRequest) -> np.random.Generator:
     return generator(_subject(request.config).seed, case_id(request.node))
 
 
-def _namespace_fixture(name: str) -> Any:
+def _namespace_fixture(name: str) -> object:
     @pytest.fixture(name=name, scope="session")
-    def namespace(pytestconfig: pytest.Config) -> Any:
+    def namespace(pytestconfig: pytest.Config) -> object:
         adapter = _subject(pytestconfig).adapter
         if name not in adapter.namespaces:
             pytest.skip(f"{adapter.name} has no namespace {name}")

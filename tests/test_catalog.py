@@ -29,5 +29,5 @@ def test_every_exported_module_is_in_the_catalog():
 def test_a_faulty_layer_fails(monkeypatch, fault, clause):
     right = refnn.Bias
     monkeypatch.setattr(refnn, "Bias", lambda: lambda x: fault(right()(x)))
-    report = conformance.run("reference", k=f"test_composition.py and {clause} and Bias")
+    report = conformance.run("reference", k=f"test_composition.py and {clause} and Bias", workers=0)
     assert any(not case.ok for case in report.cases)

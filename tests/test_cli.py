@@ -1,13 +1,9 @@
 """The `refnn` command, with the real spec, cases and backends."""
 
 import json
-import os
 import re
-import select
 import subprocess
 import sys
-from signal import SIG_DFL, SIGINT, SIGKILL
-from signal import signal as set_handler
 
 import numpy as np
 import pytest
@@ -68,34 +64,6 @@ def test_a_backend_can_begin_with_one_kernel(conform):
     assert outcomes >= {("tanh", "passed"), ("expm1", "not_implemented"), ("softmax", "passed")}
     assert ("expm1", "passed") not in outcomes
     assert conform(*selection, "--strict")[0] == 1
-
-
-STUCK = """
-import os, time
-from refnn import backends
-
-class Stuck(backends.Backend):
-    name = "stuck"
-
-    def kernel(self, op):
-        return lambda *args, **params: (os.write(PIPE, b"!"), time.sleep(600))
-"""
-
-
-@pytest.mark.parametrize(("signal", "status"), [(SIGINT, 130), (SIGKILL, -SIGKILL)])
-def test_a_run_that_is_stopped_leaves_no_worker(tmp_path, signal, status):
-    ours, theirs = os.pipe()
-    (tmp_path / "stuck.py").write_text(STUCK.replace("PIPE", str(theirs)))
-    command = [sys.executable, "-m", "refnn", "conform", "--backend", "stuck:Stuck", "--workers=1"]
-    command += ["-k", "test_lax.py"]
-    options = {"pass_fds": [theirs], "preexec_fn": lambda: set_handler(SIGINT, SIG_DFL)}
-    with open(ours, "rb", 0) as pipe, subprocess.Popen(command, cwd=tmp_path, **options) as run:
-        os.close(theirs)
-        assert pipe.read(1) == b"!"
-        run.send_signal(signal)
-        assert run.wait() == status
-        assert select.select([pipe], [], [], 60)[0]  # it ends when no process holds it open
-        assert pipe.read() == b""
 
 
 def test_a_backend_is_plugged_in_by_an_entry_point(conform, tmp_path):

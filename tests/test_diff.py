@@ -17,7 +17,7 @@ from refnn.cli import main
 from refnn.conformance import vectors
 from refnn.conformance.cases.models import MODELS, Framework, Training, unflatten
 from refnn.conformance.operations.samples import draw, dtypes
-from refnn.conformance.runner.diff import Judge
+from refnn.conformance.runner.diff import Checker
 from refnn.conformance.runner.serialization import load_call, save_call
 from refnn.ops import catalog
 
@@ -77,9 +77,9 @@ def test_it_looks_inside_a_composite_a_loop_and_a_stack_layer():
 def test_it_finds_nothing_in_a_training_step_on_cpu(name):
     training = Training(MODELS[name], Framework(hk, hk, jnp, hk.optim), jit=True)
     batch = unflatten(vectors.load(f"model_{name}"))["batch"]
-    judge = Judge(backends.get("cpu"), backends.get("reference"))
-    assert judge.run(lambda: [*itertools.islice(training.run(batch), 2)]) is None
-    assert judge.count > 100
+    checker = Checker(backends.get("cpu"), backends.get("reference"))
+    assert checker.run(lambda: [*itertools.islice(training.run(batch), 2)]) is None
+    assert checker.count > 100
 
 
 @pytest.mark.parametrize(

@@ -308,7 +308,10 @@ def test_a_failed_convert_changes_nothing(refnn, tmp_path, source, target, says)
     (tmp_path / "cut").write_bytes(FILES["pickle"][:-1])
     (tmp_path / "odd").write_bytes(pickle.dumps({0.5: W}))
     os.link("model.pkl.gz", "link")
-    os.mkfifo("pipe")
+    if "pipe" in (source, target):
+        if not hasattr(os, "mkfifo"):
+            pytest.skip("needs named pipes")
+        os.mkfifo("pipe")
     listing = lambda: {path: path.is_file() and path.read_bytes() for path in tmp_path.iterdir()}
     before = listing()
     status, output, complaint = refnn("convert", source, target)

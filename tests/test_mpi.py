@@ -29,6 +29,7 @@ SCENES = [
     "saving",
     "mistakes",
 ]
+pytestmark = pytest.mark.skipif(os.name == "nt", reason="MPICH has no wheel for Windows")
 scenes = runpy.run_path(str(RANKS))
 
 

@@ -94,7 +94,7 @@ def test_the_oracles_owe_nothing_to_the_reference(name, monkeypatch):
 def test_a_wrong_reference_does_not_pass_by_being_its_own_truth(monkeypatch):
     tanh = REFERENCE.kernel("tanh")
     monkeypatch.setitem(REFERENCE._kernels, "tanh", lambda x: slightly_wrong(tanh(x)))
-    report = conformance.run("reference", k="test_operations.py and against and tanh")
+    report = conformance.run("reference", k="test_operations.py and against and tanh", workers=0)
     assert [case.outcome for case in report.cases] == ["failed", "failed"]
 
 

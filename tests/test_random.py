@@ -82,7 +82,7 @@ def test_erf_is_within_three_ulps_from_end_to_end():
     tiny = 10.0 ** np.linspace(-37, -2, 20_000)
     x = np.concatenate([np.linspace(-5, 5, 200_001), tiny, [np.inf, -np.inf]]).astype(np.float32)
     with refnn.use_backend("cpu"):
-        found = refnn.ops.erf(refnn.numpy.asarray(np.append(x, np.nan))).numpy()
+        found = refnn.ops.erf(refnn.numpy.asarray(np.concatenate([x, [np.nan]]))).numpy()
     np.testing.assert_array_max_ulp(found[:-1], scipy.special.erf(np.float64(x)).astype(x.dtype), 3)
     assert np.isnan(found[-1])
 

@@ -2,12 +2,10 @@
 
 import json
 import os
-import re
 import shlex
-import signal
 import sys
-import time
 import types
+import warnings
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -18,7 +16,7 @@ import refnn
 from refnn import backends, conformance
 from refnn.cli import main
 from refnn.conformance import cases, clauses
-from refnn.conformance.runner import targets
+from refnn.conformance.runner import session, targets
 
 SPEC = """# Sample
 
@@ -85,6 +83,34 @@ def test_stop():
     raise KeyboardInterrupt
 """
 
+DEPRECATIONS = ["DeprecationWarning", "PendingDeprecationWarning", "FutureWarning"]
+DEPRECATIONS += ["np.exceptions.VisibleDeprecationWarning"]
+AGING = """
+import warnings
+import numpy as np
+import pytest
+
+def test_in_the_oracle():
+    warnings.warn("going away", KIND)
+
+def test_beside_an_expected_warning():
+    with pytest.warns(RuntimeWarning):
+        warnings.warn("going away", KIND)
+        warnings.warn("overflow", RuntimeWarning)
+
+def test_refnns_own_expected(hk):
+    with hk.new_context(), pytest.warns(DeprecationWarning):
+        hk.MultiHeadAttention(1, 1, w_init_scale=1.0)
+
+def test_refnns_own_unexpected(hk):
+    with hk.new_context():
+        hk.MultiHeadAttention(1, 1, w_init_scale=1.0)
+
+def test_refnns_own_missing():
+    with pytest.warns(DeprecationWarning):
+        pass
+"""
+
 
 class OneKernel(backends.Backend):
     name = "[one] <&>"
@@ -103,6 +129,7 @@ def suite(tmp_path, monkeypatch):
     (folder / "test_sample.py").write_text(CASES)
     monkeypatch.setattr(clauses, "SPEC", folder)
     monkeypatch.setattr("refnn.conformance.runner.suite.CASES", folder)
+    monkeypatch.setattr(session, "default_count", lambda: 0)  # a spawned worker would lack these
     monkeypatch.setattr(cases, "__path__", [str(folder)])
     monkeypatch.setitem(sys.modules, "mine", types.ModuleType("mine"))
     sys.modules["mine"].one = OneKernel()
@@ -110,7 +137,8 @@ def suite(tmp_path, monkeypatch):
     (tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path / "work")
     yield folder
-    sys.modules.pop("refnn.conformance.cases.test_sample", None)
+    for name in ("test_sample", "test_aging"):
+        sys.modules.pop(f"refnn.conformance.cases.{name}", None)
 
 
 @pytest.fixture
@@ -280,6 +308,7 @@ def test_the_junit_report(conform, flags, failures, skipped):
         ("--adapter mine:one", "not an adapter"),
         ("--adapter absent:adapter", "No module named 'absent'"),
         ("--adapter refnn -k draw", "semantic"),
+        ("--jsonl absent/r.jsonl", "absent/r.jsonl: No such file"),
         ("--known absent.toml", "absent.toml: No such file"),
         ("--known k.toml --json k.toml", "its own file"),
     ],
@@ -323,70 +352,44 @@ def outcomes(*arguments, **options):
     return [case.outcome for case in conformance.run(*arguments, **options).cases]
 
 
-class Moody(backends.Backend):
-    """Misbehaves on an array of two elements."""
-
-    name = "moody"
-
-    def __init__(self, misbehave):
-        self.misbehave = misbehave
-
-    def kernel(self, op):
-        tanh = lambda x: self.misbehave() if x.size == 2 else np.tanh(x)
-        return tanh if op == "tanh" else None
+@pytest.mark.parametrize("kind", DEPRECATIONS)
+def test_a_librarys_deprecation_fails_a_case_only_on_request(conform, suite, kind):
+    (suite / "test_aging.py").write_text(AGING.replace("KIND", kind))
+    assert outcomes("cpu", k="test_aging") == ["passed", "passed", "passed", "failed", "failed"]
+    status, output = conform("--backend", "cpu", "-k", "in_the_oracle", "--fail-on-deprecation")
+    assert status == 1
+    assert "--fail-on-deprecation -k test_aging.py::test_in_the_oracle" in output
 
 
-def last_words():
-    os.write(2, b"out of luck\n")
-    os._exit(3)
+def test_a_deprecation_in_a_kernel_or_in_an_import_fails_nothing(suite):
+    class Aging(backends.Backend):
+        name = "aging"
+
+        def kernel(self, op):
+            return self.tanh if op == "tanh" else None
+
+        def tanh(self, x):
+            warnings.warn("going away", DeprecationWarning, stacklevel=1)
+            return np.tanh(x)
+
+    (suite / "test_aging.py").write_text("import warnings; warnings.warn('gone', FutureWarning)")
+    assert outcomes(Aging(), k="test_size") == ["passed"] * 4
+    sys.modules.pop("refnn.conformance.cases.test_aging")
+    assert outcomes(Aging(), k="test_size", fail_on_deprecation=True) == ["failed"] * 5
 
 
-def deaf():
-    signal.signal(signal.SIGABRT, signal.SIG_IGN)
-    time.sleep(600)
+def test_a_run_that_is_cut_off_has_shown_and_kept_its_results(conform):
+    selection = ("--backend", "cpu", "-k", "again or wrong or stop")
+    status, output = conform(*selection, "--verbose", "--jsonl", "r.jsonl")
+    assert status == 130
+    assert r"cpu: test_sample.py::test_wrong[it's (odd), $HOME]: [/red] <&> \x1b[2J: 1" in output
+    assert conform("-k", "nothing_has_this_name", "--jsonl", "r.jsonl")[0] == 2
+    results = map(json.loads, Path("r.jsonl").read_text().splitlines())
+    assert [result["outcome"] for result in results] == ["passed", "failed", "failed"]
 
 
-@pytest.mark.parametrize(
-    ("misbehave", "message"),
-    [
-        (lambda: signal.raise_signal(signal.SIGSEGV), "Segmentation fault.*at test_sample.py:"),
-        (lambda: signal.raise_signal(signal.SIGKILL), "Crashed: signal 9"),
-        (last_words, "status 3.\nout of luck"),
-        (sys.exit, "SystemExit"),
-        (lambda: time.sleep(600), "Hung.*at test_sample.py:.*sleep"),
-        (deaf, "Hung"),
-        (lambda: None, "test_sample.py"),
-        (lambda: "garbage", "test_sample.py"),
-    ],
-    ids=["segfault", "killed", "exit", "sys.exit", "hang", "deaf", "None", "text"],
-)
-def test_a_backend_that_misbehaves_loses_one_case(conform, misbehave, message):
-    sys.modules["mine"].__dict__[name := f"moody{id(misbehave)}"] = Moody(misbehave)
-    options = [
-        "--workers",
-        "2",
-        "--json",
-        "r.json",
-        "--timeout",
-        "3" if "Hung" in message else "60",
-    ]
-    assert conform("--backend", f"mine:{name}", "-k", "test_size", *options)[0] == 1
-    cases = json.loads(Path("r.json").read_text())["cases"]
-    assert [case["outcome"] for case in cases] == ["passed", "passed", "failed", "passed"]
-    assert re.search(message, cases[2]["message"], re.S)
-
-
-def test_a_backend_that_crashes_while_it_loads_cannot_run(conform):
-    Path("doomed.py").write_text("import os\nos.abort()")
-    status, output = conform("--backend", "doomed:backend", "--workers", "1")
-    assert status == 2
-    assert "signal 6" in output
-    assert "at doomed.py:2: os.abort()" in output
-
-
-def test_one_seed_gives_one_report_however_many_workers_there_are():
-    texts = {conformance.run("cpu", k="not stop", workers=n).to_json() for n in (0, 1, 3)}
-    assert len(texts) == 1
+def test_a_message_is_the_same_in_every_run():
+    assert len({conformance.run("cpu", k="accidents").to_json() for _ in range(2)}) == 1
 
 
 def test_a_case_says_how_much_of_its_bound_it_used():
@@ -396,7 +399,7 @@ def test_a_case_says_how_much_of_its_bound_it_used():
 
 
 def test_fail_fast():
-    found = outcomes("cpu", k="draw or wrong or kernel", workers=1, fail_fast=True)
+    found = outcomes("cpu", k="draw or wrong or kernel", fail_fast=True)
     assert found == ["passed", "passed", "failed"]
 
 

@@ -7,12 +7,12 @@ from importlib import import_module
 import pytest
 
 from refnn.conformance.clauses import SPEC, chapters, read_clauses
-from refnn.conformance.runner.suite import with_suite
+from refnn.conformance.runner.suite import Collection
 
 
 @pytest.fixture(scope="module")
 def cases():
-    return with_suite(lambda suite: suite.cases)
+    return Collection().use(lambda suite: suite.cases)
 
 
 def test_the_index_lists_every_chapter_once():

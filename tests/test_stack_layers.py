@@ -84,7 +84,9 @@ def test_layers_reach_the_composites_that_modules_use():
 )
 def test_the_bounds_catch_a_wrong_constant(monkeypatch, model, name, wrong):
     monkeypatch.setattr(tl, name, partial(getattr(tl, name), **wrong))
-    report = conformance.run(["reference"], k=f"test_stack_models.py and TL-25 and eager-{model}")
+    report = conformance.run(
+        ["reference"], k=f"test_stack_models.py and TL-25 and eager-{model}", workers=0
+    )
     assert any("out of bounds" in case.message for case in report.cases if not case.ok)
 
 

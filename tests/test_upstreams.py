@@ -11,7 +11,7 @@ import pytest
 from refnn.conformance import adapters
 from refnn.conformance.clauses import read_clauses
 from refnn.conformance.runner import known
-from refnn.conformance.runner.suite import with_suite
+from refnn.conformance.runner.suite import Collection
 
 MANUAL = (Path(__file__).parent.parent / "docs/upstreams.md").read_text("utf-8")
 CLAUSES = {clause.id: clause for clause in read_clauses()}
@@ -28,7 +28,7 @@ pytestmark = pytest.mark.parametrize("name", LIBRARIES)
 
 @pytest.fixture(scope="module")
 def cases():
-    return with_suite(lambda suite: {c.id: c.clauses for c in suite.cases if c.is_semantic})
+    return Collection().use(lambda suite: {c.id: c.clauses for c in suite.cases if c.is_semantic})
 
 
 @pytest.fixture

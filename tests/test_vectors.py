@@ -57,7 +57,9 @@ def test_an_unknown_name():
 
 
 def assert_caught(backend, clause, model):
-    report = conformance.run([backend], k=f"test_models.py and {clause} and eager and {model}")
+    report = conformance.run(
+        [backend], k=f"test_models.py and {clause} and eager and {model}", workers=0
+    )
     assert any("out of bounds" in case.message for case in report.cases if not case.ok)
 
 

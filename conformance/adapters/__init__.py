@@ -45,7 +45,7 @@ class Adapter:
 
     `chapters` confines a run to those chapters of the spec, `versions` names what was tested in
     the report, `ignored_warnings` are pytest filters for warnings that needn't fail a case, such
-    as "ignore::DeprecationWarning", and `known` is a known file that always applies.
+    as "ignore::UserWarning", and `known` is a known file that always applies.
     """
 
     name: str

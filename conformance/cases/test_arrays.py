@@ -132,7 +132,7 @@ def test_exceptional_results_come_without_warnings(jax, jnp):
     def exceptional(x):
         return jnp.stack([1 / x, x / x, jnp.log(x), jnp.exp(x + 1000), jnp.sqrt(x - 1)])
 
-    with warnings.catch_warnings(action="error"):
+    with warnings.catch_warnings(action="error", category=RuntimeWarning):
         for run in (exceptional, jax.jit(exceptional)):
             assert_identical(
                 run(jnp.zeros(())), np.float32([np.inf, np.nan, -np.inf, np.inf, np.nan])

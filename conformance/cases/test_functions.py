@@ -19,6 +19,16 @@ def floats(*values):
     return np.array(values, np.float32)
 
 
+class Oracle:
+    """NumPy, with the `dot` of any ranks that it has deprecated since 2.6."""
+
+    def __getattr__(self, name):
+        return getattr(np, name)
+
+    def dot(self, a, b):
+        return np.tensordot(a, b, (-1, -2)) if min(np.ndim(a), np.ndim(b)) > 1 else np.dot(a, b)
+
+
 @pytest.fixture
 def operands(rng):
     x = rng.choice(floats(-3, -2, -1, 1, 2, 3), (2, 3, 4))
@@ -43,7 +53,7 @@ def agrees(jax, jnp, operands):
 
         wide = {k: x.astype(float) if x.dtype.kind == "f" else x for k, x in operands.items()}
         with np.errstate(all="ignore"):
-            truths = [np.asarray(truth) for truth in run(np, wide)]
+            truths = [np.asarray(truth) for truth in run(Oracle(), wide)]
         arrays = {name: jnp.asarray(x) for name, x in operands.items()}
         for results in (run(jnp, arrays), jax.jit(lambda names: run(jnp, names))(arrays)):
             for actual, truth in zip(results, truths, strict=True):

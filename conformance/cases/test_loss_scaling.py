@@ -192,7 +192,7 @@ def test_a_stall_warns_once(mixed_precision, run):
 
     def warnings_from(scale, history):
         with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
+            warnings.simplefilter("always", RuntimeWarning)
             for finite in history:
                 scale = step(scale, np.bool_(finite))
         assert float(scale.loss_scale) == 0.5

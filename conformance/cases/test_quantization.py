@@ -259,5 +259,6 @@ def test_dorefa_on_weights_warns(variables, quantized, quant):
         x = quantized([-1.0, 1.0], quant.DoReFa())
     with variables.quantized_scope(True):
         holds(x, [0, 1])
-    with warnings.catch_warnings(action="error"):
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", message=".*mode=")
         quantized([-1.0, 1.0], quant.DoReFa(mode="weights"))

@@ -187,7 +187,7 @@ def test_gumbel_is_finite_at_a_fraction_of_zero(jax):
 
 @clause("RND-7")
 def test_bernoulli_compares_a_fraction(jax, key, rng):
-    p = np.append(rng.random(48), [0, 1]).astype(np.float32)
+    p = np.concatenate([rng.random(48), [0, 1]]).astype(np.float32)
     assert_identical(jax.random.bernoulli(key, p), np.asarray(jax.random.uniform(key, (50,))) < p)
     with pytest.raises(TypeError):
         jax.random.bernoulli(key, 1)

@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from linecache import getline
-from typing import Any
 
 import numpy as np
 
@@ -40,7 +39,7 @@ class Difference:
     file: str
     line: int
     backward: bool  # whether it is part of the gradient of what stands there
-    params: dict[str, Any]
+    params: dict[str, object]
     inputs: Sequence[Data] = field(repr=False)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -57,8 +56,8 @@ class Difference:
 
 
 def diff(
-    fn: Callable[..., Any],
-    *args: Any,
+    fn: Callable[..., object],
+    *args: object,
     backend: str | Backend = "cpu",
     against: str | Backend = "reference",
 ) -> Difference | None:
@@ -77,14 +76,14 @@ def diff(
     >>> found.operation, found.backward, found.inputs
     ('cos', True, [array(1., dtype=float32)])
     """
-    return Judge(backends.get(backend), backends.get(against)).run(fn, *args)
+    return Checker(backends.get(backend), backends.get(against)).run(fn, *args)
 
 
 class _Found(BaseException):
     """Ends the run. It is no Exception, so that the user's handlers let it pass."""
 
 
-class Judge(Observer):
+class Checker(Observer):
     """An interpreter that holds each call of a backend's kernel against the truth."""
 
     def __init__(self, backend: Backend, against: Backend) -> None:
@@ -94,7 +93,7 @@ class Judge(Observer):
         self._found: list[Difference] = []
         self._catalog = set(catalog().values())
 
-    def run(self, fn: Callable[..., Any], *args: Any) -> Difference | None:
+    def run(self, fn: Callable[..., object], *args: object) -> Difference | None:
         # The inspector opens up loops, branches and `jit`, and keeps track of the site.
         opening = inspecting(lambda _: None)
         with use_backend(self.backend), interpreter.set(self), opening, suppress(_Found):

@@ -1,24 +1,25 @@
 """The operation and model cases as data, for an implementation that Python can't call.
 
 Each becomes a straight-line program with checks on its values. An operation's has one step for each
-sample. A model's is what its pytest case does on a backend that takes notes, so its bounds are the
+sample. A model's is what its pytest case does on a backend that records it, so its bounds are the
 case's own.
 """
 
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from refnn import backends
 from refnn.backends.interface import Backend, Kernel
 from refnn.conformance.adapters import own_adapter
 from refnn.conformance.clauses import SPEC_VERSION
-from refnn.conformance.compare import WITNESS
+from refnn.conformance.compare import OBSERVER
 from refnn.conformance.operations.bounds import truth
 from refnn.conformance.operations.checks import KEEP_SIGNED_ZEROS
 from refnn.conformance.operations.makers import Data
@@ -26,7 +27,7 @@ from refnn.conformance.operations.samples import draw, families
 from refnn.conformance.plugin import Subject, generator
 from refnn.conformance.runner.errors import UsageError
 from refnn.conformance.runner.serialization import FORMAT_VERSION, encoded
-from refnn.conformance.runner.suite import Case, Suite, with_suite
+from refnn.conformance.runner.suite import Case, Collection, Suite
 from refnn.conformance.vectors import tensor_file
 from refnn.core.array import Array
 from refnn.ops import catalog
@@ -40,7 +41,7 @@ def export(k: str = "", seed: int = 0, large: bool = False) -> dict[str, bytes]:
     """Return the contents of each file, by its path. `k` selects cases, as it does for `run`."""
     if seed < 0:
         raise UsageError(f"The seed must be an integer from 0 up, not {seed!r}.")
-    bundles = with_suite(lambda suite: _bundles(suite, seed, large), k, whole=False)
+    bundles = Collection(k, whole=False).use(lambda suite: _bundles(suite, seed, large))
     if not bundles:
         raise UsageError(f"No case that can be exported matches {k!r}. Try an operation's name.")
     index = {
@@ -64,15 +65,22 @@ class _Value:
 
     data: Data
     op: str = ""
-    params: Any = None
+    params: Mapping[str, object] = field(default_factory=dict)
     inputs: Sequence["_Value"] = ()
+
+
+class _ExportedCase(TypedDict):
+    id: str
+    clauses: tuple[str, ...]
+    steps: list[dict[str, object]]
+    checks: list[dict[str, object]]
 
 
 @dataclass
 class _Bundle:
     """The cases of one operation or model, which share a file of tensors."""
 
-    cases: list[dict[str, Any]] = field(default_factory=list)
+    cases: list[_ExportedCase] = field(default_factory=list)
     tensors: dict[str, Data] = field(default_factory=dict)
 
     def begin(self, case: Case) -> None:
@@ -84,7 +92,9 @@ class _Bundle:
         self.tensors[f"t{digest}"] = x
         return f"t{digest}"
 
-    def step(self, op: str, params: Any, inputs: list[str], results: list[Data]) -> list[str]:
+    def step(
+        self, op: str, params: Mapping[str, object], inputs: list[str], results: list[Data]
+    ) -> list[str]:
         """Add a call to the latest case, and return the names of its results."""
         steps = self.cases[-1]["steps"]
         outputs = [
@@ -94,7 +104,9 @@ class _Bundle:
         steps.append({"op": op, "params": encoded(params), "inputs": inputs, "outputs": outputs})
         return [str(output["name"]) for output in outputs]
 
-    def check(self, value: str, expected: Data, bound: Any, what: str, zeros: bool = False) -> None:
+    def check(
+        self, value: str, expected: Data, bound: ArrayLike, what: str, zeros: bool = False
+    ) -> None:
         full = np.broadcast_to(np.asarray(bound, np.float64), expected.shape)
         self.cases[-1]["checks"].append(
             {
@@ -135,10 +147,10 @@ def _add_operation(
                 bundle.check(value, expected, bound, str(sample), name in KEEP_SIGNED_ZEROS)
 
 
-class _NoteTaker(Backend):
+class _Recorder(Backend):
     """The reference, with buffers that remember where they come from."""
 
-    name = "notes"
+    name = "recorder"
 
     def from_host(self, array: Data) -> _Value:
         return _Value(array)
@@ -157,10 +169,10 @@ class _NoteTaker(Backend):
 
 def _add_model(bundle: _Bundle, case: Case, suite: Suite) -> None:
     bundle.begin(case)
-    backend = _NoteTaker()
+    backend = _Recorder()
     names: dict[_Value, str] = {}
 
-    def witness(actual: Any, expected: Any, bound: Any, what: str) -> None:
+    def observe(actual: ArrayLike, expected: ArrayLike, bound: ArrayLike, what: str) -> None:
         if not isinstance(actual, Array) or not (checked := actual.buffer_on(backend)).op:
             return
         for x in _ancestry(checked, names):
@@ -170,8 +182,8 @@ def _add_model(bundle: _Bundle, case: Case, suite: Suite) -> None:
             )
         bundle.check(names[checked], np.asarray(expected), bound, what)
 
-    with WITNESS.set(witness):
-        (verdict,) = suite.attempt([case], Subject(backend, own_adapter(), seed=0))
+    with OBSERVER.set(observe):
+        (verdict,) = suite.run([case], Subject(backend, own_adapter(), seed=0))
     if verdict.outcome != "passed":
         raise RuntimeError(f"{case.id} does not pass on the reference: {verdict.message}")
     if not bundle.cases[-1]["checks"]:  # such as the state of a model that has none

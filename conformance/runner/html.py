@@ -4,13 +4,15 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jinja2
 from markdown_it import MarkdownIt
 
 from refnn.conformance.clauses import SPEC_VERSION, chapters, read_clauses
 from refnn.conformance.runner.report import OUTCOMES, Report, Result, printable
+
+Key = TypeVar("Key")
 
 DECADES = range(-4, 3)  # of the plot's axis. What lies beyond is drawn at its end.
 LEFT, DECADE, ROW = 200, 110, 16  # in pixels
@@ -61,8 +63,8 @@ def _markdown() -> MarkdownIt:
 
 
 def _grouped(
-    cases: Iterable[Result], keys: Callable[[Result], Iterable[Any]]
-) -> dict[Any, list[Result]]:
+    cases: Iterable[Result], keys: Callable[[Result], Iterable[Key]]
+) -> dict[Key, list[Result]]:
     groups = defaultdict(list)
     for case in cases:
         for key in keys(case):

@@ -87,7 +87,7 @@ def matching(pattern: str, cases: Mapping[str, tuple[str, ...]]) -> list[str]:
     return [id for id, clauses in cases.items() if fits(id) or any(map(fits, clauses))]
 
 
-def _entries(file: str, document: dict[str, Any]) -> list[Entry]:
+def _entries(file: str, document: dict[str, object]) -> list[Entry]:
     version = document.pop("version", None)
     if type(version) is not int:
         raise ValueError(f"it must begin with the line `version = {VERSION}`")

@@ -6,7 +6,6 @@
 import json
 import os
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import safetensors
@@ -23,7 +22,7 @@ FORMAT_VERSION = 1
 MAX_SPAN = 2**31  # bytes. An argument that lay over more memory than this is rerun contiguous.
 
 
-def encoded(value: Any) -> Any:
+def encoded(value: object) -> object:
     """Return static parameters as JSON's types.
 
     >>> encoded({"dtype": np.dtype("int8"), "ranges": (range(4, -1, -2),)})
@@ -40,7 +39,7 @@ def encoded(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _decoded(value: Any) -> Any:
+def _decoded(value: object) -> object:
     if isinstance(value, dict):
         return range(value["start"], value["stop"], value["step"])
     if isinstance(value, list):

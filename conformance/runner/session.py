@@ -1,13 +1,15 @@
-"""The runner deals the cases out to workers, and turns their verdicts into a report."""
+"""A run deals the cases out to workers, and turns their verdicts into a report."""
 
 import functools
 import itertools
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
+
+import numpy as np
 
 from refnn.backends import Backend
 from refnn.conformance.adapters import Adapter
@@ -15,9 +17,17 @@ from refnn.conformance.runner import known as known_files
 from refnn.conformance.runner.errors import UsageError, suggestion
 from refnn.conformance.runner.known import Entry
 from refnn.conformance.runner.report import Report, Result, versions
-from refnn.conformance.runner.suite import Case, Suite, Verdict, located, with_suite
-from refnn.conformance.runner.targets import Target, find_targets
-from refnn.conformance.runner.workers import Lost, Work, apart, distribute, usual_count
+from refnn.conformance.runner.suite import Case, Collection, Suite, Verdict, located
+from refnn.conformance.runner.targets import Target, find_targets, unsendable
+from refnn.conformance.runner.workers import (
+    Crash,
+    Job,
+    Last,
+    Pool,
+    Work,
+    default_count,
+    start_method,
+)
 from refnn.ops import catalog
 
 Progress = Callable[[Result, int], object]
@@ -39,6 +49,7 @@ def run(
     workers: int | None = None,
     timeout: float = TIMEOUT,
     fail_fast: bool = False,
+    fail_on_deprecation: bool = False,
     progress: Progress | None = None,
 ) -> Report:
     """Run the conformance cases, as `refnn conform` does, and print nothing.
@@ -51,10 +62,12 @@ def run(
         strict: Whether what is not implemented fails the run. On a built-in backend it does.
         known: TOML files that list the cases that are expected to fail.
         workers: How many processes run the cases. With 0 they run in this one, where a crash or
-            a hang ends the run. The default is one for each core, or 0 if this process has
-            imported CuPy, JAX, TensorFlow or PyTorch, which don't survive a fork.
+            a hang ends the run. The default is one for each core, or 0 if an instance can't be
+            sent to a worker.
         timeout: The seconds after which a case counts as hung.
         fail_fast: Whether to stop at the first case that fails the run.
+        fail_on_deprecation: Whether a library's warning of a deprecation fails a case, as any
+            other warning does.
         progress: Called after each case with its result and the number of cases for its target.
 
     Raises:
@@ -64,85 +77,103 @@ def run(
     >>> run("cpu", k="test_scopes.py").ok
     True
     """
-    workers = usual_count() if workers is None else workers
     _check_numbers(seed, workers, timeout)
-    if isinstance(backends, str | Backend):
-        backends = [backends]
+    if backends is not None:
+        backends = [backends] if isinstance(backends, str | Backend) else [*backends]
     files = [os.fspath(x) for x in ([known] if isinstance(known, str | os.PathLike) else known)]
     entries = [entry for file in files for entry in known_files.read(file)]
-    targets, unavailable = find_targets(backends, adapter, lambda f: apart(f, workers, timeout))
-    if targets[0].facts.known:
-        entries += known_files.read(targets[0].facts.known)
+    pool = Pool(default_count() if workers is None else workers, timeout, start_method())
+    if pool.size and pool.method == "spawn" and (problem := unsendable(backends, adapter, pool)):
+        if workers:
+            raise UsageError(
+                f"An instance can't be sent to a worker: {problem}\n"
+                "Name it as module:attribute, or pass workers=0."
+            )
+        pool = replace(pool, size=0)
+    targets, unavailable = find_targets(backends, adapter, pool)
+    if targets[0].info.known:
+        entries += known_files.read(targets[0].info.known)
 
-    plan = _Plan(targets, k, seed, strict, files, entries, workers, timeout, fail_fast, progress)
-    results = with_suite(plan.carry_out, k, whole=bool(entries))
-    descriptions = {target.name: target.facts.description for target in targets}
-    environment = versions() | dict(targets[0].facts.versions)
+    collection = Collection(k, whole=bool(entries), fail_on_deprecation=fail_on_deprecation)
+    session = _Session(targets, collection, seed, strict, files, entries, pool, fail_fast, progress)
+    results = collection.use(session.run)
+    descriptions = {target.name: target.info.description for target in targets}
+    environment = versions() | dict(targets[0].info.versions)
     return Report(seed, descriptions, unavailable, environment, tuple(results))
 
 
-def _check_numbers(seed: int, workers: int, timeout: float) -> None:
-    for name, number in [("seed", seed), ("number of workers", workers)]:
+def _check_numbers(seed: int, workers: int | None, timeout: float) -> None:
+    for name, number in [("seed", seed), ("number of workers", 0 if workers is None else workers)]:
         if not isinstance(number, int) or number < 0:
             raise UsageError(f"The {name} must be an integer from 0 up, not {number!r}.")
     if not 0 < timeout <= math.inf:
         raise UsageError(f"The time limit must be above 0 seconds, not {timeout!r}.")
-    if workers and not hasattr(os, "fork"):
-        raise UsageError("This system can't fork, so the number of workers must be 0.")
 
 
 class _Task(NamedTuple):
-    place: int  # in the report
-    target: Target
-    case: Case
-    listing: Entry | None
+    """What a worker is sent."""
+
+    target: int  # its place among the targets
+    case: str  # its id
 
 
 @dataclass
-class _Plan:
+class _Session:
     targets: list[Target]
-    k: str
+    collection: Collection
     seed: int
     strict: bool
     files: list[str]
     entries: list[Entry]
-    workers: int
-    timeout: float
+    pool: Pool
     fail_fast: bool
     progress: Progress | None
 
-    def carry_out(self, suite: Suite) -> list[Result]:
-        tasks: list[_Task] = []
+    def run(self, suite: Suite) -> list[Result]:
+        tasks: dict[_Task, tuple[Case, Entry | None]] = {}
+        batches: list[Sequence[_Task]] = []
         stale: list[Result] = []
-        totals = {}
-        for target in self.targets:
+        totals = []
+        for number, target in enumerate(self.targets):
             listings, unmatched = self._listings(suite, target)
             chosen = [case for case in suite.selected if target.takes(case)]
             if not chosen:
                 raise UsageError(self._why_no_case(suite, target))
-            tasks += [
-                _Task(place, target, case, listings.get(case.id))
-                for place, case in enumerate(chosen, len(tasks))
-            ]
+            tasks |= {_Task(number, case.id): (case, listings.get(case.id)) for case in chosen}
+            batches += [[_Task(number, case.id) for case in row] for row in _batches(chosen)]
             stale += unmatched
-            totals[target] = len(chosen)
+            totals.append(len(chosen))
 
         results = {}
-        load = functools.partial(self._load, suite)
-        with closing(distribute(load, _batches(tasks), self.workers, self.timeout)) as answers:
-            for task, answer in answers:
-                if isinstance(answer, Lost):
-                    answer = Verdict("failed", located(answer.reason, answer.frames))
-                result = results[task.place] = self._result(task, answer)
+        with closing(self._verdicts(suite, batches)) as verdicts:
+            for task, verdict in verdicts:
+                if isinstance(verdict, Crash):
+                    verdict = Verdict("failed", located(verdict.reason, verdict.frames))
+                target = self.targets[task.target]
+                result = results[task] = self._result(target, *tasks[task], verdict)
                 if self.progress:
                     self.progress(result, totals[task.target])
                 if self.fail_fast and not result.ok:
                     break
-        return [*stale, *(results[place] for place in sorted(results))]
+        return [*stale, *(results[task] for task in tasks if task in results)]
 
-    def _load(self, suite: Suite) -> Work[_Task, Verdict]:
-        subjects = {target: target.load(self.seed) for target in self.targets}
-        return lambda batch: suite.attempt([task.case for task in batch], subjects[batch[0].target])
+    def _verdicts(
+        self, suite: Suite, batches: list[Sequence[_Task]]
+    ) -> Generator[tuple[_Task, Verdict | Crash], None, None]:
+        load = functools.partial(_load, self.targets, self.seed)
+        if not self.pool.size:
+            work = load(suite)
+            for batch in batches:
+                for task, answer in zip(batch, work(batch), strict=True):
+                    yield task, answer.answer if isinstance(answer, Last) else answer
+            return
+        collection = replace(self.collection, scratch=suite.scratch)
+        jobs: dict[str, Job[_Task, Verdict]] = {
+            "fork": lambda serve: serve(load(suite)),
+            # A suite can't be sent, so each worker collects its own.
+            "spawn": lambda serve: collection.use(lambda own: serve(load(own))),
+        }
+        yield from self.pool.imap(jobs[self.pool.method], batches)
 
     def _listings(self, suite: Suite, target: Target) -> tuple[dict[str, Entry], list[Result]]:
         """The first entry that lists each case, and a failure for each pattern that lists none."""
@@ -166,28 +197,64 @@ class _Plan:
         return listings, unmatched
 
     def _why_no_case(self, suite: Suite, target: Target) -> str:
+        k = self.collection.k
         if suite.selected:
-            which = f"that matches {self.k!r} " if self.k else ""
+            which = f"that matches {k!r} " if k else ""
             return f"No case {which}is a semantic one in the chapters of {target.name}."
         names = {*catalog(), *(name for case in suite.cases for name in (case.id, *case.clauses))}
-        repair = suggestion(self.k, names) or " Give a case's id, a clause's id or a word."
-        return f"No case matches {self.k!r}.{repair}"
+        repair = suggestion(k, names) or " Give a case's id, a clause's id or a word."
+        return f"No case matches {k!r}.{repair}"
 
-    def _result(self, task: _Task, verdict: Verdict) -> Result:
-        _, target, case, listing = task
+    def _result(
+        self, target: Target, case: Case, listing: Entry | None, verdict: Verdict
+    ) -> Result:
         outcome, message = verdict.outcome, verdict.message
         if listing:
             outcome, message = listing.apply(outcome, message)
-        strict = self.strict or target.facts.built_in
+        strict = self.strict or target.info.built_in
         ok = outcome != "failed" and not (outcome == "not_implemented" and strict)
         options = ["--seed", str(self.seed), *(w for file in self.files for w in ("--known", file))]
         options += ["--strict"] * (outcome == "not_implemented")
+        options += ["--fail-on-deprecation"] * self.collection.fail_on_deprecation
         rerun = "" if ok else target.command(*options, "-k", case.id)
         about = (case.id, case.chapter, case.clauses, case.operations, target.name)
         return Result(*about, outcome, ok, message, rerun, verdict.bound_used, verdict.seconds)
 
 
-def _batches(tasks: list[_Task]) -> Iterator[Sequence[_Task]]:
-    for _, group in itertools.groupby(tasks, lambda task: (task.target, task.case.node.path)):
+def _batches(cases: list[Case]) -> Iterator[Sequence[Case]]:
+    for _, group in itertools.groupby(cases, lambda case: case.node.path):
         row = list(group)
         yield from (row[start : start + BATCH] for start in range(0, len(row), BATCH))
+
+
+def _load(targets: list[Target], seed: int, suite: Suite) -> Work[_Task, Verdict]:
+    """Load the targets, and return the function that runs a batch on one of them."""
+    subjects = [target.load(seed) for target in targets]
+    cases = {case.id: case for case in suite.selected}
+    # A new worker would do nothing for a backend that fails from the start.
+    watched = [_fault(subject.backend) is None for subject in subjects]
+
+    def work(batch: Sequence[_Task]) -> Iterator[Verdict | Last[Verdict]]:
+        number = batch[0].target
+        for verdict in suite.run([cases[task.case] for task in batch], subjects[number]):
+            if watched[number] and (fault := _fault(subjects[number].backend)):
+                watched[number] = False  # with no workers, the later cases aren't to blame
+                message = f"{verdict.message}\nThe case left the device unusable: {fault}".strip()
+                yield Last(verdict._replace(outcome="failed", message=message))
+            else:
+                yield verdict
+
+    return work
+
+
+def _fault(backend: Backend) -> str | None:
+    """Say why a backend can't hold an array. After an illegal access, CUDA fails every call."""
+    for _ in range(2):  # an error that is reported late, and once, does no lasting harm
+        try:
+            buffer = backend.from_host(np.zeros(2, np.float32))
+            backend.synchronize(buffer)
+            backend.to_host(buffer)
+            return None
+        except Exception as error:
+            fault = f"{type(error).__name__}: {error}"
+    return fault

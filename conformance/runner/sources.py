@@ -7,7 +7,6 @@ import threading
 from collections import defaultdict
 from collections.abc import Sequence
 from types import CodeType, FrameType
-from typing import Any
 
 from refnn import backends
 from refnn.backends.reference import kernels, windows
@@ -55,7 +54,7 @@ def _functions_run(suite: Suite, case: Case) -> dict[CodeType, tuple[str, bool]]
     def module(frame: FrameType | None) -> str:
         return str(frame.f_globals.get("__name__")) if frame else ""
 
-    def profile(frame: FrameType, event: str, _: Any) -> None:
+    def profile(frame: FrameType, event: str, _: object) -> None:
         code, home = frame.f_code, module(frame)
         ours = home.startswith("refnn.") and not home.startswith("refnn.conformance")
         written = (
@@ -69,7 +68,7 @@ def _functions_run(suite: Suite, case: Case) -> dict[CodeType, tuple[str, bool]]
     sys.setprofile(profile)
     threading.setprofile(profile)
     try:
-        [*suite.attempt([case], Subject(backends.get("reference"), own_adapter(), seed=0))]
+        [*suite.run([case], Subject(backends.get("reference"), own_adapter(), seed=0))]
     finally:
         sys.setprofile(before[0])
         threading.setprofile(before[1])

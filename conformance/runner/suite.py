@@ -1,4 +1,4 @@
-"""The suite is the cases as pytest collects them, and a way to try each on a subject.
+"""The suite is the cases as pytest collects them, and a way to run each on a subject.
 
 pytest runs in this process, so that a backend can be any object, but is sealed off from the
 caller's configuration, plugins and scopes: a verdict depends on the arguments alone.
@@ -12,7 +12,7 @@ import sys
 import tempfile
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import nullcontext, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -29,6 +29,7 @@ from refnn.conformance.plugin import CASES, SUBJECT, MissingKernel, Subject, cas
 from refnn.conformance.runner.errors import UsageError
 from refnn.conformance.runner.known import matching
 from refnn.conformance.runner.report import Outcome
+from refnn.core.errors import RefnnDeprecationWarning
 
 T = TypeVar("T")
 
@@ -41,7 +42,10 @@ _OUR_FOLDERS = tuple(
     f"{Path(x).parent}{os.sep}" for x in (refnn.__file__, backends.__file__, plugin.__file__)
 )
 # What would differ between two runs: an object's address, and a temporary folder.
-_ACCIDENTAL = re.compile(r"(?<= at 0x)[0-9a-f]+|(?<=refnn-cases-)[^/]+/[^/]+/pytest-\d+")
+_ACCIDENTAL = re.compile(r"(?<= at 0x)[0-9a-f]+|(?<=refnn-cases-).+?[/\\]pytest-\d+")
+# These say that a library will change, and nothing of whether a result is right.
+_DEPRECATIONS = ["DeprecationWarning", "PendingDeprecationWarning", "FutureWarning"]
+_DEPRECATIONS += ["numpy.exceptions.VisibleDeprecationWarning"]
 
 
 @dataclass(frozen=True)
@@ -72,14 +76,15 @@ class Verdict(NamedTuple):
 class Suite:
     """`cases` are those that were collected, and `selected` those of them that were asked for."""
 
-    def __init__(self, k: str, use: Callable[["Suite"], object]) -> None:
+    def __init__(self, k: str, scratch: str, use: Callable[["Suite"], object]) -> None:
+        self.scratch = scratch  # the folder for the cases' temporary files
         self.cases: list[Case] = []
         self.selected: list[Case] = []
         self._k, self._use = k, use
         self._chapters = {clause.id: clause.chapter for clause in read_clauses()}
         self._phases: list[pytest.CallInfo[object]] = []
 
-    def attempt(self, cases: Sequence[Case], subject: Subject) -> Iterator[Verdict]:
+    def run(self, cases: Sequence[Case], subject: Subject) -> Iterator[Verdict]:
         """Run cases in turn. They share fixtures, which are all dropped after the last."""
         items = [case.node for case in cases if not case.error]
         followers = iter([*items[1:], None])
@@ -134,25 +139,42 @@ class Suite:
         self._phases.append(call)
 
 
-def with_suite(use: Callable[[Suite], T], k: str = "", whole: bool = True) -> T:
-    """Collect the cases, select those that `k` names, and return what `use` makes of them.
+@dataclass(frozen=True)
+class Collection:
+    """How to collect a suite, and select the cases that `k` names."""
 
-    Unless the `whole` suite is needed, only the file that `k` begins with is imported.
-    """
-    made: list[T] = []
-    raised: list[Exception] = []
+    k: str = ""
+    whole: bool = True  # or else only the file that `k` begins with is imported
+    fail_on_deprecation: bool = False
+    scratch: str | None = None  # by default a new folder, which is removed at the end
 
-    def carefully(suite: Suite) -> None:
-        try:
-            made.append(use(suite))
-        except Exception as error:  # pytest would take it for its own
-            raised.append(error)
+    def use(self, function: Callable[[Suite], T]) -> T:
+        """Return what a function makes of the suite, which lasts only as long as that call."""
+        made: list[T] = []
+        raised: list[Exception] = []
 
-    start = CASES if whole else _confined(k)
-    contextvars.Context().run(_run_pytest, start, Suite(k, carefully))
-    if raised:
-        raise raised[0]
-    return made[0]
+        def carefully(suite: Suite) -> None:
+            try:
+                made.append(function(suite))
+            except Exception as error:  # pytest would take it for its own
+                raised.append(error)
+
+        arguments = [str(CASES if self.whole else _confined(self.k)), *self._warning_filters()]
+        with nullcontext(self.scratch) if self.scratch else _temporary_folder() as scratch:
+            contextvars.Context().run(_run_pytest, arguments, Suite(self.k, scratch, carefully))
+        if raised:
+            raise raised[0]
+        return made[0]
+
+    def _warning_filters(self) -> list[str]:
+        """A warning fails a case, unless it is a library's advice to us. The last filter wins."""
+        ignored = ["pytest.PytestDeprecationWarning"] if self.fail_on_deprecation else _DEPRECATIONS
+        own = f"{RefnnDeprecationWarning.__module__}.{RefnnDeprecationWarning.__name__}"
+        return ["-Werror", *(f"-Wignore::{name}" for name in ignored), f"-Werror::{own}"]
+
+
+def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="refnn-cases-", ignore_cleanup_errors=True)
 
 
 def _confined(k: str) -> Path:
@@ -196,20 +218,17 @@ def _judge(error: BaseException | None) -> tuple[Outcome, str]:
     return "failed", explain(error)
 
 
-def _run_pytest(start: Path, suite: Suite) -> None:
+def _run_pytest(given: list[str], suite: Suite) -> None:
     arguments = [
-        str(start),
+        *given,
         *("-c", os.devnull, f"--rootdir={CASES}", f"--confcutdir={CASES}", "--noconftest"),
         *(f"-pno:{name}" for name in _UNUSED_PLUGINS),
         *("--import-mode=importlib", "--strict-markers", "--capture=sys"),
-        # A warning fails a case, unless it is only a newer pytest's advice to us.
-        *("-Werror", "-Wignore::pytest.PytestDeprecationWarning"),
         *("-qq", "--tb=no", "--no-summary", "--color=no"),
     ]
     output = io.StringIO()
     with (
         pytest.MonkeyPatch.context() as patch,
-        tempfile.TemporaryDirectory(prefix="refnn-cases-", ignore_cleanup_errors=True) as scratch,
         redirect_stdout(output),
         redirect_stderr(output),
         refnn.use_backend("cpu"),  # whatever REFNN_BACKEND names is not for this process to load
@@ -217,7 +236,7 @@ def _run_pytest(start: Path, suite: Suite) -> None:
         for variable in [name for name in os.environ if name.startswith("PYTEST_")]:
             patch.delenv(variable)
         patch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
-        patch.setenv("PYTEST_DEBUG_TEMPROOT", scratch)  # a worker that dies can't tidy up
+        patch.setenv("PYTEST_DEBUG_TEMPROOT", suite.scratch)  # a worker that dies can't tidy up
         patch.setattr(sys, "dont_write_bytecode", True)  # leave the installation as it is
         status = pytest.main(arguments, plugins=[plugin, suite])
     if status == pytest.ExitCode.INTERRUPTED:

@@ -10,25 +10,22 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from refnn.backends import Backend, BackendUnavailableError, get, names
-from refnn.backends.registry import BUILT_IN
+from refnn.backends.registry import BUILT_IN, REGISTERED
 from refnn.conformance import adapters
 from refnn.conformance.adapters import Adapter
 from refnn.conformance.clauses import chapters
 from refnn.conformance.plugin import Subject
 from refnn.conformance.runner.errors import UsageError, suggestion
 from refnn.conformance.runner.suite import Case, explain, located
-from refnn.conformance.runner.workers import Lost
+from refnn.conformance.runner.workers import Crash, Pool
 
 T = TypeVar("T")
 
-# Calls a function where it can do no harm.
-Apart = Callable[[Callable[[], Any]], Any]
 
-
-class Facts(NamedTuple):
+class TargetInfo(NamedTuple):
     """What is learned by loading a backend or an adapter."""
 
     name: str
@@ -41,7 +38,7 @@ class Facts(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    facts: Facts
+    info: TargetInfo
     backend: str | Backend
     adapter: str | Adapter | None = None
     arguments: dict[str, object] = field(default_factory=dict)  # by which the user chose it
@@ -49,13 +46,13 @@ class Target:
 
     @property
     def name(self) -> str:
-        return self.facts.name
+        return self.info.name
 
     def takes(self, case: Case) -> bool:
         """Say whether a case would test this target, and not just refnn."""
         if self.adapter is None:
             return True
-        return case.is_semantic and case.chapter in (self.facts.chapters or [case.chapter])
+        return case.is_semantic and case.chapter in (self.info.chapters or [case.chapter])
 
     def load(self, seed: int) -> Subject:
         with loading(self.name):
@@ -69,61 +66,82 @@ class Target:
 
 
 def find_targets(
-    backends: Iterable[str | Backend] | None, adapter: str | Adapter | None, apart: Apart
+    backends: Iterable[str | Backend] | None, adapter: str | Adapter | None, pool: Pool
 ) -> tuple[list[Target], dict[str, str]]:
     """Return the targets of a run, and why the registered backends that aren't can't run."""
     targets: list[Target] = []
     unavailable = {}
     if backends is None and adapter is not None:
-        facts = _learn(_adapter_facts, adapter, apart)
-        return [Target(facts, "cpu", adapter, {"--adapter": adapter})], {}
+        info = _inspect(_adapter_info, adapter, pool)
+        return [Target(info, "cpu", adapter, {"--adapter": adapter})], {}
     for given in names() if backends is None else backends:
-        if any(given == target.backend for target in targets):
+        if any(given == target.arguments["--backend"] for target in targets):
             continue
         try:
-            facts = _learn(_backend_facts, given, apart)
+            info = _inspect(_backend_info, _registered(given), pool)
         except (BackendUnavailableError, UsageError) as error:
             if backends is not None:
                 raise
             unavailable[str(given)] = str(error)
             continue
-        while any(facts.name == target.name for target in targets):
+        while any(info.name == target.name for target in targets):
             # A subclass inherits its parent's name, yet needs a column of its own.
-            facts = facts._replace(name=facts.name + "'")
-        targets.append(Target(facts, given, arguments={"--backend": given}))
+            info = info._replace(name=info.name + "'")
+        targets.append(Target(info, _registered(given), arguments={"--backend": given}))
     if not targets:
         raise UsageError("There is no backend to check. Name one, or pass None for all.")
     if adapter is not None:
-        facts = _learn(_adapter_facts, adapter, apart)
-        targets = [_through(target, adapter, facts) for target in targets]
+        info = _inspect(_adapter_info, adapter, pool)
+        targets = [_through(target, adapter, info) for target in targets]
     return targets, unavailable
 
 
-def _through(target: Target, adapter: str | Adapter, facts: Facts) -> Target:
+def unsendable(
+    backends: Iterable[str | Backend] | None, adapter: str | Adapter | None, pool: Pool
+) -> str | None:
+    """Say why a spawned worker can't have these targets, if it can't."""
+    given = [*map(_registered, names() if backends is None else backends), adapter]
+    if any(isinstance(each, str) and each.startswith("__main__:") for each in given):
+        return "a worker has a __main__ of its own."
+    if not (instances := [each for each in given if not isinstance(each, str | None)]):
+        return None
+    try:
+        answer = pool.call(functools.partial(len, instances))
+    except Exception as error:  # pickling runs the instance's own code
+        return f"{type(error).__name__}: {error}"
+    return answer.reason if isinstance(answer, Crash) else None
+
+
+def _registered(given: str | Backend) -> str | Backend:
+    """A name that was registered in this process means nothing to a spawned worker."""
+    return REGISTERED.get(given, given) if isinstance(given, str) else given
+
+
+def _through(target: Target, adapter: str | Adapter, info: TargetInfo) -> Target:
     """A framework that is built on refnn may be checked on each backend."""
     return replace(
         target,
-        facts=facts._replace(name=f"{facts.name} on {target.name}"),
+        info=info._replace(name=f"{info.name} on {target.name}"),
         adapter=adapter,
         arguments=target.arguments | {"--adapter": adapter},
-        aliases=(facts.name, target.name),
+        aliases=(info.name, target.name),
     )
 
 
-def _learn(facts: Callable[[T], Facts], given: T, apart: Apart) -> Facts:
-    answer = apart(functools.partial(_facts_or_error, facts, given))
-    if isinstance(answer, Lost):
+def _inspect(info: Callable[[T], TargetInfo], given: T, pool: Pool) -> TargetInfo:
+    answer = pool.call(functools.partial(_info_or_error, info, given))
+    if isinstance(answer, Crash):
         reason = located(answer.reason, answer.frames)
         raise BackendUnavailableError(f"Loading {given} failed. {reason}")
-    if isinstance(answer, Facts):
+    if isinstance(answer, TargetInfo):
         return answer
     raise answer
 
 
-def _facts_or_error(facts: Callable[[T], Facts], given: T) -> Facts | Exception:
+def _info_or_error(info: Callable[[T], TargetInfo], given: T) -> TargetInfo | Exception:
     try:
         with loading(given):
-            return facts(given)
+            return info(given)
     except (BackendUnavailableError, UsageError) as error:
         return error
 
@@ -142,13 +160,13 @@ def loading(given: object) -> Iterator[None]:
         raise BackendUnavailableError(f"Loading {given} raised {explain(error)}") from error
 
 
-def _backend_facts(given: str | Backend) -> Facts:
+def _backend_info(given: str | Backend) -> TargetInfo:
     backend = get(given)
-    built_in = backend.name in BUILT_IN and backend is get(backend.name)
-    return Facts(str(backend.name), str(backend.describe()), built_in)
+    built_in = backend.name in BUILT_IN and type(backend) is type(get(backend.name))
+    return TargetInfo(str(backend.name), str(backend.describe()), built_in)
 
 
-def _adapter_facts(given: str | Adapter) -> Facts:
+def _adapter_info(given: str | Adapter) -> TargetInfo:
     adapter = adapters.get(given)
     for kind, listed, right in [
         ("namespace", adapter.namespaces, [*adapters.NAMESPACES]),
@@ -160,7 +178,7 @@ def _adapter_facts(given: str | Adapter) -> Facts:
                     f"The adapter {adapter.name} names a {kind} {name!r}."
                     f"{suggestion(name, right)} The {kind}s are {', '.join(right)}."
                 )
-    return Facts(
+    return TargetInfo(
         str(adapter.name),
         f"An adapter with the namespaces {', '.join(adapter.namespaces)}",
         chapters=tuple(adapter.chapters),

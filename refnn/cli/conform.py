@@ -1,10 +1,13 @@
 """`refnn conform` runs the cases under a progress bar, then writes and shows the report."""
 
 import argparse
+import json
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
 from pathlib import Path
 
 from rich import progress
@@ -12,7 +15,7 @@ from rich.console import Console
 
 from refnn.backends import BackendUnavailableError
 from refnn.cli.display import show_report
-from refnn.cli.paths import check_writable, search_here, write
+from refnn.cli.paths import check_writable, search_here, write, writing
 from refnn.conformance.runner.errors import UsageError
 from refnn.conformance.runner.report import Report, Result, printable
 from refnn.conformance.runner.session import TIMEOUT, Progress, run
@@ -69,6 +72,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="the time after which a case counts as hung (default: %(default)g)",
     )
     parser.add_argument("-x", "--fail-fast", action="store_true", help="stop at the first failure")
+    parser.add_argument(
+        "--fail-on-deprecation",
+        action="store_true",
+        help="let a library's warning of a deprecation fail a case, as other warnings do",
+    )
+    parser.add_argument(
+        "-v",
+        "--verbose",
+        action="store_true",
+        help="in place of the bars, print each failure at once, and a count every ten seconds",
+    )
+    parser.add_argument(
+        "--jsonl", type=Path, metavar="FILE", help="write a line of JSON as each case ends"
+    )
     parser.add_argument("--json", type=Path, metavar="FILE", help="write a JSON report")
     parser.add_argument("--junit", type=Path, metavar="FILE", help="write a JUnit XML report")
     parser.add_argument("--html", type=Path, metavar="FILE", help="write a report as a web page")
@@ -83,8 +100,10 @@ def main(options: argparse.Namespace) -> int:
     files = [(path, render) for path, render in formats if path]
     search_here(options.adapter, *options.backend or ())
     try:
-        check_writable([path for path, _ in files], keep=options.known)
-        with _progress_bars(console) as advance:
+        paths = [path for path, _ in files] + ([options.jsonl] if options.jsonl else [])
+        check_writable(paths, keep=options.known)
+        display = _progress_lines if options.verbose else _progress_bars
+        with display(console) as show, _logging(options.jsonl, show) as advance:
             report = run(
                 options.backend,
                 adapter=options.adapter,
@@ -95,6 +114,7 @@ def main(options: argparse.Namespace) -> int:
                 workers=options.workers,
                 timeout=options.timeout,
                 fail_fast=options.fail_fast,
+                fail_on_deprecation=options.fail_on_deprecation,
                 progress=advance,
             )
         try:
@@ -106,6 +126,44 @@ def main(options: argparse.Namespace) -> int:
         print(f"refnn conform: {printable(str(error))}", file=sys.stderr)
         return 2
     return 0 if report.ok else 1
+
+
+@contextmanager
+def _logging(path: Path | None, show: Progress) -> Iterator[Progress]:
+    """Write each result as it comes, so that a run which is cut off leaves what it has found."""
+    with ExitStack() as files:
+        log = None
+
+        def advance(result: Result, total: int) -> None:
+            nonlocal log
+            if path:
+                with writing(path):  # only now, so that wrong usage leaves an old file alone
+                    log = log or files.enter_context(open(path, "wb", buffering=0))
+                    log.write(json.dumps(asdict(result)).encode() + b"\n")
+            show(result, total)
+
+        yield advance
+
+
+@contextmanager
+def _progress_lines(console: Console) -> Iterator[Progress]:
+    """Lines for a log, where a bar would show nothing until the end."""
+    done, failed = Counter[str](), Counter[str]()
+    shown = time.monotonic()
+
+    def advance(result: Result, total: int) -> None:
+        nonlocal shown
+        target = result.target
+        done[target] += 1
+        if not result.ok:
+            failed[target] += 1
+            reason = result.message.partition("\n")[0][:200]
+            console.print(printable(f"{target}: {result.id}: {reason}"), soft_wrap=True)
+        if done[target] == total or time.monotonic() > shown + 10:
+            console.print(printable(f"{target}: {done[target]}/{total}, {failed[target]} failed"))
+            shown = time.monotonic()
+
+    yield advance
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from pathlib import Path
 from refnn.backends import Backend, BackendUnavailableError, get
 from refnn.cli.paths import check_writable, search_here, writing
 from refnn.conformance.operations.checks import upload
-from refnn.conformance.runner.diff import Judge
+from refnn.conformance.runner.diff import Checker
 from refnn.conformance.runner.errors import UsageError, suggestion
 from refnn.conformance.runner.report import printable
 from refnn.conformance.runner.serialization import load_call
@@ -73,16 +73,19 @@ def main(options: argparse.Namespace) -> int:
 
 def _diff(options: argparse.Namespace) -> tuple[int, str]:
     saved = os.path.isfile(options.subject) and not options.subject.endswith(".py")
-    judge = Judge(_backend(options.backend), _backend(options.against))
+    checker = Checker(_backend(options.backend), _backend(options.against))
     function = _saved_call(options.subject) if saved else _function(options.subject)
     if not saved:
         check_writable([options.save])
-    found, name = judge.run(function), judge.backend.name
-    if not judge.count:
+    found, name = checker.run(function), checker.backend.name
+    if not checker.count:
         raise UsageError(f"{options.subject} called no kernel of {name}, so nothing was compared.")
     if found is None:
-        return 0, f"PASSED on {name}: no call of a kernel left its bound ({judge.count:,} compared)"
-    report = f"FAILED on {name}: {found.operation}, at call {judge.count:,} of a kernel\n"
+        return (
+            0,
+            f"PASSED on {name}: no call of a kernel left its bound ({checker.count:,} compared)",
+        )
+    report = f"FAILED on {name}: {found.operation}, at call {checker.count:,} of a kernel\n"
     if saved:
         return 1, report + found.message
     with writing(options.save):

@@ -21,7 +21,7 @@ from refnn.conformance.clauses import Clause, chapter_text, chapters, read_claus
 from refnn.conformance.runner.errors import suggestion
 from refnn.conformance.runner.report import printable
 from refnn.conformance.runner.sources import implementation
-from refnn.conformance.runner.suite import Case, Suite, with_suite
+from refnn.conformance.runner.suite import Case, Collection, Suite
 
 MAX_SHOWN, MAX_LISTED = 2, 8  # functions whose code is printed, and that are named
 
@@ -74,7 +74,7 @@ def _show_clause(console: Console, clause: Clause) -> None:
         cases = [case for case in suite.selected if not case.error]
         return cases, implementation(suite, clause, cases)
 
-    cases, functions = with_suite(look_up, clause.id)
+    cases, functions = Collection(clause.id).use(look_up)
     console.print(f"\nCases ({len(cases)}): refnn conform -k {clause.id}", style="bold")
     families = defaultdict(list)
     for case in cases:

@@ -12,6 +12,10 @@ class TracedValueError(TypeError):
     """Python asked for the data of a value that is being traced or differentiated."""
 
 
+class RefnnDeprecationWarning(DeprecationWarning):
+    """A deprecation of refnn's own, which a filter can tell from those of other libraries."""
+
+
 class Unquoted(str):
     """Text that stands for a leaf, and so has no quotes when its tree is printed."""
 

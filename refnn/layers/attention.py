@@ -10,7 +10,7 @@ from refnn import numpy as jnp
 from refnn import ops
 from refnn.core.array import Array
 from refnn.core.dtypes import Shape
-from refnn.core.errors import ShapeError, warn
+from refnn.core.errors import RefnnDeprecationWarning, ShapeError, warn
 from refnn.initializers import Initializer, VarianceScaling
 from refnn.layers.basic import Linear
 from refnn.modules.methods import transparent
@@ -48,7 +48,7 @@ class MultiHeadAttention(Module):
         super().__init__(name=name)
         if w_init_scale is not None:
             advice = f"Pass `w_init=VarianceScaling({w_init_scale})` alone."
-            warn(f"`w_init_scale` is deprecated. {advice}", DeprecationWarning)
+            warn(f"`w_init_scale` is deprecated. {advice}", RefnnDeprecationWarning)
             if w_init is not None:
                 raise ValueError(f"`w_init` and `w_init_scale` say the same thing. {advice}")
             w_init = VarianceScaling(w_init_scale)

@@ -9,7 +9,7 @@ from refnn import numpy as jnp
 from refnn import ops
 from refnn.core.array import Array
 from refnn.core.dtypes import BOOL, Shape, is_float
-from refnn.core.errors import ShapeError, warn
+from refnn.core.errors import RefnnDeprecationWarning, ShapeError, warn
 from refnn.lax.convolution import padding_widths
 from refnn.modules.module import Module
 from refnn.numpy.promotion import as_number, float_dtype
@@ -99,7 +99,7 @@ def _plan(
         warn(
             "A single number as `window_shape` or `strides` skips the first axis, which under vmap "
             "is no batch axis. Give the sizes of one example instead, such as (2, 2, 1) for 2.",
-            DeprecationWarning,
+            RefnnDeprecationWarning,
         )
     window = _for_each_axis(x, window_shape, channel_axis, "window_shape")
     steps = _for_each_axis(x, strides, channel_axis, "strides")

@@ -15,6 +15,8 @@ import emulator  # noqa: E402
 if len(sys.argv) < 2 or sys.argv[1].startswith("-"):
     sys.exit(__doc__)
 emulator.install()
+# A spawned worker would lack the emulated device, which unlike a real one survives a fork.
+os.environ["REFNN_START_METHOD"] = "fork"
 emulator.machine.order = int(os.environ.get("EMULATOR_ORDER", emulator.FORWARD))
 del sys.argv[0]
 runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)

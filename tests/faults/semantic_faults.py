@@ -4,6 +4,7 @@ To try one on any cases: python tests/faults/semantic_faults.py "getters run in 
 """
 
 import functools
+import os
 import sys
 from importlib.machinery import SourceFileLoader
 from importlib.util import find_spec
@@ -197,6 +198,7 @@ def plant(fault):
 
 if __name__ == "__main__":
     plant(sys.argv[1])
+    os.environ["REFNN_START_METHOD"] = "fork"  # a new interpreter would lack the fault
     from refnn.cli import main
 
     sys.exit(main(["conform", "--backend", "reference", *sys.argv[2:]]))

@@ -8,10 +8,11 @@ from kernel_faults import FAULTS, REFERENCE
 from refnn import backends
 from refnn.conformance.adapters import own_adapter
 from refnn.conformance.plugin import Subject
-from refnn.conformance.runner.suite import with_suite
+from refnn.conformance.runner.suite import Collection
 
 # A fault that merely raises has a slip of its own, and that it fails shows nothing.
 COMPARED = re.compile(r"out of bounds|: got .*(not|expected) |changed an argument|DID NOT RAISE")
+OPERATIONS = Collection("test_operations.py", whole=False)
 
 
 class Faulty(backends.Backend):
@@ -27,7 +28,7 @@ def first_catch(suite, op, kernel):
     subject = Subject(Faulty(op, kernel), own_adapter(), seed=0)
     for case in suite.cases:
         if op in case.operations:
-            (verdict,) = suite.attempt([case], subject)
+            (verdict,) = suite.run([case], subject)
             if verdict.outcome == "failed" and COMPARED.search(verdict.message):
                 return case.id
     return None
@@ -39,7 +40,7 @@ def catches(request):
     items = [item for item in request.session.items if item.function is test_a_case_catches]
     names = [item.callspec.params["fault"] for item in items]
     catch_all = lambda suite: {name: first_catch(suite, *FAULTS[name]) for name in names}
-    return with_suite(catch_all, "test_operations.py", whole=False)
+    return OPERATIONS.use(catch_all)
 
 
 @pytest.mark.parametrize("fault", FAULTS)
@@ -50,4 +51,4 @@ def test_a_case_catches(fault, catches):
 
 def test_a_right_kernel_is_not_caught():
     catch = lambda suite: first_catch(suite, "exp", REFERENCE.kernel("exp"))
-    assert with_suite(catch, "test_operations.py", whole=False) is None
+    assert OPERATIONS.use(catch) is None
