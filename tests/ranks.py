@@ -182,7 +182,18 @@ def saving(strategy):
     w.assign(2.0)
     saved.restore(path)
     failure = outcome(lambda: saved.write("."))
-    return dict(wrote=own.exists(), restored=[w, total], failure=failure)
+    restored = [w.value(), total.value()]
+    w.values[0].assign(10.0 + strategy.rank)
+    total.values[0].assign(strategy.rank)
+    path = saved.save("model")
+    w.assign(0.0)
+    total.assign(0)
+    saved.restore(path)
+    copies = [strategy.local_results(x) for x in (w, total)]
+    unlike = outcome(lambda: checkpoint.save("unlike", {"w": w, "key": jnp.asarray(strategy.rank)}))
+    return dict(
+        wrote=own.exists(), restored=restored, failure=failure, copies=copies, unlike=unlike
+    )
 
 
 def mistakes(strategy, stage):

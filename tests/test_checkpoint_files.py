@@ -12,6 +12,7 @@ import stat
 import subprocess
 import sys
 import zipfile
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -19,10 +20,11 @@ import pytest
 import safetensors.numpy
 
 import refnn
-from refnn import checkpoint, cli, conformance, distribute, stack, variables
+from refnn import checkpoint, cli, conformance, distribute, mixed_precision, stack, variables
 from refnn import numpy as jnp
 
 FORMAT_1 = Path(__file__).parent / "format_1.safetensors"  # never to be written again
+FORMAT_2 = FORMAT_1.with_stem("format_2")  # nor is this
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX files and signals")
 
 
@@ -40,9 +42,31 @@ def test_format_1_still_opens():
     assert repr(checkpoint.load(FORMAT_1)) == repr(format_1_tree())
 
 
-def test_format_1_is_still_written(tmp_path):
-    checkpoint.save(tmp_path / "new", format_1_tree())
-    assert (tmp_path / "new").read_bytes() == FORMAT_1.read_bytes()
+def scales(scale):
+    return [mixed_precision.DynamicLossScale(scale, period=3), mixed_precision.StaticLossScale(8)]
+
+
+def test_format_2_still_opens():
+    with distribute.MirroredStrategy(["/cpu:0", "/cpu:1"]).scope():
+        v = variables.Variable(0.0)
+    found = checkpoint.load(FORMAT_2, like={"scales": scales(1.0), "v": v})
+    assert repr(found["scales"]) == repr(scales(4.0))
+    assert list(map(float, found["v"].values)) == [1, 5]
+
+
+def test_format_2_is_as_documented(tmp_path):
+    with distribute.MirroredStrategy(["/cpu:0", "/cpu:1"]).scope():
+        v = variables.Variable(1, synchronization="on_read", aggregation="sum")
+    checkpoint.save(tmp_path / "f", [v, mixed_precision.StaticLossScale(8)])
+    values = {"0/copy_0": 1, "0/copy_1": 1, "0": 2}
+    sums = {name: zlib.crc32(b"int32[]" + x.to_bytes(4, "little")) for name, x in values.items()}
+    text = (
+        '{"format":2,"tree":{"list":[{"copies":["sum",{"array":"0"},[{"array":"0/copy_0"},'
+        '{"array":"0/copy_1"}]]},{"tuple":[]}]},"static":[[[1],[8,null]]],"checksums":'
+    ) + json.dumps(sums, separators=(",", ":"))
+    text += f',"checksum":{zlib.crc32(text.encode() + b"}")}}}'
+    tensors = {name: np.array(x, np.int32) for name, x in values.items()}
+    assert (tmp_path / "f").read_bytes() == with_metadata(text, **tensors)
 
 
 def test_bfloat16_opens_in_a_process_that_has_not_met_it():
@@ -95,8 +119,9 @@ def nested(depth):
 
 OTHER_FILES = [
     ("is empty", b""),
-    ("plain safetensors", safetensors.numpy.save({"x": np.ones(1)})),
-    ("plain safetensors", safetensors.numpy.save({"x": np.ones(1)}, {"format": "pt"})),
+    ("not a whole index", b'{"weight_map": {"x": "a'),
+    ("not a whole index", b'{"weight_map": {"x": "../a"}}'),
+    ("not a whole index", b'{"hidden_size": 8}'),
     *(("a pickle", pickle.dumps({"a": 1}, protocol)) for protocol in (2, 5)),
     ("a zip", zipped()),
     ("gzip", gzip.compress(b"x")),
@@ -108,7 +133,9 @@ OTHER_FILES = [
     ("corrupt", with_tensor("F32", [0, 2**63], 0)),
     ("corrupt", with_tensor("F32", [1] * 70, 4)),
     ("odd dtype", with_tensor("F8_E4M3", [1], 1)),
-    ("newer format, 2", with_metadata('{"format": 2}')),
+    ("newer format, 3", with_metadata('{"format": 3}')),
+    ("as its checksum shows", with_metadata('{"format": 2, "tree": 0}')),
+    ("make no sense", with_metadata('{"format": 1, "tree": 0, "static": 1}')),
     ("corrupt metadata: it is not JSON", with_metadata("{")),
     ("corrupt metadata: it states no format", with_metadata('{"format": true, "tree": 0}')),
     ("corrupt metadata: it has no tree", with_metadata('{"format": 1}')),
@@ -119,6 +146,7 @@ OTHER_FILES = [
     *(
         ("no node of the format", with_tree(node))
         for node in [[], {}, 0.5, {"class": "os.system"}, {"float": "x"}, {"dict": [[[], 1]]}]
+        + [{"copies": ["sum", None, [1]]}, {"copies": ["sum", None, []]}]
     ),
     *(("deeper than the 64 levels", nested(depth)) for depth in (65, 100_000)),
 ]
@@ -348,6 +376,40 @@ def test_a_checkpoint_is_used_outside_jit_and_replicas(tmp_path):
             refnn.jit(lambda method=method: method(path))()
         with pytest.raises(RuntimeError, match="outside `run`"):
             distribute.MirroredStrategy(["/cpu:1", "/cpu:2"]).run(lambda m=method: m(path))
+
+
+def test_a_replica_does_not_save_distributed_variables(tmp_path):
+    strategy = distribute.MirroredStrategy(["/cpu:1", "/cpu:2"])
+    with strategy.scope():
+        v = variables.Variable(1.0)
+    with pytest.raises(RuntimeError, match="outside `run`"):
+        strategy.run(lambda: checkpoint.save(tmp_path / "f", v))
+
+
+def test_the_commands_keep_replicas_and_static_data(tmp_path, capsys):
+    with distribute.MirroredStrategy(["/cpu:1", "/cpu:2"]).scope():
+        v = variables.Variable(1.0)
+    v.values[1].assign(5.0)
+    checkpoint.save(tmp_path / "f", {"v": v, "scale": mixed_precision.StaticLossScale(8)})
+    assert cli.main(["convert", str(tmp_path / "f"), str(tmp_path / "g")]) == 0
+    assert (tmp_path / "g").read_bytes() == (tmp_path / "f").read_bytes()
+    assert cli.main(["inspect", str(tmp_path / "g")]) == 0
+    assert "v/1" in capsys.readouterr().out
+
+
+def test_faults_of_shards_are_named(tmp_path):
+    index, whole = tmp_path / "index.json", safetensors.numpy.save({"x": np.ones(1)})
+    for name, content in dict(a=whole, b=whole, cut=whole[:-1]).items():
+        (tmp_path / name).write_bytes(content)
+    for shards, error, says in [
+        (dict(x="a", y="absent"), FileNotFoundError, "absent"),
+        (dict(x="cut"), ValueError, "cut is truncated"),
+        (dict(x="a", y="a"), ValueError, "'y', which none of its shards has"),
+        (dict(x="a", y="b"), ValueError, "'x' in two shards"),
+    ]:
+        index.write_text(json.dumps({"weight_map": shards}))
+        with pytest.raises(error, match=says):
+            checkpoint.load(index)
 
 
 def test_an_object_cannot_hide_a_method():

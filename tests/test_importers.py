@@ -27,6 +27,7 @@ FILES = {
     "buffers": pickle.dumps({"w": W}, 5),
     "gzip": gzip.compress(pickle.dumps({"w": W}), mtime=0),
     "records": make.records(W),
+    "objects": make.records({"w": W}),
     "npz": make.zipped({"a//w.npy": make.records(W)}),
     "h5": make.keras_h5({"a": {"a/kernel:0": W}}),
     "keras": make.keras_archive(
@@ -106,7 +107,12 @@ REFUSED = [
     ("'a\\x1b[2J.b', which is refused", b"\x80\x04\x8c\x05a\x1b[2J\x8c\x01b\x93."),
     ("calls numpy.ndarray", b"cnumpy\nndarray\n(I9999999999\ntR."),
     ("BINPERSID", b"\x80\x04NQ."),
-    ("dtype object", make.npz({"params": {"w": W}})),
+    ("'builtins.print', which is refused", make.npz({"params": {"w": print}})),
+    (
+        "'os.system', which is refused",
+        make.pickled(make.Foreign("a.B", make.Foreign("os.system", "x"), new=True)),
+    ),
+    ("PyTorch's objects", b"ctorch._utils\n_rebuild_tensor_v2\n."),
     ("'<c8'", pickle.dumps(W.astype("complex64"))),
     ("arrays can't have", make.records(np.zeros(1, "u1,u1"))),
     ("limit of 100 levels", holds_itself()),
@@ -211,9 +217,22 @@ def test_weights_without_a_config_are_named_as_far_as_they_can_be(read):
     assert {layer: list(weights) for layer, weights in found.items()} == {
         "top_level_model_weights": ["0"],
         "batch_normalization": ["0", "1", "2"],
-        "dense": ["kernel"],
+        "dense": ["0"],  # an attribute may hold a layer of any class
         "layers/dense": ["kernel"],
         "stem": ["kernel"],
+    }
+
+
+def test_keras_own_parts_are_known_within_a_custom_layer(read):
+    parts = [f"att/{name}_dense" for name in ("key", "output", "query", "value")]
+    datasets = {f"layers/block/{at}/vars/0": W[None] for at in (*parts, "parts/dense")}
+    datasets |= {f"layers/block/rnn/cell/vars/{i}": W for i in range(2)}
+    datasets["layers/block/vars/table"] = W
+    groups = {f"layers/block/{at}/vars": {} for at in ("att", "rnn")}
+    groups["layers/block/rnn/cell/vars"] = {"name": "gru_cell"}
+    assert set(read(make.hdf5(datasets, groups))["block"]) == {
+        *(f"{at}/kernel" for at in (*parts, "parts/dense", "rnn/cell")),
+        *("rnn/cell/recurrent_kernel", "table"),
     }
 
 

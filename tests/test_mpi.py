@@ -132,6 +132,12 @@ def test_one_rank_writes_checkpoints_and_all_hear_of_a_failure(job):
         assert rank["saving"]["failure"].startswith("IsADirectoryError")
 
 
+def test_no_rank_loses_its_values_in_a_checkpoint(job):
+    for i, rank in enumerate(job):
+        assert rank["saving"]["copies"] == [[10 + i], [i]]
+        assert rank["saving"]["unlike"].startswith("ValueError: Can't save key: it differs")
+
+
 @pytest.mark.parametrize(
     "mistake, message",
     dict(

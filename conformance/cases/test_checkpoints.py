@@ -1,6 +1,8 @@
 """Cases for spec/checkpoints.md."""
 
+import contextlib
 import dataclasses
+import json
 import pickle
 from collections import OrderedDict, namedtuple
 
@@ -467,3 +469,128 @@ def test_16_bit_state_is_restored_into_float32(
     checkpoint.Checkpoint(w=w, optimizer=optimizer).restore(path)
     optimizer.minimize(lambda: 2 * w, [w])
     holds(w, 0.5 - 0.25 * (0.5 * 2 + 2))
+
+
+@clause("CKPT-10")
+def test_a_tied_variable_takes_one_value(checkpoint, variables, path):
+    def saved(a, b):
+        return checkpoint.Checkpoint(a=variables.Variable(a), b=variables.Variable(b)).save(path)
+
+    w = variables.Variable(0.0)
+    tied = checkpoint.Checkpoint(a=w, b=w)
+    tied.restore(saved(3.0, 3.0))
+    with pytest.raises(ValueError):
+        tied.restore(saved(1.0, 2.0))
+    holds(w, 3)
+
+
+@clause("CKPT-14")
+def test_no_flipped_bit_changes_what_is_loaded(checkpoint, jnp, tmp_path):
+    file, tree = tmp_path / "model", {"w": jnp.asarray([[7, 9]], "uint8"), "step": 10}
+    checkpoint.save(file, tree)
+    whole = file.read_bytes()
+    for bit in range(8 * len(whole)):
+        damaged = bytearray(whole)
+        damaged[bit // 8] ^= 1 << bit % 8
+        file.write_bytes(damaged)
+        with contextlib.suppress(ValueError):
+            assert repr(checkpoint.load(file)) == repr(tree)
+
+
+@clause("CKPT-15")
+def test_static_data_must_match(round_trip, mixed_precision):
+    static, dynamic = mixed_precision.StaticLossScale, mixed_precision.DynamicLossScale
+    assert round_trip(static(128), like=static(128.0)).loss_scale == 128
+    assert round_trip(dynamic(8.0, period=3), like=dynamic(2.0, period=3)).loss_scale == 8
+    for saved, like in (static(128), static(64)), (dynamic(8.0, period=3), dynamic(8.0)):
+        with pytest.raises(ValueError, match="scale"):
+            round_trip({"scale": saved}, {"scale": like})
+
+
+@clause("CKPT-15")
+def test_static_fields_count_but_for_code(checkpoint, round_trip, jax, variables, path):
+    @jax.tree.register_dataclass
+    @dataclasses.dataclass
+    class Layer:
+        w: object
+        heads: tuple = dataclasses.field(metadata={"static": True})
+        activation: object = dataclasses.field(metadata={"static": True})
+
+    assert round_trip(Layer(1, (2, "a"), abs), Layer(0, (2, "a"), max)) == Layer(1, (2, "a"), max)
+    old, new = (Layer(variables.Variable(1.0), (heads,), abs) for heads in (2, 4))
+    saved = checkpoint.Checkpoint(layer=old).save(path)
+    with pytest.raises(ValueError, match="layer"):
+        checkpoint.Checkpoint(layer=new).restore(saved)
+
+
+@pytest.fixture
+def replicated(variables, distribute):
+    def make(*values, **options):
+        with distribute.MirroredStrategy([f"/cpu:{i}" for i in range(len(values))]).scope():
+            variable = variables.Variable(0.0, **options)
+        for copy, value in zip(variable.values, values):
+            copy.assign(value)
+        return variable
+
+    return make
+
+
+@clause("CKPT-16")
+@pytest.mark.parametrize("aggregation", ["none", "sum", "mean", "only_first_replica"])
+@pytest.mark.parametrize("synchronization", ["auto", "on_read"])
+@pytest.mark.parametrize("view", [False, True], ids=["plain", "view"])
+def test_every_copy_is_restored(
+    checkpoint, variables, replicated, path, aggregation, synchronization, view
+):
+    def objects(*values):
+        v = replicated(*values, aggregation=aggregation, synchronization=synchronization)
+        return v, checkpoint.Checkpoint(v=variables.create_autocast_variable(v) if view else v)
+
+    for values in [1.0, 5.0], [3.0, 3.0]:
+        v, root = objects(0.0, 0.0)
+        root.restore(objects(*values)[1].save(path)).assert_consumed()
+        assert [float(copy) for copy in v.values] == values
+
+
+@clause("CKPT-16")
+def test_copies_go_elsewhere_only_if_they_combine(checkpoint, variables, replicated, path):
+    on_read = dict(synchronization="on_read")
+    checkpoint.save(path, {"v": replicated(1.0, 5.0, aggregation="sum", **on_read)})
+    holds(checkpoint.load(path)["v"], 6)
+    others = [variables.Variable(0.0), replicated(0.0, 0.0)]
+    others += [replicated(0.0, 0.0, aggregation="mean", **on_read)]
+    others += [replicated(0.0, 0.0, 0.0, aggregation="sum", **on_read)]
+    for other in others:
+        checkpoint.Checkpoint(v=other).restore(path)
+        holds(other, 6)
+    checkpoint.save(path, {"v": replicated(1.0, 5.0)})
+    for like in None, {"v": others.pop(1)}:
+        assert list(map(float, checkpoint.load(path, like)["v"].values)) == [1, 5]
+    for other in others:
+        with pytest.raises(ValueError, match="copies"):
+            checkpoint.Checkpoint(v=other).restore(path)
+
+
+@clause("CKPT-17")
+@pytest.mark.parametrize("sharded", [False, True], ids=["one", "sharded"])
+@pytest.mark.parametrize("joint", ["/", "//", "."], ids=["slash", "slashes", "dot"])
+def test_plain_safetensors(checkpoint, variables, tmp_path, sharded, joint):
+    from safetensors.numpy import save_file
+
+    tree = {"mlp/linear": {"w": np.float32([1, 2]), "b": np.int32([3])}}
+    flat = {f"mlp/linear{joint}{name}": x for name, x in tree["mlp/linear"].items()}
+    file = tmp_path / ("model.safetensors.index.json" if sharded else "model.safetensors")
+    if sharded:
+        shards = {name: f"model-{i}.safetensors" for i, name in enumerate(flat)}
+        file.write_text(json.dumps({"metadata": {}, "weight_map": shards}))
+        for name, shard in shards.items():
+            save_file({name: flat[name]}, tmp_path / shard, {"format": "pt"})
+    else:
+        save_file(flat, file)
+    for path in file, tmp_path:
+        found = checkpoint.load(path)
+        assert {k: bits(x) for k, x in found.items()} == {k: bits(x) for k, x in flat.items()}
+    assert repr(checkpoint.load(file, like=tree)) == repr(tree)
+    w = variables.Variable([0.0, 0.0])
+    checkpoint.Checkpoint(**{"mlp/linear": {"w": w}}).restore(file)
+    holds(w, [1, 2])

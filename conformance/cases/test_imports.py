@@ -1,8 +1,10 @@
 """Cases for spec/imports.md."""
 
 import collections
+import dataclasses
 import gzip
 import os
+import pathlib
 import pickle
 
 import numpy as np
@@ -99,6 +101,28 @@ def test_npz(checkpoint, file, assert_same, save):
         checkpoint.load_haiku(file(make.npz(flat, save))),
         {"mlp/~/a": {"w": W.T, "b": half}, "step": np.int64(3), "note": "text"},
     )
+
+
+@clause("IMP-3")
+@pytest.mark.parametrize("kind", ["npz", "safetensors"])
+def test_keys_with_one_slash(checkpoint, file, assert_same, kind):
+    from safetensors.numpy import save
+
+    flat = {"mlp/~/a/w": W, "mlp/~/a/b": B, "mlp/c": B, "step": B, "step/rate": W}
+    found = checkpoint.load_haiku(file(make.npz(flat) if kind == "npz" else save(flat)))
+    assert_same(found.pop("mlp/~/a")["w"], W)
+    assert_same(dict(sorted(found.items())), {"mlp": {"c": B}, "step": B, "step/rate": W})
+
+
+@clause("IMP-4")
+def test_optimizer_slots(checkpoint, tmp_path, assert_same):
+    half = B.astype(as_dtype("bfloat16"))
+    path = make.trax_checkpoint(tmp_path, [W], companion=True, slots_per_task=2)
+    assert "slots_per_task" not in checkpoint.load_trax(path)
+    for task, slots in enumerate([[W, half.view(np.uint16)], [], [B]]):
+        packed = gzip.compress(make.records(*slots))
+        (tmp_path / f"model.opt_slots{task}.npy.gz").write_bytes(packed)
+    assert_same(checkpoint.load_trax(path)["slots_per_task"], [[W, half], [], [B]])
 
 
 @clause("IMP-4")
@@ -200,6 +224,96 @@ def test_keras_archive(checkpoint, file, assert_same):
     assert_same(checkpoint.load_keras(file(content)), expected)
 
 
+def policy(mode):
+    return {"class_name": "QuantizedDTypePolicy", "config": {"mode": mode}}
+
+
+FLOAT8 = " ".join(f"{x}_scale {x}_amax_history" for x in ("inputs", "kernel", "outputs_grad"))
+# As Keras 2 and 3 save them: the class, its options, the first weight's dtype, and the weights.
+KERAS_LAYERS = {
+    "int8": ("Dense", dict(dtype=policy("int8"), use_bias=False), "i1", "kernel kernel_scale"),
+    "int8-bias": ("Dense", dict(dtype="int8_from_float32"), "i1", "kernel bias kernel_scale"),
+    "int8-unstated": ("Dense", {}, "i1", "kernel kernel_scale"),
+    "int4": (
+        "EinsumDense",
+        dict(dtype=policy("int4/128"), bias_axes=None),
+        "i1",
+        "kernel kernel_scale zero_point g_idx",
+    ),
+    "float8": ("Dense", dict(dtype=policy("float8"), use_bias=False), "f4", f"kernel {FLOAT8}"),
+    "unknown-mode": ("Dense", dict(dtype=policy("int3")), "i1", "0 1"),
+    "lora": ("Dense", dict(lora_rank=2, use_bias=True), "f4", "kernel bias"),
+    "against-config": ("Dense", dict(use_bias=False), "f4", "0 1"),
+    "embedding": ("Embedding", dict(dtype=policy("int8")), "i1", "embeddings embeddings_scale"),
+    "untied": (
+        "ReversibleEmbedding",
+        dict(tie_weights=False),
+        "f4",
+        "embeddings reverse_embeddings",
+    ),
+    "no-scale": ("LayerNormalization", dict(scale=False, center=True), "f4", "beta"),
+    "rms": ("LayerNormalization", dict(scale=False, center=True, rms_scaling=True), "f4", "gamma"),
+    "in-doubt": ("BatchNormalization", {}, "f4", "0 1 2"),
+    "concat": (
+        "Attention",
+        dict(use_scale=False, score_mode="concat"),
+        "f4",
+        "concat_score_weight",
+    ),
+}
+
+
+@clause("IMP-7")
+@pytest.mark.parametrize("name", KERAS_LAYERS)
+def test_keras_weights_are_named_by_their_config(checkpoint, file, name):
+    kind, options, dtype, weights = KERAS_LAYERS[name]
+    arrays = [np.full(2, i, "f4" if i else dtype) for i in range(len(weights.split()))]
+    model = layer("Sequential", "model", layers=[layer(kind, "it", **options)])
+    found = checkpoint.load_keras(
+        file(make.keras_archive(model, {f"layers/{kind.lower()}": arrays}))
+    )
+    assert {int(x[0]): name for name, x in found["it"].items()} == dict(enumerate(weights.split()))
+
+
+@clause("IMP-7")
+@pytest.mark.parametrize("joint", ["/", "\\"], ids=["posix", "windows"])
+def test_keras_layers_within_layers(checkpoint, file, joint):
+    own = {"module": None}
+    cells = layer(
+        "StackedRNNCells", "stack", cells=[layer("GRUCell", "a"), layer("GRUCell", "b") | own]
+    )
+    layers = [
+        layer("Dense", "mine") | own,
+        layer("Dense", "head"),
+        layer("Block", "block") | own,
+        layer("MultiHeadAttention", "attention", use_bias=False),
+        layer("Bidirectional", "both", layer=layer("GRU", "gru", use_bias=False)),
+        layer("RNN", "rnn", cell=cells),
+    ]
+    groups = {
+        "layers/dense": [W, B],
+        "layers/dense_1": [W, B],
+        "layers/block/embedding": [W],
+        "layers/multi_head_attention/key_dense": [W.astype("i1"), B],
+        "layers/bidirectional/backward_layer/cell": [W, W],
+        "layers/bidirectional/forward_layer/cell": [W, W],
+        "layers/rnn/cell/cells/gru_cell": [W, W],
+        "layers/rnn/cell/cells/gru_cell_1": [W, W],
+        "metrics/mean": [B],
+    }
+    groups = {path.replace("/", joint): arrays for path, arrays in groups.items()}
+    content = make.keras_archive(layer("Functional", "model", layers=layers), groups)
+    recurrent = "kernel", "recurrent_kernel"
+    assert [(name, [*x]) for name, x in checkpoint.load_keras(file(content)).items()] == [
+        ("mine", ["0", "1"]),
+        ("head", ["kernel", "bias"]),
+        ("block", ["0"]),
+        ("attention", ["kernel", "kernel_scale"]),
+        ("both", [f"{way}ward_layer/cell/{x}" for way in ("back", "for") for x in recurrent]),
+        ("rnn", ["gru_cell/kernel", "gru_cell/recurrent_kernel", "gru_cell_1/0", "gru_cell_1/1"]),
+    ]
+
+
 @clause("IMP-8")
 @pytest.mark.parametrize("load", ["load_haiku", "load_trax"])
 @pytest.mark.parametrize("protocol", [0, 2, 5])
@@ -208,7 +322,7 @@ def test_nothing_is_run(checkpoint, file, tmp_path, load, protocol):
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "made"),)
 
-    for value, named in (MakesFolder(), r"\.mkdir"), (np.array([None]), "dtype object"):
+    for value, named in (MakesFolder(), r"\.mkdir"), (np.array([MakesFolder()]), "mkdir"):
         with pytest.raises(ValueError, match=named):
             getattr(checkpoint, load)(file(pickle.dumps({"flat_weights": [value]}, protocol)))
     assert not (tmp_path / "made").exists()
@@ -230,3 +344,73 @@ def test_nothing_is_run(checkpoint, file, tmp_path, load, protocol):
 def test_unreadable(checkpoint, file, load, says, content):
     with pytest.raises(ValueError, match=f"file .*{says}"):
         getattr(checkpoint, load)(file(content))
+
+
+@clause("IMP-9")
+@pytest.mark.parametrize("load", ["load", "load_haiku", "load_trax", "load_keras"])
+@pytest.mark.parametrize(
+    "says, given, name, content",
+    [
+        ("PyTorch", "f", "f", make.zipped({"model/data.pkl": b""})),
+        ("PyTorch", "f", "f", pickle.dumps(0x1950A86A20F9469CFC6C, 2)),
+        ("Flax", "f", "f", b"\x81\xa6params\x80"),
+        ("Orbax", "f", "f/_METADATA", b'{"tree_metadata": {}}'),
+        ("Orbax", "f", "f/100/_CHECKPOINT_METADATA", b"{}"),
+        ("SavedModel", "f", "f/saved_model.pb", b"\x08\x01"),
+        ("SavedModel", "saved_model.pb", "saved_model.pb", b"\x08\x01"),
+        ("TensorFlow checkpoint", "f-1", "f-1.index", b"\0"),
+    ],
+    ids=["pt", "old-pt", "msgpack", "orbax", "orbax-steps", "saved-model", "pb", "tf-prefix"],
+)
+def test_other_formats_are_named(checkpoint, tmp_path, load, says, given, name, content):
+    (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(ValueError, match=f"{says}.*safetensors|{says}.*pickle"):
+        getattr(checkpoint, load)(tmp_path / given)
+
+
+State = collections.namedtuple("State", "params step")
+
+
+@dataclasses.dataclass
+class Run:
+    state: object
+    settings: object
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    w: object
+
+
+class Options(dict):
+    pass
+
+
+@clause("IMP-10")
+@pytest.mark.parametrize("protocol", range(6))
+def test_instances_are_plain_containers(checkpoint, file, assert_same, protocol):
+    settings = Options(activation=np.linalg.norm, folder=pathlib.PurePosixPath("a/b"))
+    saved = Run(State({"w": W}, 3), settings), Slotted(B) if protocol > 1 else {"w": B}
+    settings = {"activation": "numpy.linalg.norm", "folder": "a/b"}
+    assert_same(
+        checkpoint.load_haiku(file(pickle.dumps(saved, protocol))),
+        ({"state": ({"w": W}, 3), "settings": settings}, {"w": B}),
+    )
+
+
+@clause("IMP-10")
+def test_flax_frozen_dicts(checkpoint, file, assert_same):
+    name = "flax.core.frozen_dict.FrozenDict"
+    old = Foreign(name, state=(None, {"_dict": {"b": B}, "_hash": None}), new=True)
+    content = make.pickled([Foreign(name, {"a": {"w": make.jax_array(W)}}), old])
+    assert_same(checkpoint.load_haiku(file(content)), [{"a": {"w": W}}, {"b": B}])
+
+
+@clause("IMP-10")
+def test_numpy_files_of_objects(checkpoint, file, assert_same):
+    params, table = {"a": {"w": W}}, np.array([[None, 1], ["x", 2]]).T
+    assert_same(checkpoint.load_haiku(file(make.records(params))), params)
+    content = make.npz({"params": params, "ragged": np.array([W, B], object), "table": table})
+    expected = {"params": params, "ragged": [W, B], "table": [[None, "x"], [1, 2]]}
+    assert_same(checkpoint.load_haiku(file(content)), expected)

@@ -1,8 +1,8 @@
 """Checkpoints: a tree of arrays in one safetensors file.
 
 Start with `trees`, which has `save` and `load`. They stand on `nodes` (walking a tree), `layout`
-(the format), `files` (reading and writing it) and `matching`. `objects` restores Variables.
-`importers` reads the files of other frameworks.
+(the format), `files` (reading and writing it) and `matching`. `objects` restores Variables, and
+`copies` keeps those of replicas. `importers` reads the files of other frameworks.
 """
 
 from refnn.checkpoint.importers.haiku import load_haiku

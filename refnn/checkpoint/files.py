@@ -2,32 +2,33 @@
 
 import errno
 import inspect
+import json
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
 
+from refnn.backends.dtypes import DTYPES, ArrayType
 from refnn.checkpoint.atomic import replacing
-from refnn.checkpoint.filetypes import diagnose
-from refnn.checkpoint.layout import KEY, Tensor, Unreadable, by_name, decode
+from refnn.checkpoint.copies import Copies, checksum
+from refnn.checkpoint.filetypes import FileType, detect, diagnose, head_of, locate
+from refnn.checkpoint.layout import Static, Tensor, Unreadable, by_name, decode, describes_tree
+from refnn.checkpoint.nodes import rebuild
 from refnn.core.array import Array
-from refnn.core.dtypes import ArrayType, as_dtype
+from refnn.core.dtypes import as_dtype
 from refnn.core.placement import current_backend
-from refnn.tree import Tree
+from refnn.core.typing import PyTree
+from refnn.distribute.values import PerReplica
 
 FileName = str | os.PathLike[str]
+SafeOpen = Any  # the library's open file, which has no type of its own
 
-_DTYPES = {
-    "BOOL": "bool",
-    "BF16": "bfloat16",
-    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
-    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
-    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
-}
+_NAMES = {row.safetensors: name for name, row in DTYPES.items()}
 
 
 def file_name(path: FileName) -> str:
@@ -60,44 +61,90 @@ def write(path: str, tensors: dict[str, NDArray[Any]], metadata: dict[str, str])
 class Contents:
     """An open checkpoint. `tree` has a Tensor for each array, so it can be checked unread."""
 
-    tree: Tree
-    _file: Any
+    tree: PyTree
+    static: Static | None  # None if another program wrote it, and `tree` is only a dict by name
+    paths: list[str]  # the file, and any shards
+    _files: Mapping[str, SafeOpen]  # that of each tensor
 
-    def read(self, leaf: Any) -> Any:
+    def read(self, leaf: object) -> Any:
         """Return a leaf of `tree` as a value. An array gets memory of its own."""
+        from safetensors import SafetensorError
+
+        if isinstance(leaf, Copies):
+            return (
+                self.read(leaf.combined)
+                if leaf.combined
+                else PerReplica(map(self.read, leaf.copies))
+            )
         if not isinstance(leaf, Tensor):
             return leaf
         try:
-            data = self._file.get_tensor(leaf.name)
-        except (ValueError, OverflowError) as error:  # a shape that NumPy can't have
+            data = self._files[leaf.name].get_tensor(leaf.name)
+        except (ValueError, OverflowError, SafetensorError) as error:  # say, an impossible shape
             raise Unreadable(f"is corrupt: {leaf.name!r:.80} can't be read ({error}).") from error
+        if leaf.checksum is not None and leaf.checksum != checksum(data):
+            raise Unreadable(
+                f"is corrupt: {leaf.name!r:.80} has changed since it was saved, as its checksum "
+                "shows. Use another copy of the checkpoint."
+            )
         backend = current_backend()
         return Array(leaf.type, backend, backend.from_host(data))
 
+    def read_all(self) -> PyTree:
+        return rebuild(self.tree, lambda _, leaf: self.read(leaf))
+
 
 @contextmanager
-def opened(path: str, or_plain: bool = False) -> Iterator[Contents]:
-    """Open a checkpoint. Any other file raises ValueError, which says what it is.
-
-    With `or_plain`, another program's safetensors file opens too, as a dict by name.
-    """
-    from safetensors import SafetensorError
-
-    open(path, "rb").close()  # Python's errors name the file and the cause; the library's don't
+def opened(path: str) -> Iterator[Contents]:
+    """Open a safetensors file, or an index of shards. ValueError says what any other file is."""
+    path = locate(path)
     try:
-        with _safe_open(path) as file:
-            names = file.keys()
-            types = {name: _type(file.get_slice(name)) for name in names}
-            metadata = file.metadata() or {}
-            plain = or_plain and KEY not in metadata
-            yield Contents(by_name(types) if plain else decode(metadata, types), file)
-    except SafetensorError as error:
-        raise ValueError(f"{path} {diagnose(path, str(error))}") from None
+        with ExitStack() as stack:
+            if detect(head_of(path)) is FileType.JSON:
+                yield _sharded(path, stack)
+            else:
+                file = stack.enter_context(_open_or_diagnose(path))
+                files, metadata = dict.fromkeys(file.keys(), file), file.metadata() or {}
+                if describes_tree(metadata):
+                    yield Contents(*decode(metadata, _types(files)), [path], files)
+                else:
+                    yield Contents(by_name(_types(files)), None, [path], files)
     except Unreadable as error:
         raise ValueError(f"{path} {error}") from None
 
 
-def _safe_open(path: str) -> Any:
+def _sharded(index: str, stack: ExitStack) -> Contents:
+    """Open the shards that an index lists, as Hugging Face's libraries write one."""
+    try:
+        shard_of = json.loads(Path(index).read_bytes())["weight_map"]
+        shards = {name: Path(index).with_name(name) for name in shard_of.values()}
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise Unreadable(
+            "is not a whole index of safetensors files: JSON whose `weight_map` names a file "
+            "beside it for each tensor."
+        ) from None
+    files: dict[str, SafeOpen] = {}
+    for shard in shards.values():
+        file = stack.enter_context(_open_or_diagnose(str(shard)))
+        if twice := files.keys() & file.keys():
+            raise Unreadable(f"has the tensor {min(twice)!r:.80} in two shards.")
+        files |= dict.fromkeys(file.keys(), file)
+    if missing := [name for name in shard_of if name not in files]:
+        raise Unreadable(f"lists the tensor {missing[0]!r:.80}, which none of its shards has.")
+    return Contents(by_name(_types(files)), None, [index, *map(str, shards.values())], files)
+
+
+def _open_or_diagnose(path: str) -> SafeOpen:
+    from safetensors import SafetensorError
+
+    head_of(path)  # Python's errors name the file and the cause; the library's don't
+    try:
+        return _safe_open(path)
+    except SafetensorError as error:
+        raise ValueError(f"{path} {diagnose(path, str(error))}") from None
+
+
+def _safe_open(path: str) -> SafeOpen:
     from safetensors import safe_open
 
     # Without "pread" the file is mapped, and its pages count as our memory until it is closed.
@@ -107,7 +154,11 @@ def _safe_open(path: str) -> Any:
     return safe_open(path, "numpy", **options)
 
 
-def _type(tensor: Any) -> ArrayType | None:
-    """Return None for a dtype that arrays lack. Naming bfloat16 teaches it to the library."""
-    dtype = _DTYPES.get(tensor.get_dtype())
-    return None if dtype is None else ArrayType(tuple(tensor.get_shape()), as_dtype(dtype))
+def _types(files: Mapping[str, SafeOpen]) -> dict[str, ArrayType | None]:
+    """Give None for a dtype that arrays lack. Naming bfloat16 teaches it to the library."""
+    types: dict[str, ArrayType | None] = dict.fromkeys(files)
+    for name, file in files.items():
+        tensor = file.get_slice(name)
+        if dtype := _NAMES.get(tensor.get_dtype()):
+            types[name] = ArrayType(tuple(tensor.get_shape()), as_dtype(dtype))
+    return types

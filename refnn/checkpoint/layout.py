@@ -1,9 +1,10 @@
-"""Format 1: how a tree becomes named tensors and a piece of JSON, and comes back.
+"""The format: how a tree becomes named tensors and a piece of JSON, and comes back.
 
 docs/checkpoints.md specifies it. Every later release must read what this one writes.
 """
 
 import json
+import zlib
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,16 +13,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from refnn.checkpoint.nodes import MAX_DEPTH, Place, label, split
+from refnn.backends.dtypes import DTYPES, ArrayType
+from refnn.checkpoint.copies import Copies, checksum, snapshot
+from refnn.checkpoint.nodes import MAX_DEPTH, Place, label, split, static_data
 from refnn.core.array import Array
-from refnn.core.dtypes import NAMES, ArrayType
 from refnn.core.errors import TracedValueError
-from refnn.tree import Tree
+from refnn.core.typing import PyTree
+from refnn.distribute.variables import DistributedVariable
 from refnn.variables import Variable
 
-VERSION = 1
+VERSION = 2
 KEY = "refnn"  # the one entry of the metadata: with several, their order would vary between saves
 MAX_BITS = 2048  # of an int, since Python refuses to read very long ones
+
+JSON = Any
+Static = dict[Place, JSON]  # the static data of registered nodes
 
 
 @dataclass(frozen=True)
@@ -30,13 +36,14 @@ class Tensor:
 
     name: str
     type: ArrayType
+    checksum: int | None = None
 
 
-def encode(tree: Tree) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:
+def encode(tree: PyTree) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:
     """Return the tensors and the metadata for `tree`. What can't be saved raises TypeError.
 
-    >>> encode({"step": 3, "layers": [np.ones(2)]})[1]["refnn"]
-    '{"format":1,"tree":{"dict":[["step",3],["layers",{"list":[{"array":"layers/0"}]}]]}}'
+    >>> json.loads(encode({"step": 3, "layers": [np.ones(2)]})[1]["refnn"])["tree"]
+    {'dict': [['step', 3], ['layers', {'list': [{'array': 'layers/0'}]}]]}
     """
     tensors: dict[str, NDArray[Any]] = {}
     uses = Counter(["__metadata__"])  # safetensors keeps this name for itself
@@ -50,7 +57,12 @@ def encode(tree: Tree) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:
         tensors[name] = data
         return name
 
-    def visit(value: Any, place: Place) -> Any:
+    def visit(value: PyTree, place: Place) -> JSON:
+        if isinstance(value, DistributedVariable):
+            value = snapshot(value)
+        if isinstance(value, Copies):
+            copies = [visit(copy, (*place, f"copy_{i}")) for i, copy in enumerate(value.copies)]
+            return {"copies": [value.aggregation, visit(value.combined, place), copies]}
         if isinstance(value, Variable):
             value = value.stored()
         if isinstance(value, Array | np.ndarray | np.generic):
@@ -74,15 +86,28 @@ def encode(tree: Tree) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:
             return {"dict": entries}
         return {"list" if type(value) is list else "tuple": [child for _, child in entries]}
 
-    document = {"format": VERSION, "tree": visit(tree, ())}
-    return tensors, {KEY: json.dumps(document, separators=(",", ":"))}
+    document = {
+        "format": VERSION,
+        "tree": visit(tree, ()),
+        "static": list(static_data(tree)),
+        "checksums": {name: checksum(data) for name, data in tensors.items()},
+    }
+    return tensors, {KEY: _text(document | {"checksum": _checksum(document)})}
 
 
-def _is_key(value: Any) -> bool:
+def _text(document: JSON) -> str:
+    return json.dumps(document, separators=(",", ":"))
+
+
+def _checksum(document: JSON) -> int:
+    return zlib.crc32(_text({k: v for k, v in document.items() if k != "checksum"}).encode())
+
+
+def _is_key(value: object) -> bool:
     return type(value) is str or (type(value) is int and value.bit_length() <= MAX_BITS)
 
 
-def _host_data(array: Any, place: Place) -> NDArray[Any]:
+def _host_data(array: Array | NDArray[Any] | np.generic, place: Place) -> NDArray[Any]:
     if isinstance(array, Array):
         if array.traced:
             raise TracedValueError(
@@ -90,8 +115,8 @@ def _host_data(array: Any, place: Place) -> NDArray[Any]:
                 "from the transformed function, and save it outside."
             )
         array = array.numpy()
-    if array.dtype.name not in NAMES:
-        raise _refusal(place, f"its dtype is {array.dtype}, not one of {', '.join(NAMES)}.")
+    if array.dtype.name not in DTYPES:
+        raise _refusal(place, f"its dtype is {array.dtype}, not one of {', '.join(DTYPES)}.")
     if hasattr(array, "mask"):
         raise _refusal(place, "its mask would be lost. Save `.data` and `.mask` instead.")
     # safetensors writes the memory as it lies, whatever the strides say.
@@ -106,14 +131,28 @@ class Unreadable(ValueError):
     """Says what a file is instead of a checkpoint. `files.opened` puts the path in front."""
 
 
-def decode(metadata: Mapping[str, str], types: Mapping[str, ArrayType | None]) -> Tree:
-    """Return the tree that `metadata` describes, in plain containers, with a Tensor for an array.
+def describes_tree(metadata: Mapping[str, str]) -> bool:
+    """Say whether refnn wrote this, even if its key has since been damaged."""
+    return KEY in metadata or any(
+        text.startswith('{"format":') and '"checksums":' in text for text in metadata.values()
+    )
 
-    `types` has the file's tensors, each of which the tree must use once.
+
+def decode(
+    metadata: Mapping[str, str], types: Mapping[str, ArrayType | None]
+) -> tuple[PyTree, Static]:
+    """Return the tree that `metadata` describes, in plain containers, and its static data.
+
+    `types` has the file's tensors, each of which the tree must use once. They become Tensors.
     """
-    unused = dict(types)
+    unused, document = dict(types), _document(metadata)
+    try:
+        checksums = dict(document.get("checksums", {}))
+        static = {tuple(place): data for place, data in document.get("static", [])}
+    except (TypeError, ValueError):
+        raise _corrupt("its checksums or its static data make no sense") from None
 
-    def visit(node: Any, depth: int) -> Any:
+    def visit(node: JSON, depth: int) -> PyTree:
         match list(node.items()) if isinstance(node, dict) else None:
             case None if node is None or isinstance(node, int | str):
                 return node
@@ -122,7 +161,12 @@ def decode(metadata: Mapping[str, str], types: Mapping[str, ArrayType | None]) -
             case [("array" | "weak" as kind, str(name))]:
                 if (stored := unused.pop(name, None)) is None:
                     raise _corrupt(f"the tensor {name!r:.80} is missing, reused or of an odd dtype")
-                return Tensor(name, stored._replace(weak=kind == "weak"))
+                return Tensor(name, stored._replace(weak=kind == "weak"), checksums.get(name))
+            case [("copies", [str(aggregation), combined, [first, *rest]])] if depth <= MAX_DEPTH:
+                combined, *copies = (visit(x, MAX_DEPTH + 1) for x in (combined, first, *rest))
+                parts = copies if combined is None else [combined, *copies]
+                if all(isinstance(x, Tensor) and x.type == parts[0].type for x in parts):
+                    return Copies(aggregation, combined, copies)
             case [("list" | "tuple" | "dict", _)] if depth >= MAX_DEPTH:
                 raise _too_deep()
             case [("list" | "tuple" as kind, list(children))]:
@@ -135,10 +179,10 @@ def decode(metadata: Mapping[str, str], types: Mapping[str, ArrayType | None]) -
                 return found
         raise _corrupt(f"a JSON {type(node).__name__} in it is no node of the format")
 
-    tree = visit(_root(metadata), 0)
+    tree = visit(document["tree"], 0)
     if unused:
         raise _corrupt(f"the tensor {min(unused)!r:.80} has no place in the tree")
-    return tree
+    return tree, static
 
 
 def by_name(types: Mapping[str, ArrayType | None]) -> dict[str, Tensor]:
@@ -148,14 +192,10 @@ def by_name(types: Mapping[str, ArrayType | None]) -> dict[str, Tensor]:
     return {name: Tensor(name, stored) for name, stored in types.items() if stored}
 
 
-def _root(metadata: Mapping[str, str]) -> Any:
-    if KEY not in metadata:
-        raise Unreadable(
-            "is a plain safetensors file, not a refnn checkpoint: it describes no tree. Read it "
-            "with `safetensors.numpy.load_file`, or make it one with `refnn convert`."
-        )
+def _document(metadata: Mapping[str, str]) -> JSON:
     try:
-        document = json.loads(metadata[KEY])
+        document = json.loads(metadata.get(KEY, ""))
+        expected = _checksum(document) if isinstance(document, dict) else None
     except RecursionError:
         raise _too_deep() from None
     except ValueError:
@@ -165,15 +205,17 @@ def _root(metadata: Mapping[str, str]) -> Any:
         raise _corrupt("it states no format")
     if version > VERSION:
         raise Unreadable(
-            f"is in a newer format, {version}, and this release reads format {VERSION}. "
+            f"is in a newer format, {version}, and this release reads up to {VERSION}. "
             "Upgrade refnn."
         )
     if "tree" not in document:
         raise _corrupt("it has no tree")
-    return document["tree"]
+    if document.get("checksum", expected if version == 1 else None) != expected:
+        raise _corrupt("it has changed since it was saved, as its checksum shows")
+    return document
 
 
-def _is_entry(entry: Any) -> bool:
+def _is_entry(entry: JSON) -> bool:
     return isinstance(entry, list) and len(entry) == 2 and _is_key(entry[0])
 
 

@@ -3,13 +3,19 @@
 It needs no more of a container than its children by key, so a file never has to name a class.
 """
 
+import dataclasses
+import enum
 import itertools
+import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from refnn import tree
-from refnn.tree import SequenceKey, Tree
-from refnn.tree.containers import label_of
+from refnn.core.typing import PyTree
+from refnn.tree import SequenceKey
+from refnn.tree.containers import container_of, label_of
 
 MAX_DEPTH = 64  # containers within containers; real models need about six
 
@@ -24,7 +30,7 @@ class Node(NamedTuple):
     join: Callable[[list[Any]], Any]  # makes the same kind of container around other children
 
 
-def split(value: Any, place: Place) -> Node | None:
+def split(value: PyTree, place: Place) -> Node | None:
     """Take a container apart, or return None for a leaf. Here None is a leaf too."""
     if value is None:
         return None
@@ -58,7 +64,7 @@ def _mapping_keys(mapping: Mapping[Any, Any], children: list[Any]) -> list[Any]:
     return list(range(len(children)))
 
 
-def places(value: Tree, place: Place = ()) -> Iterator[tuple[Place, Any]]:
+def places(value: PyTree, place: Place = ()) -> Iterator[tuple[Place, Any]]:
     """Yield each leaf after its place.
 
     >>> list(places({"a": [1, None], "b": {}}))
@@ -72,12 +78,45 @@ def places(value: Tree, place: Place = ()) -> Iterator[tuple[Place, Any]]:
             yield from places(child, (*place, key))
 
 
-def rebuild(value: Tree, leaf: Callable[[Place, Any], Any], place: Place = ()) -> Tree:
+def rebuild(value: PyTree, leaf: Callable[[Place, Any], Any], place: Place = ()) -> PyTree:
     """Return the same containers, around `leaf(place, old leaf)`."""
     node = split(value, place)
     if node is None:
         return leaf(place, value)
     return node.join([rebuild(child, leaf, (*place, key)) for key, child in node.children.items()])
+
+
+def static_data(value: PyTree, place: Place = ()) -> Iterator[tuple[Place, object]]:
+    """Yield the static data of each registered node that has some, in JSON's types."""
+    if node := split(value, place):
+        container = None if isinstance(value, Mapping) else container_of(value)  # there, the keys
+        data = container and _as_json(container.split(value)[1])
+        if data not in (None, []):
+            yield place, data
+        for key, child in node.children.items():
+            yield from static_data(child, (*place, key))
+
+
+def _as_json(data: object) -> object:
+    """Code, such as a function or a class, is the program's to supply. It becomes None."""
+    match data:
+        case enum.Enum() | np.dtype():
+            return data.name
+        case np.generic():
+            return _as_json(data.item())
+        case float() if not math.isfinite(data):
+            return repr(data)
+        case int() | float() | str():
+            return data
+        case Mapping():
+            return sorted(map(_as_json, data.items()), key=repr)
+        case set() | frozenset():
+            return sorted(map(_as_json, data), key=repr)
+        case tuple() | list():
+            return list(map(_as_json, data))
+        case _ if dataclasses.is_dataclass(data) and not isinstance(data, type):
+            return [_as_json(getattr(data, x.name)) for x in dataclasses.fields(data) if x.compare]
+    return None
 
 
 def label(place: Place) -> str:

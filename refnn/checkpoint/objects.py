@@ -3,24 +3,36 @@
 The file is an ordinary checkpoint, with a dict of the objects' variables by name.
 """
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
 
+from refnn.checkpoint.copies import Copies, checksum
 from refnn.checkpoint.files import Contents, FileName, file_name, opened
 from refnn.checkpoint.layout import Tensor
-from refnn.checkpoint.matching import Leaves, leftovers, listing, mismatches, widened
+from refnn.checkpoint.matching import (
+    Leaves,
+    leftovers,
+    listing,
+    mismatches,
+    saved_leaves,
+    static_mismatches,
+    widened,
+)
 from refnn.checkpoint.nodes import Place, label, places, rebuild
 from refnn.checkpoint.trees import save
 from refnn.core.array import Array, from_host
 from refnn.core.errors import TracedValueError
 from refnn.core.interpreter import EVALUATE, current
+from refnn.core.typing import PyTree
 from refnn.distribute.replicas import current_replica
-from refnn.tree import Tree
 from refnn.variables import Variable
 
 _COUNTER = "save_counter"
+
+Writes = list[tuple[Variable, Array]]
 
 
 class Checkpoint:
@@ -32,7 +44,7 @@ class Checkpoint:
 
     __slots__ = ("__dict__", "_saves")  # so that `vars` has the objects alone
 
-    def __init__(self, **objects: Any) -> None:
+    def __init__(self, **objects: PyTree) -> None:
         if taken := [name for name in objects if hasattr(Checkpoint, name)]:
             raise ValueError(f"A Checkpoint needs the name {taken[0]!r} itself. Choose another.")
         vars(self).update(objects)
@@ -71,22 +83,27 @@ class Checkpoint:
         optimizers = {at: x for at, x in holders.items() if hasattr(x, "restore_later")}
         variables = {at: x for at, x in holders.items() if at not in optimizers}
         with opened(path) as contents:
-            saved = {at: leaf for at, leaf in places(contents.tree) if leaf is not None}
+            saved = {at: x for at, x in saved_leaves(contents, holders).items() if x is not None}
             saves = saved.pop((_COUNTER,), self._saves)
-            faults = list(mismatches(variables, saved))
+            faults = [*mismatches(variables, saved), *static_mismatches(_unwrapped(self), contents)]
             if type(saves) is not int:
                 faults.append(f"{_COUNTER}: expected a Python int")
             states = {at: _state_at(at, saved, contents) for at in optimizers}
+            for at, leaf in saved.items():
+                if at[:-1] in optimizers and isinstance(leaf, Copies):
+                    faults.append(f"{label(at)}: the replicas' copies of this state differ")
             for at, optimizer in optimizers.items():
                 try:
                     optimizer.check_restore(states[at])
                 except ValueError as error:
                     faults.append(f"{label(at)}: {error}".replace("\n", "\n  "))
+            if not faults:
+                writes = {at: _writes(x, saved[at], contents) for at, x in variables.items()}
+                faults += _conflicts(variables, writes)
             if faults:
                 raise ValueError(listing(f"{path} doesn't match, so nothing was restored:", faults))
-            values = {at: widened(contents.read(saved[at]), x) for at, x in variables.items()}
-        for at, variable in variables.items():
-            variable.assign(values[at])
+        for variable, value in itertools.chain(*writes.values()):
+            variable.assign(value)
         for at, optimizer in optimizers.items():
             optimizer.restore_later(states[at])
         self._saves = saves
@@ -140,10 +157,10 @@ class Status:
         return self
 
 
-def _unwrapped(objects: Tree, root: Place = (), keep_optimizers: bool = False) -> Tree:
+def _unwrapped(objects: PyTree, root: Place = (), keep_optimizers: bool = False) -> PyTree:
     """Return `objects` with each object that has variables replaced by a tree of them."""
 
-    def unwrap(place: Place, leaf: Any) -> Tree:
+    def unwrap(place: Place, leaf: object) -> PyTree:
         if leaf is None or isinstance(leaf, Variable):
             return leaf
         if isinstance(leaf, Checkpoint):
@@ -165,6 +182,25 @@ def _holders(checkpoint: Checkpoint) -> dict[Place, Any]:
     """Return what takes saved values: Variables, and optimizers, which may have none yet."""
     found = places(_unwrapped(checkpoint, keep_optimizers=True))
     return {place: holder for place, holder in found if holder is not None}
+
+
+def _writes(variable: Any, leaf: object, contents: Contents) -> Writes:
+    """Read the value of a variable, or of each of its copies."""
+    dealt = isinstance(leaf, Copies) and leaf.fit(variable) and leaf.dealt_to(variable)
+    return [(v, widened(contents.read(x), v)) for v, x in dealt or [(variable, leaf)]]
+
+
+def _conflicts(variables: Leaves, writes: Mapping[Place, Writes]) -> Iterator[str]:
+    """Yield a line for each variable that stands in two places, for which the file differs."""
+
+    def checksums(place: Place) -> list[int]:
+        return [checksum(np.asarray(value)) for _, value in writes[place]]
+
+    first_places: dict[int, Place] = {}
+    for place, variable in variables.items():
+        first = first_places.setdefault(id(variable.innermost), place)
+        if first != place and checksums(first) != checksums(place):
+            yield f"{label(place)}: is the variable at {label(first)}, but the file has two values"
 
 
 def _state_at(place: Place, saved: Leaves, contents: Contents) -> Mapping[str, Array]:

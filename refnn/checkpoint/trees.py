@@ -4,45 +4,79 @@ import numpy as np
 
 from refnn.checkpoint.files import FileName, file_name, opened, write
 from refnn.checkpoint.layout import encode
-from refnn.checkpoint.matching import leftovers, listing, mismatches, widened
-from refnn.checkpoint.nodes import Place, places, rebuild
-from refnn.distribute.peers import ALONE
+from refnn.checkpoint.matching import (
+    leftovers,
+    listing,
+    mismatches,
+    saved_leaves,
+    static_mismatches,
+    widened,
+)
+from refnn.checkpoint.nodes import Place, label, places, rebuild
+from refnn.core.typing import PyTree
+from refnn.distribute.peers import ALONE, Peers
+from refnn.distribute.replicas import current_replica
 from refnn.distribute.variables import DistributedVariable
-from refnn.tree import Tree
 
 
-def save(path: FileName, tree: Tree) -> None:
+def save(path: FileName, tree: PyTree) -> None:
     """Write `tree` to the file `path`, which is replaced whole or not at all.
 
     A leaf is an Array, a NumPy array, a Variable (saved as its latent value), None, a bool, an int,
     a float or a str, and a dict's keys are str or int. Anything else, and a traced value, raises
-    TypeError before the disk is touched. A write that fails raises OSError.
+    TypeError before the disk is touched. A write that fails raises OSError, and one over a
+    read-only file PermissionError.
 
-    If the tree has variables of an MPIStrategy, every rank calls this, and rank 0 writes.
+    If the tree has variables of an MPIStrategy, every rank calls this, and rank 0 writes. Any other
+    leaf that differs between the ranks raises ValueError.
     """
-    path, contents = file_name(path), encode(tree)
-    shared = (x for _, x in places(tree) if isinstance(x, DistributedVariable))
-    peers = next((x.distribute_strategy.peers for x in shared), ALONE)
-    peers.once(lambda: write(path, *contents), "saves a checkpoint")
+    path = file_name(path)
+    distributed = [x for _, x in places(tree) if isinstance(x, DistributedVariable)]
+    if distributed and current_replica() is not None:
+        raise RuntimeError(
+            "Distributed variables are saved once, not by each replica. Do it outside `run`."
+        )
+    peers = distributed[0].distribute_strategy.peers if distributed else ALONE
+    tensors, metadata = encode(tree)
+    if peers.size > 1:
+        _check_same(peers, tree, metadata)
+    peers.once(lambda: write(path, tensors, metadata), "saves a checkpoint")
 
 
-def load(path: FileName, like: Tree = None) -> Tree:
+def _check_same(peers: Peers, tree: PyTree, metadata: dict[str, str]) -> None:
+    """Only one rank's tree is written. Its metadata has the checksum of every array."""
+    why = "saves a checkpoint"
+    if all(other == metadata for other in peers.all_gather(metadata, why)):
+        return
+    first, *others = peers.all_gather({at: encode(x)[1] for at, x in places(tree)}, why)
+    odd = (at for other in others for at in first | other if first.get(at) != other.get(at))
+    raise ValueError(
+        f"Can't save {label(next(odd, ()))}: it differs between the ranks, and only one writes. "
+        "Keep it in a variable of the strategy, or save it to a file for each rank."
+    )
+
+
+def load(path: FileName, like: PyTree = None) -> PyTree:
     """Read the tree that `save` wrote. Nothing that the file names is imported or run.
 
     Arrays come back as Arrays, with the dtype and weakness that they had. Without `like` the
     containers are dicts, lists and tuples. With it they are `like`'s, whose leaves (arrays,
-    Variables, ShapeDtypeStructs or Python values) must have the file's places, shapes and dtypes.
-    A 16-bit float widens where `like` has float32. `like` isn't changed, and where it has a NumPy
-    array the result has one too.
+    Variables, ShapeDtypeStructs or Python values) must have the file's places, shapes and dtypes,
+    and its nodes the static data that was saved. A 16-bit float widens where `like` has float32.
+    `like` isn't changed, and where it has a NumPy array the result has one too.
+
+    Another program's safetensors file, or the index or folder of a sharded one, is a dict by name.
 
     ValueError lists every mismatch, or says what the file is if it isn't a readable checkpoint.
     """
     path = file_name(path)
     with opened(path) as contents:
         if like is None:
-            return rebuild(contents.tree, lambda _, leaf: contents.read(leaf))
-        wanted, saved = dict(places(like)), dict(places(contents.tree))
-        if faults := [*mismatches(wanted, saved), *leftovers(wanted, saved)]:
+            return contents.read_all()
+        wanted = dict(places(like))
+        saved = saved_leaves(contents, wanted)
+        faults = [*mismatches(wanted, saved), *leftovers(wanted, saved)]
+        if faults := faults + [*static_mismatches(like, contents)]:
             raise ValueError(listing(f"{path} doesn't match `like`:", faults))
 
         def read(place: Place, example: object) -> object:

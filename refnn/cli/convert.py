@@ -2,12 +2,13 @@
 
 import argparse
 import os
-from typing import Any
+import shutil
 
 import numpy as np
 
 from refnn import checkpoint
-from refnn.checkpoint.importers.dispatch import load_any
+from refnn.checkpoint.atomic import replacing
+from refnn.checkpoint.importers.dispatch import OWN_FORMAT, load_any
 from refnn.checkpoint.importers.trax import as_text
 from refnn.checkpoint.nodes import Place, rebuild
 from refnn.cli.inspect import fail, totals
@@ -29,7 +30,11 @@ def main(options: argparse.Namespace) -> int:
             if os.path.exists(target) and any(os.path.samefile(target, x) for x in found.paths):
                 return fail("convert", f"{target} is the input, or a part of it. Name another.")
             tree = rebuild(found.tree, _savable)
-            checkpoint.save(target, tree)
+            if found.format == OWN_FORMAT:  # whose static data and replicas the tree doesn't show
+                with replacing(target) as temporary:
+                    shutil.copyfile(found.paths[0], temporary)
+            else:
+                checkpoint.save(target, tree)
     except (OSError, ValueError, TypeError, ImportError, MemoryError) as error:
         return fail("convert", error)
     what = f"{target} (safetensors) from {options.source} ({found.format})"
@@ -37,7 +42,7 @@ def main(options: argparse.Namespace) -> int:
     return 0
 
 
-def _savable(_: Place, leaf: Any) -> Any:
+def _savable(_: Place, leaf: object) -> object:
     if isinstance(leaf, ShapeDtypeStruct):
         return as_text(leaf)
     if isinstance(leaf, bytes | bytearray):

@@ -4,13 +4,14 @@ import argparse
 import math
 import sys
 from collections.abc import Iterator
-from typing import Any
 
+from refnn.checkpoint.copies import Copies
 from refnn.checkpoint.importers.dispatch import load_any
 from refnn.checkpoint.layout import Tensor
-from refnn.checkpoint.nodes import Place, label, places, split
+from refnn.checkpoint.nodes import Place, label, places, rebuild, split
 from refnn.core.array import Array, ShapeDtypeStruct
 from refnn.core.placement import use_backend
+from refnn.core.typing import PyTree
 from refnn.explaining.wording import printable
 
 Row = tuple[str, str, str, str]
@@ -28,7 +29,8 @@ def main(options: argparse.Namespace) -> int:
     try:
         with use_backend("cpu"):  # a file needs no device, whatever REFNN_BACKEND says
             found = load_any(options.file, types_only=True)
-        rows = [("Name", "Type", "Shape", "Value"), *_rows(found.tree, ())]
+        tree = rebuild(found.tree, lambda _, x: x.copies if isinstance(x, Copies) else x)
+        rows = [("Name", "Type", "Shape", "Value"), *_rows(tree, ())]
     except (OSError, ValueError, ImportError, MemoryError) as error:
         return fail("inspect", error)
     cells = [list(map(printable, row)) for row in rows]
@@ -36,11 +38,11 @@ def main(options: argparse.Namespace) -> int:
     print(printable(f"{options.file}: {found.format}"), end="\n\n")
     for row in cells:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
-    print(f"\n{totals(found.tree)}")
+    print(f"\n{totals(tree)}")
     return 0
 
 
-def _rows(value: Any, place: Place) -> Iterator[Row]:
+def _rows(value: PyTree, place: Place) -> Iterator[Row]:
     node = split(value, place)
     if isinstance(value, Array | Tensor):
         shape, dtype, _ = value.type
@@ -59,11 +61,11 @@ def _rows(value: Any, place: Place) -> Iterator[Row]:
             yield from _rows(child, (*place, key))
 
 
-def _scalars(value: Any) -> bool:
+def _scalars(value: PyTree) -> bool:
     return not any(isinstance(x, Array | Tensor) and x.type.shape for _, x in places(value))
 
 
-def totals(tree: Any) -> str:
+def totals(tree: PyTree) -> str:
     """Count the arrays of a tree."""
     types = [x.type for _, x in places(tree) if isinstance(x, Array | Tensor)]
     sizes = [math.prod(shape) for shape, _, _ in types]

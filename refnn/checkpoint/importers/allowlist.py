@@ -1,26 +1,35 @@
 """The globals that a checkpoint's pickle may name, and the plain value that each call stands for.
 
-A meaning gets the Call with its parts already made into values. Any other global is refused.
+A builder gets the Call with its parts already made into values. An instance of any other class is
+the data that it holds. A call of any other function is refused, since only running it would tell.
 """
 
+import math
+import posixpath
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from refnn.backends.dtypes import DTYPES, DType, Shape
 from refnn.checkpoint.importers.arrays import as_value, laid_out, stored_dtype
-from refnn.checkpoint.importers.pickles import Call, parse
+from refnn.checkpoint.importers.pickles import Call, Graph, parse
 from refnn.checkpoint.importers.sources import Source, corrupt, quoted
 from refnn.checkpoint.layout import Unreadable
+from refnn.checkpoint.nodes import MAX_DEPTH
 from refnn.core.array import ShapeDtypeStruct
-from refnn.core.dtypes import NAMES, DType, as_dtype
+from refnn.core.dtypes import as_dtype
+from refnn.core.typing import PyTree
 from refnn.optim import base, moments, transformations
 
 # Globals that have moved between releases, or come in families, get one name here.
 _ALIASES = {
     r"numpy\._?core\.(?:multiarray|numeric)\.(\w+)": r"numpy.\1",
     r"__builtin__\.(\w+)": r"builtins.\1",
+    r"pathlib\.(?:_local\.)?(?:Pure)?(?:Posix|Windows)?Path": "pathlib.Path",
+    r"copy_reg\.(\w+)": r"copyreg.\1",
     r"(?:jax\.numpy|ml_dtypes)\.(b?float\d+|u?int\d+|bool_?)": r"numpy.\1",
     r"numpy\.bool_": "numpy.bool",
     r"optax\.[\w.]+\.(\w+State|MaskedNode|WeightDecaySchedule)": r"optax state \1",
@@ -29,7 +38,7 @@ _ALIASES = {
         "jax.PRNGImpl"
     ),
 }
-_SCALAR_TYPES = {f"numpy.{name}": name for name in NAMES}
+_SCALAR_TYPES = {f"numpy.{name}": name for name in DTYPES}
 _OPTAX_STATES = {
     f"optax state {name}": value
     for module in (base, moments, transformations)
@@ -38,56 +47,98 @@ _OPTAX_STATES = {
 }
 
 
-def unpickle(source: Source) -> Any:
+def unpickle(source: Source) -> PyTree:
     """Return what a pickle holds, in plain containers and Arrays."""
-    made: dict[int, Any] = {}
+    made: dict[int, PyTree] = {}
 
-    def make(node: Any) -> Any:
+    def make(node: Graph, in_instance: bool) -> PyTree:
         if not isinstance(node, tuple | Call):
             return node
-        if id(node) not in made:
-            if isinstance(node, tuple):
-                made[id(node)] = tuple(map(make, node))
-            elif node.args is None:
-                scalar = _SCALAR_TYPES.get(node.name)
-                made[id(node)] = as_dtype(scalar) if scalar else node.name
-            else:
-                args, items = tuple(map(make, node.args)), list(map(make, node.items))
-                call = Call(node.name, args, make(node.state), items)
-                made[id(node)] = _meaning(node.name)(call, *args)
-        return made[id(node)]
+        if id(node) in made:
+            return made[id(node)]
+        if isinstance(node, tuple):
+            value = tuple(make(x, in_instance) for x in node)
+        elif node.args is None:
+            if not (in_instance or _builder(node.name)):  # there, a function is a setting's name
+                raise _refusal(node.name)
+            return as_dtype(scalar) if (scalar := _SCALAR_TYPES.get(node.name)) else node.name
+        else:
+            build = _builder(node.name) or _instance
+            if build is _instance and not _is_instance(node):
+                raise _refusal(node.name)
+            inside = in_instance or build in (_instance, _old_instance)
+            args, items = make(node.args, inside), [make(x, inside) for x in node.items]
+            value = build(Call(node.name, args, make(node.state, inside), items, node.keyed), *args)
+        made[id(node)] = value
+        return value
 
-    return make(parse(source, _known))
+    return make(parse(source, _renamed), False)
 
 
-def _known(spelled: str) -> str:
+def _renamed(spelled: str) -> str:
     name = spelled[:200]
+    if name.startswith("torch."):
+        raise Unreadable(
+            f"is a pickle of PyTorch's objects, such as {quoted(name)}. Where PyTorch is "
+            "installed, call `.numpy()` on each tensor, and pickle those."
+        )
     for pattern, replacement in _ALIASES.items():
         if match := re.fullmatch(pattern, name):
             name = match.expand(replacement)
-    if not (name in _ALLOWED or name in _SCALAR_TYPES or name.startswith("optax state ")):
-        raise Unreadable(
-            f"is a pickle that names {quoted(spelled)}, which is refused: nothing in a file is "
-            "ever run. If you trust it, load it where it was made, and save only its arrays."
-        )
     return name
 
 
-def _meaning(name: str) -> Callable[..., Any]:
-    return _optax_state if name.startswith("optax") else _ALLOWED.get(name, _only_named)
+def _refusal(name: str) -> Unreadable:
+    return Unreadable(
+        f"is a pickle that names {quoted(name)}, which is refused: nothing in a file is ever run. "
+        "If you trust it, load it where it was made, and save only its arrays."
+    )
 
 
-def _only_named(call: Call, *_: Any) -> None:
+def _builder(name: str) -> Callable[..., PyTree] | None:
+    if name.startswith("optax state "):
+        return _optax_state
+    return _only_named if name in _SCALAR_TYPES else _ALLOWED.get(name)
+
+
+def _is_instance(call: Call) -> bool:
+    """Say whether a call only makes an object, and all that it holds stands in the pickle."""
+    return call.new or (not call.args and (call.state is not None or bool(call.items)))
+
+
+def _instance(call: Call, *fields: PyTree) -> PyTree:
+    """A named tuple is a tuple, a dataclass a dict of its fields, and a subclass its base."""
+    items = _dict(call) if call.keyed else call.items
+    state = call.state
+    match state:
+        case tuple((dict() | None, dict())):
+            state = _attributes(call)
+    if isinstance(items, dict) and isinstance(state, dict) and state.keys() <= items.keys():
+        state = None  # a dict whose keys are attributes too
+    parts = [part for part in (fields, items) if part] + [state] * (state is not None)
+    return tuple(parts) if len(parts) > 1 else parts[0] if parts else {}
+
+
+def _old_instance(call: Call, cls: str, base: str, contents: PyTree) -> PyTree:
+    """This is how protocols 0 and 1 spell an instance. `contents` is that of a built-in base."""
+    if build := _builder(cls):
+        return build(Call(cls, (), call.state, call.items, call.keyed), *contents or ())
+    if contents is None:
+        return _instance(call)
+    return contents if call.state is None else (contents, _instance(call))
+
+
+def _only_named(call: Call, *_: object) -> None:
     raise corrupt(f"it calls {call.name}, which a checkpoint only names")
 
 
-def _dict(call: Call, contents: Any = ()) -> dict[Any, Any]:
+def _dict(call: Call, contents: PyTree = ()) -> dict[Hashable, PyTree]:
     pairs = list(contents.items() if isinstance(contents, dict) else contents)
     pairs += zip(call.items[::2], call.items[1::2], strict=True)
     return {_key(key): value for key, value in pairs}
 
 
-def _key(key: Any) -> Any:
+def _key(key: Hashable) -> Hashable:
     """Allow only the keys that are quick to hash and to compare."""
     for part in key if isinstance(key, tuple) and len(key) <= 16 else [key]:
         small = isinstance(part, int) and part.bit_length() <= 64
@@ -96,33 +147,50 @@ def _key(key: Any) -> Any:
     return key
 
 
-def _haiku_mapping(call: Call, contents: Any = ()) -> dict[Any, Any]:
-    return _dict(call, contents if call.state is None else _attributes(call)["_storage"])
+def _frozen_dict(call: Call, contents: PyTree = ()) -> dict[Hashable, PyTree]:
+    if call.state is not None:
+        contents = _attributes(call)["_dict" if call.name.startswith("flax") else "_storage"]
+    return _dict(call, contents)
 
 
-def _attributes(call: Call) -> dict[str, Any]:
+def _attributes(call: Call) -> dict[str, PyTree]:
     """An object's state is its `__dict__`, or a pair of that and its slots."""
     parts = call.state if isinstance(call.state, tuple) else [call.state]
     return {name: value for part in parts for name, value in (part or {}).items()}
 
 
-def _dtype(call: Call, code: Any, *_: Any) -> DType:
-    return code if isinstance(code, np.dtype) else stored_dtype(call.state[1] + code)
+def _dtype(call: Call, code: str | DType, *_: object) -> DType:
+    if isinstance(code, np.dtype):
+        return code
+    return np.dtype(object) if code in ("O4", "O8") else stored_dtype(call.state[1] + code)
 
 
-def _view(data: Any, dtype: Any, shape: Any, fortran: bool = False) -> Any:
-    if not isinstance(dtype, np.dtype):
+def _view(data: bytes | str, dtype: object, shape: Shape, fortran: bool = False) -> NDArray[Any]:
+    if not isinstance(dtype, np.dtype) or dtype.hasobject:
         raise corrupt("an array has no dtype")
     # Python 2 had no type for bytes but str.
     return laid_out(data.encode("latin1") if isinstance(data, str) else data, dtype, shape, fortran)
 
 
-def _array(state: Any) -> Any:
+def _array(state: PyTree) -> PyTree:
     _, shape, dtype, fortran, data = state
+    if isinstance(dtype, np.dtype) and dtype.hasobject:
+        return _nested(data, shape)
     return as_value(_view(data, dtype, shape, fortran))
 
 
-def _buffer(_: Call, data: Any, dtype: Any, shape: Any, order: str, axes: Any = None) -> Any:
+def _nested(objects: list[PyTree], shape: Shape) -> PyTree:
+    """An array of Python objects becomes lists, or with no axes the one object."""
+    if not isinstance(objects, list) or len(objects) != math.prod(shape) or len(shape) > MAX_DEPTH:
+        raise corrupt("an array of objects doesn't fit its shape")
+    for size in reversed(shape if objects else ()):
+        objects = [objects[i : i + size] for i in range(0, len(objects), size)]
+    return objects[0] if objects else []
+
+
+def _buffer(
+    _: Call, data: bytes | str, dtype: object, shape: Shape, order: str, axes: Shape | None = None
+) -> PyTree:
     array = _view(data, dtype, shape, order == "F")
     return as_value(array if axes is None else array.transpose(axes))
 
@@ -132,14 +200,16 @@ def _shape_dtype(call: Call) -> ShapeDtypeStruct:
     return ShapeDtypeStruct(attributes["shape"], attributes["dtype"])
 
 
-def _optax_state(call: Call, *values: Any) -> tuple[Any, ...]:
+def _optax_state(call: Call, *values: PyTree) -> tuple[PyTree, ...]:
     """A pickle has no names for the fields, so those that `refnn.optim` lacks are plain tuples."""
     ours: Any = _OPTAX_STATES.get(call.name)
-    state: tuple[Any, ...] = ours(*values) if ours and len(ours._fields) == len(values) else values
+    state: tuple[PyTree, ...] = (
+        ours(*values) if ours and len(ours._fields) == len(values) else values
+    )
     return state
 
 
-_ALLOWED: dict[str, Callable[..., Any]] = {
+_ALLOWED: dict[str, Callable[..., PyTree]] = {
     "builtins.dict": _dict,
     "collections.OrderedDict": _dict,
     "collections.defaultdict": lambda call, factory=None: _dict(call),
@@ -147,6 +217,7 @@ _ALLOWED: dict[str, Callable[..., Any]] = {
         ["builtins.list", "builtins.set", "builtins.frozenset"],
         lambda call, contents=(): list.copy(contents or []) + call.items,
     ),
+    "pathlib.Path": lambda call, *parts: posixpath.join("", *parts),
     "builtins.bytes": lambda call: b"",
     "_codecs.encode": lambda call, text, encoding: text.encode("latin1"),
     "numpy.ndarray": _only_named,
@@ -160,8 +231,9 @@ _ALLOWED: dict[str, Callable[..., Any]] = {
     ),
     "jax.PRNGKeyArray": lambda call: _attributes(call)["_base_array"],
     "jax.PRNGImpl": lambda *_: None,
-    "haiku._src.data_structures.FlatMapping": _haiku_mapping,
-    "haiku._src.data_structures.frozendict": _haiku_mapping,
+    "haiku._src.data_structures.FlatMapping": _frozen_dict,
+    "haiku._src.data_structures.frozendict": _frozen_dict,
+    "flax.core.frozen_dict.FrozenDict": _frozen_dict,
+    "copyreg._reconstructor": _old_instance,
     "trax.shapes.ShapeDtype": _shape_dtype,
-    "trax.supervised.history.History": _attributes,
 }

@@ -4,45 +4,46 @@ from typing import NamedTuple
 
 from refnn.checkpoint import files
 from refnn.checkpoint.filetypes import FileType
-from refnn.checkpoint.importers import keras, sources, trax
+from refnn.checkpoint.importers import haiku, keras, npy, sources, trax
 from refnn.checkpoint.importers.allowlist import unpickle
-from refnn.checkpoint.importers.arrays import read_records
-from refnn.checkpoint.importers.haiku import read_flattened
-from refnn.checkpoint.nodes import rebuild
-from refnn.tree import Tree
+from refnn.core.typing import PyTree
 
-_KINDS = FileType.SAFETENSORS, FileType.PICKLE, FileType.ZIP, FileType.HDF5, FileType.NPY
+OWN_FORMAT = "refnn checkpoint"
+_TYPES = (
+    *(FileType.SAFETENSORS, FileType.JSON, FileType.PICKLE, FileType.ZIP, FileType.HDF5),
+    *(FileType.NPY, FileType.NPY_OBJECTS),
+)
 
 
 class Loaded(NamedTuple):
     format: str
-    tree: Tree
-    paths: list[str]  # the file, and any companion
+    tree: PyTree
+    paths: list[str]  # the file, and any companions
 
 
 def load_any(path: str, types_only: bool = False) -> Loaded:
     """With `types_only`, a format that allows it leaves each array unread, as a Tensor."""
-    with sources.opened(path, "a checkpoint", *_KINDS) as source:
+    with sources.opened(path, "a checkpoint", *_TYPES) as source:
         match source.kind:
             case FileType.HDF5:
                 return Loaded("Keras HDF5", keras.read_hdf5(path, source.limit), [path])
             case FileType.NPY:
-                return Loaded("NumPy records", read_records(source), [path])
+                return Loaded("NumPy records", npy.read_records(source), [path])
+            case FileType.NPY_OBJECTS:
+                return Loaded("NumPy objects", npy.read_objects(source), [path])
             case FileType.ZIP:
                 members = sources.archive(source)
                 if keras.WEIGHTS_MEMBER in members.namelist():
-                    return Loaded(
-                        "Keras archive", keras.read_archive(members, source.limit), [path]
-                    )
-                return Loaded("NumPy archive", read_flattened(members, source.limit), [path])
+                    tree = keras.read_archive(members, source.limit)
+                    return Loaded("Keras archive", tree, [path])
+                tree = haiku.unflatten(npy.read_npz(members, source.limit))
+                return Loaded("NumPy archive", tree, [path])
             case FileType.PICKLE:
                 tree = unpickle(source)
     if source.kind is FileType.PICKLE:
         if trax.is_trax(tree):
-            return Loaded("Trax checkpoint", *trax.with_weights(path, tree))
+            return Loaded("Trax checkpoint", *trax.with_companions(path, tree))
         return Loaded("pickle", tree, [path])
-    with files.opened(path, or_plain=True) as contents:
-        tree = (
-            contents.tree if types_only else rebuild(contents.tree, lambda _, x: contents.read(x))
-        )
-    return Loaded("safetensors", tree, [path])
+    with files.opened(path) as contents:
+        name = "safetensors" if contents.static is None else OWN_FORMAT
+        return Loaded(name, contents.tree if types_only else contents.read_all(), contents.paths)

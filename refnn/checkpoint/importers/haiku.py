@@ -1,43 +1,53 @@
-"""Haiku has no format of its own. People pickle their parameters, or flatten them for NumPy."""
+"""Haiku has no format of its own. People pickle their parameters, or flatten their names."""
 
-import zipfile
-from typing import Any
-
+from refnn.checkpoint import files
 from refnn.checkpoint.files import FileName, file_name
 from refnn.checkpoint.filetypes import FileType
 from refnn.checkpoint.importers.allowlist import unpickle
-from refnn.checkpoint.importers.arrays import read_npz
+from refnn.checkpoint.importers.npy import read_npz, read_objects
 from refnn.checkpoint.importers.sources import archive, corrupt, opened, quoted
 from refnn.checkpoint.layout import Unreadable
 from refnn.checkpoint.nodes import MAX_DEPTH
-from refnn.tree import Tree
+from refnn.core.typing import PyTree
+
+_TYPES = FileType.PICKLE, FileType.ZIP, FileType.NPY_OBJECTS, FileType.SAFETENSORS, FileType.JSON
 
 
-def load_haiku(path: FileName) -> Tree:
-    """Return what a pickle or an .npz file holds, with Arrays for arrays and dicts for mappings.
+def load_haiku(path: FileName) -> PyTree:
+    """Return what a pickle, an .npz or a safetensors file holds, in Arrays and plain containers.
 
-    A pickle may be gzipped. An .npz file's keys are split at `//`, as in `mlp/~/linear_0//w`.
-    Nothing in the file is run. One that can't be read raises ValueError, which says why.
+    A pickle may be gzipped, or be what `np.save` makes of a dict. Flat keys are split at `//`, as
+    in `mlp/~/linear_0//w`, or if no key has that, at their last `/`. Nothing in the file is run.
+    One that can't be read raises ValueError, which says why.
 
     >>> import tempfile
+    >>> import numpy as np
     >>> with tempfile.TemporaryDirectory() as folder:
-    ...     np.savez(f"{folder}/params.npz", **{"linear//b": np.ones(2, "float32")})
+    ...     np.savez(f"{folder}/params.npz", **{"mlp/linear/b": np.ones(2, "float32")})
     ...     load_haiku(f"{folder}/params.npz")
-    {'linear': {'b': Array([1., 1.], dtype=float32)}}
+    {'mlp/linear': {'b': Array([1., 1.], dtype=float32)}}
     """
-    with opened(
-        file_name(path), "a pickle or an .npz file", FileType.PICKLE, FileType.ZIP
-    ) as source:
-        if source.kind is FileType.PICKLE:
-            return unpickle(source)
-        return read_flattened(archive(source), source.limit)
+    with opened(file_name(path), "a pickle, an .npz or a safetensors file", *_TYPES) as source:
+        match source.kind:
+            case FileType.PICKLE:
+                return unpickle(source)
+            case FileType.NPY_OBJECTS:
+                return read_objects(source)
+            case FileType.ZIP:
+                return unflatten(read_npz(archive(source), source.limit))
+    with files.opened(file_name(path)) as contents:
+        tree = contents.read_all()
+        return unflatten(tree) if contents.static is None else tree
 
 
-def read_flattened(npz: zipfile.ZipFile, limit: int) -> dict[str, Any]:
-    """Read an .npz file into dicts, one level for each `//` in a key."""
-    root: dict[str, Any] = {}
-    for key, array in read_npz(npz, limit).items():
-        *modules, name = key.split("//")
+def unflatten(flat: dict[str, PyTree]) -> dict[str, PyTree]:
+    """Nest values by their keys: a level for each `//`, or else one for `module/name`."""
+    root: dict[str, PyTree] = {}
+    doubled = any("//" in key for key in flat)
+    for key, value in flat.items():
+        *modules, name = key.split("//") if doubled else key.rsplit("/", 1)
+        if modules and not doubled and modules[0] in flat:  # that is a value, and no module
+            modules, name = [], key
         if len(modules) >= MAX_DEPTH:
             raise Unreadable(f"is nested deeper than the limit of {MAX_DEPTH} levels.")
         bundle = root
@@ -45,5 +55,5 @@ def read_flattened(npz: zipfile.ZipFile, limit: int) -> dict[str, Any]:
             bundle = bundle.setdefault(module, {}) if isinstance(bundle, dict) else bundle
         if not isinstance(bundle, dict) or name in bundle:
             raise corrupt(f"{quoted(key)} makes one name stand for both an array and a module")
-        bundle[name] = array
+        bundle[name] = value
     return root

@@ -9,13 +9,14 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
-from typing import IO, Any
+from typing import IO
 
 from refnn.checkpoint.importers import hdf5_server
 from refnn.checkpoint.importers.arrays import as_value, laid_out, stored_dtype
 from refnn.checkpoint.importers.sources import check_size, corrupt, quoted, truncated
 from refnn.checkpoint.layout import Unreadable
 from refnn.checkpoint.nodes import MAX_DEPTH
+from refnn.core.typing import PyTree
 
 _SUPERBLOCK = 96  # bytes, after which the library knows how long the file should be
 
@@ -34,7 +35,7 @@ class File:
         if any(name.count("/") >= MAX_DEPTH for name in self.groups):
             raise Unreadable(f"is nested deeper than the limit of {MAX_DEPTH} levels.")
 
-    def read(self, name: str) -> Any:
+    def read(self, name: str) -> PyTree:
         if name not in self.datasets:
             raise corrupt(f"it lists the weight {quoted(name)}, but doesn't have it")
         code, shape = self.datasets[name]

@@ -7,7 +7,6 @@ the dataset's bytes. A failure ends the process, with the reason on the last lin
 import faulthandler
 import json
 import sys
-from typing import Any
 
 PATIENCE = 5  # seconds for one object, and one more for each megabyte
 
@@ -20,13 +19,13 @@ def main(path: str) -> None:
         """Set a watchdog, which works while the library holds the interpreter's lock."""
         faulthandler.dump_traceback_later(PATIENCE + size / 1e6, exit=True)
 
-    def send(data: Any) -> None:
+    def send(data: bytes | memoryview) -> None:
         faulthandler.cancel_dump_traceback_later()
         sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()
 
-    def texts(value: Any) -> list[str]:
-        return [x.decode() if isinstance(x, bytes) else str(x) for x in np.ravel(value)]
+    def texts(value: object) -> list[str]:
+        return [x.decode() if isinstance(x, bytes) else str(x) for x in np.asarray(value).ravel()]
 
     allow()
     file = h5py.File(path, "r", locking=False)

@@ -11,13 +11,14 @@ import re
 import shutil
 import tempfile
 import zipfile
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple
 
 from refnn.checkpoint.files import FileName, file_name
 from refnn.checkpoint.filetypes import FileType
 from refnn.checkpoint.importers import hdf5
+from refnn.checkpoint.importers.keras_weights import Config, weight_names
 from refnn.checkpoint.importers.sources import archive, corrupt, opened, quoted
 from refnn.checkpoint.layout import Unreadable
 from refnn.core.array import Array
@@ -28,21 +29,8 @@ Found = Iterator[tuple[str, list[str], str]]  # a layer, the path of its weight,
 WEIGHTS_MEMBER = "model.weights.h5"
 MAX_CONFIG = 32 * 2**20  # bytes; a thousand layers take about one million
 _TOP_LEVEL = "top_level_model_weights"
-
-# The weights of each kind of layer, in the order that Keras numbers them.
-_WEIGHT_NAMES = {
-    r"(quant)?depthwiseconv\dd": ["depthwise_kernel", "bias"],
-    r"(quant)?separableconv\dd": ["depthwise_kernel", "pointwise_kernel", "bias"],
-    r"(quant)?(conv\dd(transpose)?|locallyconnected\dd|dense)": ["kernel", "bias"],
-    r"(einsum|query|key|value|output)dense": ["kernel", "bias"],
-    r"batchnormalization": ["gamma", "beta", "moving_mean", "moving_variance"],
-    r"(layer|group)normalization": ["gamma", "beta"],
-    r"normalization": ["mean", "variance", "count"],
-    r"embedding": ["embeddings"],
-    r"prelu": ["alpha"],
-    r"cell": ["kernel", "recurrent_kernel", "bias"],
-}
-_SWITCHES = {"gamma": "scale", "beta": "center"}  # the options that leave a weight out
+_LAYER_LISTS = "layers", "_layer_checkpoint_dependencies"  # the second until Keras 2.14
+_PROJECTIONS = "query", "key", "value", "output"  # of an attention layer
 
 
 def load_keras(path: FileName) -> Weights:
@@ -80,11 +68,11 @@ def read_archive(members: zipfile.ZipFile, limit: int) -> Weights:
         return read_hdf5(copy, limit, model)
 
 
-def read_hdf5(path: str, limit: int, model: Any = None) -> Weights:
+def read_hdf5(path: str, limit: int, model: Config | None = None) -> Weights:
     layers: dict[str, dict[tuple[str, ...], Array]] = defaultdict(dict)
     with hdf5.opened(path, limit) as file:
         root = next((at for at in ("", "model_weights") if _names(file, at, "layer")), None)
-        found = _numbered(file, model or {}) if root is None else _listed(file, root)
+        found = _Numbered(file).weights(model or {}) if root is None else _listed(file, root)
         for layer, parts, dataset in found:
             if tuple(parts) in layers[layer]:
                 raise corrupt(f"two weights of the layer {quoted(layer)} have one name")
@@ -116,68 +104,125 @@ def _listed(file: hdf5.File, root: str) -> Found:
             yield layer, weight.removesuffix(":0").split("/"), f"{group}/{weight}"
 
 
-def _numbered(file: hdf5.File, model: Any) -> Found:
-    if "vars" not in file.groups and "layers" not in file.groups:
-        raise Unreadable("is an HDF5 file, but holds no Keras weights. Read it with h5py.")
-    counts = Counter(
-        match[1]
-        for name in file.datasets
-        if (match := re.fullmatch(r"(?!optimizer/|metrics/)((?:.*/)?vars)/\d+", name))
-    )
-    owners = {group: _owner(file, group, model) for group in counts}
-    for group in sorted(counts, key=lambda group: owners[group][0]):
-        _, scopes, kind, config = owners[group]
-        layer, *within = scopes or [_TOP_LEVEL]
-        for i, name in enumerate(_weight_names(kind, config, counts[group])):
-            yield layer, [*within, name], f"{group}/{i}"
+class _Layer(NamedTuple):
+    """What is known of a layer in the newer layout."""
+
+    position: tuple[int, ...]  # in the model, at each level
+    scopes: tuple[str, ...]
+    kind: str  # its class as `_plain` spells it, or "" if that is unknown, or known to be a user's
+    config: Config
 
 
-def _owner(file: hdf5.File, group: str, entry: Any) -> tuple[list[int], list[str], str, Any]:
-    """Follow a group's path through the config: its position, names, kind of layer and options."""
-    position, scopes, kind, parent = [], [], "", ""
-    for step in re.findall(r"((?:layers/)?[^/]+)/", group):
-        config, index = entry.get("config", {}), -1
-        kind = _plain(re.sub(r"^layers/|_\d+$", "", step))
-        if step.startswith("layers/"):
-            index, entry, name = _layer(file, parent, step, config.get("layers", []))
-        else:  # an attribute, such as a wrapper's `layer`
-            entry, name = config[step] if isinstance(config.get(step), dict) else {}, step
-            kind = kind if step == "cell" else _plain(entry.get("class_name", kind))
-        position.append(index)
-        scopes.append(name)
-        parent += f"{step}/"
-    return position, scopes, kind, entry.get("config", {})
+class _Numbered:
+    """The newer layout. A step of a path is an attribute, or a list's member named by its class."""
+
+    def __init__(self, file: hdf5.File) -> None:
+        # On Windows, Keras 2 joins the steps with backslashes.
+        groups = {name.replace("\\", "/"): x for name, x in file.groups.items()}
+        self._file = file
+        self._paths = {name[:i] for name in groups for i, x in enumerate(f"{name}/") if x == "/"}
+        self._names = {name: x["name"][0] for name, x in groups.items() if x.get("name")}
+        self._weights: dict[str, dict[str, str]] = defaultdict(dict)  # datasets, by owner and key
+        for dataset in sorted(file.datasets, key=lambda name: (len(name), name)):
+            pattern = r"(?!optimizer/|metrics/)((?:[^/]+/)*?)vars/(.+)"
+            if match := re.fullmatch(pattern, dataset.replace("\\", "/")):
+                self._weights[match[1]][match[2]] = dataset
+
+    def weights(self, model: Config) -> Found:
+        if self._paths.isdisjoint(["vars", *_LAYER_LISTS]):
+            raise Unreadable("is an HDF5 file, but holds no Keras weights. Read it with h5py.")
+        owners = {path: self._follow(path, model) for path in sorted(self._weights)}
+        for path, owner in sorted(owners.items(), key=lambda item: item[1].position):
+            layer, *within = owner.scopes or [_TOP_LEVEL]
+            datasets = self._weights[path]
+            dtypes = [self._file.datasets[x][0] for x in datasets.values()]
+            numbered = list(datasets) == [str(i) for i in range(len(datasets))]
+            names = weight_names(owner.kind, owner.config, dtypes) if numbered else None
+            for name, dataset in zip(names or datasets, datasets.values()):
+                yield layer, [*within, name], dataset
+
+    def _follow(self, path: str, model: Config) -> _Layer:
+        """Go from the model to the layer at `path`, and through the config beside it."""
+        layer, at, steps = _Layer((), (), "", model.get("config", {})), "", path.split("/")[:-1]
+        while steps:
+            step = steps.pop(0)
+            # Every layer has `vars`, though it be empty, and a list has none.
+            may_be_list = step in (*_LAYER_LISTS, "cells") or not (layer.kind and layer.config)
+            if steps and may_be_list and f"{at}{step}/vars" not in self._paths:
+                member = steps.pop(0)
+                layer = self._member(layer, at, step, member)
+                at += f"{step}/{member}/"
+            else:
+                kind, config = self._attribute(layer, at, step)
+                layer = _Layer((*layer.position, -1), (*layer.scopes, step), kind, config)
+                at += f"{step}/"
+        return layer
+
+    def _attribute(self, owner: _Layer, at: str, step: str) -> tuple[str, Config]:
+        """An attribute's name says nothing of its class, unless Keras itself chose that name."""
+        entry = owner.config.get(step)
+        if owner.kind == "bidirectional":  # which holds copies of its `layer`
+            entry = entry or owner.config.get("layer")
+        if isinstance(entry, dict) and "class_name" in entry:
+            return _kind(entry), entry.get("config", {})
+        bias = {key: x for key, x in owner.config.items() if key == "use_bias" and owner.kind}
+        if step == "cell" and re.fullmatch(r"lstm|gru|simplernn|convlstm\dd", owner.kind):
+            return f"{owner.kind}cell", bias
+        name = self._names.get(f"{at}{step}/vars", "")  # from Keras 3 on
+        if step == "cell" and re.fullmatch(r"(lstm|gru|simple_rnn)_cell", name):
+            return _plain(name), {}
+        is_projection = re.fullmatch(r"_?(query|key|value|output|gate)_dense", step)
+        if is_projection and self._is_attention(owner, at):
+            return "einsumdense", bias
+        return "", {}
+
+    def _is_attention(self, layer: _Layer, at: str) -> bool:
+        """Within a custom layer it has no config, and is told by four kernels with heads."""
+        if layer.kind:
+            return layer.kind in ("multiheadattention", "groupedqueryattention")
+        return all(
+            any(
+                len(self._file.datasets[kernel][1]) == 3
+                for step in (f"{name}_dense", f"_{name}_dense")
+                if (kernel := self._weights.get(f"{at}{step}/", {}).get("0"))
+            )
+            for name in _PROJECTIONS
+        )
+
+    def _member(self, owner: _Layer, at: str, listing: str, step: str) -> _Layer:
+        """Find a layer such as `dense_1`, the second Dense of its list."""
+        of_model = listing in _LAYER_LISTS
+        key = "layers" if of_model else "cells"
+        listed = owner.config.get(key) if of_model or listing == key else None
+        if not isinstance(listed, list) or not all(isinstance(x, dict) for x in listed):
+            listed = []  # a custom layer's config may use that word for anything
+        stem = re.sub(r"_\d+$", "", step)
+        alike = [(i, x) for i, x in enumerate(listed) if _plain(x["class_name"]) == _plain(stem)]
+        steps = [f"{stem}_{n}" if n else stem for n in range(len(alike))]
+        name = self._names.get(f"{at}{listing}/{step}/vars", "")  # from Keras 3 on
+        # Keras 2 doesn't count a layer that it has met in another model, and then numbers mislead.
+        all_counted = bool(steps) and f"{at}{listing}/{steps[-1]}" in self._paths
+        for numbered, (i, entry) in zip(steps, alike):
+            config = entry["config"]
+            if config.get("name") == name or (not name and all_counted and numbered == step):
+                index, name, kind = i, config.get("name", step), _kind(entry)
+                break
+        else:
+            index, config, name = len(listed), {}, name or step
+            kind = _plain(stem) if all(_kind(x) for _, x in alike) else ""
+            names = [x["config"].get("name") for x in listed]
+            if name in names or f"{at}{name}/vars" in self._paths:
+                name = f"{listing}/{step}"
+        scopes = (name,) if of_model else (listing, step)
+        return _Layer((*owner.position, index), (*owner.scopes, *scopes), kind, config)
 
 
-def _layer(file: hdf5.File, parent: str, step: str, listed: list[Any]) -> tuple[int, Any, str]:
-    """Find a layer such as `layers/dense_1`, the second Dense: its index, entry and name."""
-    stem = re.sub(r"_\d+$", "", step)
-    alike = [
-        (i, x) for i, x in enumerate(listed) if f"layers/{_plain(x['class_name'])}" == _plain(stem)
-    ]
-    steps = [f"{stem}_{n}" if n else stem for n in range(len(alike))]
-    [name] = file.groups.get(f"{parent}{step}/vars", {}).get("name", [""])  # from Keras 3 on
-    # Keras 2 doesn't count a layer that it has met in another model, and then numbers tell nothing.
-    all_counted = bool(steps) and parent + steps[-1] in file.groups
-    for numbered, (index, entry) in zip(steps, alike):
-        if entry["config"]["name"] == name or (not name and all_counted and numbered == step):
-            return index, entry, entry["config"]["name"]
-    name = name or step.removeprefix("layers/")
-    taken = f"{parent}{name}/vars" in file.groups or any(
-        x["config"]["name"] == name for x in listed
-    )
-    return len(listed), {}, step if taken else name
+def _kind(entry: Config) -> str:
+    """A user's own class may be called Dense too."""
+    module = entry.get("module", "keras") or ""
+    return _plain(entry["class_name"]) if re.match(r"(tf_)?keras\b|larq\b", module) else ""
 
 
 def _plain(name: str) -> str:
     """Spell `Conv2DTranspose` and `conv2d_transpose` alike."""
     return name.replace("_", "").lower()
-
-
-def _weight_names(kind: str, config: Any, count: int) -> list[str]:
-    """A layer whose weights can't be told apart keeps their numbers."""
-    names = next((v for pattern, v in _WEIGHT_NAMES.items() if re.fullmatch(pattern, kind)), [])
-    names = [name for name in names if config.get(_SWITCHES.get(name), True)]
-    if names[count:] == ["bias"]:
-        names.pop()
-    return names if len(names) == count else list(map(str, range(count)))

@@ -13,6 +13,8 @@ from typing import Any, cast
 from refnn.checkpoint.importers.sources import Source, check_size, corrupt
 from refnn.checkpoint.layout import Unreadable
 
+Graph = Any  # a Call, a tuple of graphs, or a Python number, string or constant
+
 MAX_STEPS = 5_000_000  # an array takes about 30
 MAX_NESTING = 100  # the inside of an array counts for up to 5
 MAX_UNFINISHED = 100_000  # values that wait for their container
@@ -24,9 +26,11 @@ class Call:
     """`name(*args)`, which then got `items` and `state`. Without `args`, the global itself."""
 
     name: str
-    args: tuple[Any, ...] | None = None
-    state: Any = None
-    items: list[Any] = field(default_factory=list)  # for a dict, keys and values in turn
+    args: tuple[Graph, ...] | None = None
+    state: Graph = None
+    items: list[Graph] = field(default_factory=list)  # for a dict, keys and values in turn
+    keyed: bool = False  # whether the items were set, as a dict's are, and not appended
+    new: bool = False  # whether it is `name.__new__(name, *args)`, which shows `name` is a class
 
 
 _LITERALS = {
@@ -42,14 +46,14 @@ _CONTAINERS = {
 _COUNTS = {"APPEND": 1, "SETITEM": 2, "TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3}
 
 
-def parse(source: Source, known: Callable[[str], str]) -> Any:
+def parse(source: Source, rename: Callable[[str], str]) -> Graph:
     """Return the graph of a pickle, or a tuple for several that stand end to end.
 
-    `known` is shown each global as it comes. It raises, or returns the name to note.
+    `rename` is shown each global as it comes. It raises, or returns the name to note.
     """
     graphs, budget = [], iter(range(MAX_STEPS))
     while True:
-        graphs.append(_run(zip(budget, pickletools.genops(cast(Any, source))), known))
+        graphs.append(_run(zip(budget, pickletools.genops(cast(Any, source))), rename))
         if not source.left or source.file.peek(1)[:1] != b"\x80":  # type: ignore[union-attr]
             break
     graph = graphs[0] if len(graphs) == 1 else tuple(graphs)
@@ -57,7 +61,7 @@ def parse(source: Source, known: Callable[[str], str]) -> Any:
     return graph
 
 
-def _run(steps: Iterator[tuple[int, tuple[Any, Any, Any]]], known: Callable[[str], str]) -> Any:
+def _run(steps: Iterator[tuple[int, tuple[Any, Any, Any]]], rename: Callable[[str], str]) -> Graph:
     stack: list[Any] = []
     marks: list[int] = []
     memo: dict[int, Any] = {}
@@ -94,15 +98,17 @@ def _run(steps: Iterator[tuple[int, tuple[Any, Any, Any]]], known: Callable[[str
             case "APPEND" | "APPENDS" | "SETITEM" | "SETITEMS" | "ADDITEMS":
                 items = operands(op)
                 stack[-1].items += items
+                stack[-1].keyed = op.startswith("SET")
             case "GLOBAL":
-                stack.append(Call(known(argument.replace(" ", "."))))
+                stack.append(Call(rename(argument.replace(" ", "."))))
             case "STACK_GLOBAL":
-                stack[-2:] = [Call(known(".".join(stack[-2:])))]
-            case "REDUCE" | "NEWOBJ":
+                stack[-2:] = [Call(rename(".".join(stack[-2:])))]
+            case "REDUCE" | "NEWOBJ" | "NEWOBJ_EX":
+                keywords = (stack.pop(),) if op == "NEWOBJ_EX" else ()
                 function, args = stack[-2:]
                 if function.args is not None or type(args) is not tuple:
                     raise corrupt("it calls something that is no function")
-                stack[-2:] = [Call(function.name, args)]
+                stack[-2:] = [Call(function.name, args + keywords, new=op != "REDUCE")]
             case "BUILD":
                 state = stack.pop()
                 stack[-1].state = state
@@ -114,14 +120,14 @@ def _run(steps: Iterator[tuple[int, tuple[Any, Any, Any]]], known: Callable[[str
                 pass
             case "STOP":
                 return stack.pop()
+            case "INST":
+                stack.append(Call(rename(argument.replace(" ", ".")), tuple(operands(op))))
             case _:
-                if op == "INST":
-                    known(argument.replace(" ", "."))
                 raise Unreadable(f"is corrupt, or a pickle of more than data: it has a {op} step.")
     raise Unreadable(f"is a pickle of more steps than the limit of {MAX_STEPS:,}.")
 
 
-def _measure(node: Any, depth: int, seen: dict[int, tuple[int, int]]) -> tuple[int, int]:
+def _measure(node: Graph, depth: int, seen: dict[int, tuple[int, int]]) -> tuple[int, int]:
     """Return a node's size and height as a tree, in which what is shared stands many times."""
     if not isinstance(node, tuple | Call):
         if isinstance(node, int):

@@ -6,14 +6,15 @@ So a length that the file states can be checked before memory is found for it.
 import errno
 import gzip
 import os
+import re
 import stat
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO
 
-from refnn.checkpoint.filetypes import AGAIN, FileType, detect, instead_of
+from refnn.checkpoint.filetypes import AGAIN, FileType, detect, instead_of, locate
 from refnn.checkpoint.layout import Unreadable
 from refnn.core.placement import current_backend
 
@@ -51,12 +52,13 @@ class Source:
 
 
 @contextmanager
-def opened(path: str, wanted: str, *kinds: FileType) -> Iterator[Source]:
+def opened(path: str, wanted: str, *kinds: FileType | None) -> Iterator[Source]:
     """Open a file of one of these `kinds`, through gzip if need be.
 
     Whatever is wrong with it, here or in the block, becomes a ValueError that begins with `path`.
     """
     current_backend()  # if that fails, it is not the file's fault
+    path = locate(path)
     status = os.stat(path)
     if not stat.S_ISREG(status.st_mode) and not stat.S_ISDIR(status.st_mode):
         raise OSError(errno.EINVAL, "This is not a regular file. Save it as one first", path)
@@ -77,7 +79,13 @@ def _gunzipped(packed: Source) -> Source:
         check_size(size, packed.limit)
     file.seek(0)
     source = Source(file, size, packed.limit)
-    if source.kind in (FileType.GZIP, FileType.HDF5, FileType.SAFETENSORS, FileType.ZIP):
+    if source.kind in (
+        FileType.GZIP,
+        FileType.HDF5,
+        FileType.SAFETENSORS,
+        FileType.JSON,
+        FileType.ZIP,
+    ):
         raise Unreadable(f"is a {source.kind.name} file inside gzip. Unpack it with `gunzip`.")
     return source
 
@@ -91,6 +99,8 @@ def archive(source: Source) -> zipfile.ZipFile:
             f"is truncated or corrupt: this zip archive has no index. {AGAIN}"
         ) from None
     for member in found.infolist():
+        if re.fullmatch(r"[^/]+/data\.pkl", member.filename):
+            raise Unreadable(f"can't be read: it is {FileType.PYTORCH.description}.")
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise Unreadable("is a zip archive with an unusual compression. Pack it with `zip`.")
     check_size(sum(member.file_size for member in found.infolist()), source.limit)
@@ -114,7 +124,7 @@ def corrupt(reason: str) -> Unreadable:
     return Unreadable(f"is corrupt: {reason}. Use another copy.")
 
 
-def quoted(value: Any) -> str:
+def quoted(value: object) -> str:
     """Text from a file, made fit for a message."""
     return f"{value[:200]!r}" if isinstance(value, str) else f"a {type(value).__name__}"
 
