@@ -7,11 +7,12 @@ and the order in which parameters are made fix every weight.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from refnn import numpy as jnp
 from refnn import ops, random
 from refnn.core.array import Array
+from refnn.core.typing import ArrayLike, DTypeLike, Scalar
 from refnn.modules.keys import next_rng_key
 from refnn.numpy.shapes import as_axes, as_axis
 
@@ -27,7 +28,7 @@ __all__ = [
     "Orthogonal",
 ]
 
-Initializer: TypeAlias = Callable[[Sequence[int], Any], Array]
+Initializer: TypeAlias = Callable[[Sequence[int], DTypeLike], Array]
 """A function of a shape and a dtype that returns an initial value."""
 
 # The standard deviation that is left when a standard normal is cut off at -2 and 2: about 0.88.
@@ -42,9 +43,9 @@ class Constant:
     [[1.0, 2.0], [1.0, 2.0]]
     """
 
-    constant: Any
+    constant: ArrayLike
 
-    def __call__(self, shape: Sequence[int], dtype: Any) -> Array:
+    def __call__(self, shape: Sequence[int], dtype: DTypeLike) -> Array:
         return jnp.broadcast_to(jnp.asarray(self.constant, dtype), shape)
 
 
@@ -52,9 +53,9 @@ class Constant:
 class Identity:
     """`gain` on the diagonal of the last two axes, and 0 elsewhere. ValueError with fewer axes."""
 
-    gain: Any = 1.0
+    gain: ArrayLike = 1.0
 
-    def __call__(self, shape: Sequence[int], dtype: Any) -> Array:
+    def __call__(self, shape: Sequence[int], dtype: DTypeLike) -> Array:
         _require_matrix(self, shape)
         eye = jnp.eye(shape[-2], shape[-1], dtype=dtype)
         return jnp.asarray(self.gain, dtype) * jnp.broadcast_to(eye, shape)
@@ -64,10 +65,10 @@ class Identity:
 class RandomNormal:
     """`mean + stddev * z`, where z is a standard normal."""
 
-    stddev: Any = 1.0
-    mean: Any = 0.0
+    stddev: ArrayLike = 1.0
+    mean: ArrayLike = 0.0
 
-    def __call__(self, shape: Sequence[int], dtype: Any) -> Array:
+    def __call__(self, shape: Sequence[int], dtype: DTypeLike) -> Array:
         z = random.normal(next_rng_key(), shape, dtype)
         return jnp.asarray(self.mean, dtype) + jnp.asarray(self.stddev, dtype) * z
 
@@ -76,10 +77,10 @@ class RandomNormal:
 class RandomUniform:
     """Uniform on `[minval, maxval)`."""
 
-    minval: Any = 0.0
-    maxval: Any = 1.0
+    minval: ArrayLike = 0.0
+    maxval: ArrayLike = 1.0
 
-    def __call__(self, shape: Sequence[int], dtype: Any) -> Array:
+    def __call__(self, shape: Sequence[int], dtype: DTypeLike) -> Array:
         return random.uniform(next_rng_key(), shape, dtype, self.minval, self.maxval)
 
 
@@ -90,12 +91,12 @@ class TruncatedNormal:
     With the default bounds the result's standard deviation is 0.88 of `stddev`.
     """
 
-    stddev: Any = 1.0
-    mean: Any = 0.0
-    lower: Any = -2.0
-    upper: Any = 2.0
+    stddev: ArrayLike = 1.0
+    mean: ArrayLike = 0.0
+    lower: ArrayLike = -2.0
+    upper: ArrayLike = 2.0
 
-    def __call__(self, shape: Sequence[int], dtype: Any) -> Array:
+    def __call__(self, shape: Sequence[int], dtype: DTypeLike) -> Array:
         z = random.truncated_normal(next_rng_key(), self.lower, self.upper, shape, dtype)
         return jnp.asarray(self.mean, dtype) + jnp.asarray(self.stddev, dtype) * z
 
@@ -104,9 +105,9 @@ class TruncatedNormal:
 class UniformScaling:
     """Uniform with mean 0 and variance `scale**2 / n`, where n counts all axes but the last."""
 
-    scale: Any = 1.0
+    scale: Scalar = 1.0
 
-    def __call__(self, shape: Sequence[int], dtype: Any) -> Array:
+    def __call__(self, shape: Sequence[int], dtype: DTypeLike) -> Array:
         limit = math.sqrt(3 / max(1, math.prod(shape[:-1]))) * self.scale
         return RandomUniform(-limit, limit)(shape, dtype)
 
@@ -123,7 +124,7 @@ class VarianceScaling:
     The defaults are LeCun's rule. He's has `scale=2.0`, and Glorot's has `mode="fan_avg"`.
     """
 
-    scale: Any = 1.0
+    scale: float = 1.0
     mode: str = "fan_in"
     distribution: str = "truncated_normal"
     fan_in_axes: Sequence[int] | None = None
@@ -135,7 +136,7 @@ class VarianceScaling:
         if self.scale < 0:
             raise ValueError(f"`scale` is a variance, so it can't be negative: got {self.scale}.")
 
-    def __call__(self, shape: Sequence[int], dtype: Any) -> Array:
+    def __call__(self, shape: Sequence[int], dtype: DTypeLike) -> Array:
         fan_in, fan_out = _fans(shape, self.fan_in_axes)
         fans = {"fan_in": fan_in, "fan_out": fan_out, "fan_avg": (fan_in + fan_out) / 2}
         variance = float(self.scale) / max(1, fans[self.mode])
@@ -155,10 +156,10 @@ class Orthogonal:
     columns. Its rows are orthonormal, or its columns are if they are the fewer.
     """
 
-    scale: Any = 1.0
+    scale: ArrayLike = 1.0
     axis: int = -1
 
-    def __call__(self, shape: Sequence[int], dtype: Any) -> Array:
+    def __call__(self, shape: Sequence[int], dtype: DTypeLike) -> Array:
         _require_matrix(self, shape)
         others = list(shape)
         rows = others.pop(as_axis(self.axis, len(shape)))

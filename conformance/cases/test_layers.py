@@ -574,6 +574,15 @@ def test_a_deferred_module_is_named_where_it_was_declared(hk, jnp, run):
     }
 
 
+@clause("LAYER-24")
+def test_a_deferred_module_that_cannot_be_called(hk, run):
+    class Holder(hk.Module):
+        pass
+
+    with pytest.raises(TypeError):
+        run(lambda: hk.Deferred(Holder)())
+
+
 @clause("LAYER-25")
 def test_where_the_channels_are(hk):
     for index, formats in [(-1, "channels_last NHWC BTD TBWD"), (1, "channels_first NCW NCHW")]:

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 # An Array, a variable, NumPy data or a Python number.
 ArrayLike: TypeAlias = Union["Operators", np.typing.NDArray[Any], np.generic, bool, int, float]
+# One number, such as a rate, which may be traced or held in a variable.
+Scalar: TypeAlias = Union["Operators", float]
 # Such as "float32", `float`, `refnn.numpy.bfloat16` or a NumPy dtype.
 DTypeLike: TypeAlias = Union[str, type, np.dtype[Any], "ScalarType"]
 ShapeLike: TypeAlias = SupportsIndex | Sequence[SupportsIndex]

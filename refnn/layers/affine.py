@@ -1,11 +1,11 @@
 """After normalizing, a layer scales and offsets: by parameters of its own, or by what is passed."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.core.dtypes import DType
+from refnn.core.typing import ArrayLike
 from refnn.initializers import Initializer
 from refnn.modules.context import get_parameter
 from refnn.modules.methods import transparent
@@ -31,7 +31,7 @@ class ScaledAndOffset(Module):
 
     @transparent
     def _scale_and_offset(
-        self, shape: Sequence[int], dtype: DType, scale: Any, offset: Any
+        self, shape: Sequence[int], dtype: DType, scale: ArrayLike | None, offset: ArrayLike | None
     ) -> tuple[Array, Array]:
         """Each is a parameter if the layer creates it, or else what was passed, or else neutral."""
         if self.create_scale:
@@ -54,7 +54,7 @@ def check_initializer(name: str, created: bool, init: Initializer | None) -> Non
         )
 
 
-def _check_absent(name: str, given: Any) -> None:
+def _check_absent(name: str, given: object) -> None:
     if given is not None:
         raise ValueError(
             f"This layer learns its own {name}. To pass one, build it with `create_{name}=False`."

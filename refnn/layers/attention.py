@@ -4,13 +4,13 @@ The layer projects its inputs and splits them into heads. `ops.attention` does t
 """
 
 import math
-from typing import Any
 
 from refnn import numpy as jnp
 from refnn import ops
 from refnn.core.array import Array
 from refnn.core.dtypes import Shape
 from refnn.core.errors import RefnnDeprecationWarning, ShapeError, warn
+from refnn.core.typing import ArrayLike
 from refnn.initializers import Initializer, VarianceScaling
 from refnn.layers.basic import Linear
 from refnn.modules.methods import transparent
@@ -62,7 +62,9 @@ class MultiHeadAttention(Module):
         self.model_size = model_size or num_heads * key_size
         self.w_init, self.with_bias, self.b_init = w_init, with_bias, b_init
 
-    def __call__(self, query: Any, key: Any, value: Any, mask: Any = None) -> Array:
+    def __call__(
+        self, query: ArrayLike, key: ArrayLike, value: ArrayLike, mask: ArrayLike | None = None
+    ) -> Array:
         """From query `[..., T, _]`, key and value `[..., S, _]` to `[..., T, model_size]`.
 
         A query sees the keys where `mask` is true. The mask has all the axes of
@@ -84,7 +86,7 @@ class MultiHeadAttention(Module):
         return y.reshape(*y.shape[:-1], self.num_heads, head_size)
 
 
-def _attend(q: Array, k: Array, v: Array, mask: Any) -> Array:
+def _attend(q: Array, k: Array, v: Array, mask: ArrayLike | None) -> Array:
     """Attention on `[..., positions, heads, size]`, whose leading axes broadcast."""
     batch = jnp.broadcast_shapes(q.shape[:-3], k.shape[:-3], v.shape[:-3])
     dtype = jnp.result_type(q, k, v)
@@ -100,7 +102,7 @@ def _merge_batch(x: Array, batch: Shape) -> Array:
     return jnp.broadcast_to(x, batch + last).reshape(math.prod(batch), *last)
 
 
-def _arrange_mask(mask: Any, logits: Shape) -> Array:
+def _arrange_mask(mask: ArrayLike | None, logits: Shape) -> Array:
     mask = jnp.ones([1] * len(logits), bool) if mask is None else jnp.asarray(mask, bool)
     if mask.ndim != len(logits) or any(m not in (1, n) for m, n in zip(mask.shape, logits)):
         raise ShapeError(

@@ -1,13 +1,13 @@
 """What nearly every network has: an affine map, a chain of layers, and dropout."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
+from refnn import lax, ops, random
 from refnn import numpy as jnp
-from refnn import ops, random
 from refnn.core.array import Array
 from refnn.core.dtypes import DType, as_dtype, is_float, x64
+from refnn.core.typing import ArrayLike, Function, PyTree, Scalar
 from refnn.initializers import Initializer, TruncatedNormal
 from refnn.modules.context import get_parameter
 from refnn.modules.methods import transparent
@@ -49,7 +49,7 @@ class Linear(Module):
         self.output_size, self.with_bias = output_size, with_bias
         self.w_init, self.b_init = w_init, b_init or jnp.zeros
 
-    def __call__(self, inputs: Any, *, precision: Any = None) -> Array:
+    def __call__(self, inputs: ArrayLike, *, precision: lax.Precision | str | None = None) -> Array:
         x = jnp.asarray(inputs)
         if not x.ndim:
             raise ValueError(
@@ -75,11 +75,11 @@ class Sequential(Module):
     Arguments after the input go to the first layer only.
     """
 
-    def __init__(self, layers: Iterable[Callable[..., Any]], name: str | None = None) -> None:
+    def __init__(self, layers: Iterable[Function], name: str | None = None) -> None:
         super().__init__(name=name)
         self.layers = tuple(layers)
 
-    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, inputs: PyTree, *args: PyTree, **kwargs: PyTree) -> PyTree:
         x = inputs
         for layer in self.layers:
             x = layer(x, *args, **kwargs)
@@ -87,7 +87,7 @@ class Sequential(Module):
         return x
 
 
-def dropout(rng: Array, rate: Any, x: Any, broadcast_dims: Sequence[int] = ()) -> Array:
+def dropout(rng: Array, rate: Scalar, x: ArrayLike, broadcast_dims: Sequence[int] = ()) -> Array:
     """Zero each element with probability `rate`, and scale up the rest to keep the expected value.
 
     Along `broadcast_dims` elements are kept or dropped together. Raises ValueError unless

@@ -1,12 +1,12 @@
 """Batch normalization is one formula with two sources of statistics: the batch, or its history."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from refnn import lax
 from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.core.dtypes import accumulator
+from refnn.core.typing import ArrayLike
 from refnn.initializers import Initializer
 from refnn.layers.affine import ScaledAndOffset
 from refnn.layers.basic import parameter_dtype
@@ -62,11 +62,11 @@ class BatchNorm(ScaledAndOffset):
 
     def __call__(
         self,
-        inputs: Any,
+        inputs: ArrayLike,
         is_training: bool,
         test_local_stats: bool = False,
-        scale: Any = None,
-        offset: Any = None,
+        scale: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
     ) -> Array:
         """Normalize `inputs`. With `test_local_stats`, evaluation uses the batch's statistics too.
 

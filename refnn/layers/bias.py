@@ -1,11 +1,11 @@
 """A bias on its own, for adding after something other than a Linear."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.core.dtypes import Shape
+from refnn.core.typing import ArrayLike
 from refnn.initializers import Initializer
 from refnn.layers.basic import parameter_dtype
 from refnn.modules.context import get_parameter
@@ -37,7 +37,7 @@ class Bias(Module):
         self.input_size: Shape | None = None  # of one example, in the latest call
         self.bias_shape: Shape | None = None
 
-    def __call__(self, inputs: Any, multiplier: Any = None) -> Array:
+    def __call__(self, inputs: ArrayLike, multiplier: ArrayLike | None = None) -> Array:
         x = jnp.asarray(inputs)
         if x.ndim < 2:
             raise ValueError(f"Bias takes a batch [N, ...], not {x.type}. Add an axis: `x[None]`.")

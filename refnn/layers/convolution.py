@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+from refnn import lax, pad
 from refnn import numpy as jnp
-from refnn import pad
 from refnn.core.array import Array
 from refnn.core.errors import ShapeError
+from refnn.core.typing import ArrayLike
 from refnn.initializers import Initializer
 from refnn.lax.convolution import Padding
 from refnn.layers.convolution_parts import Convolution, add_bias, get_kernel, of_rank, with_batch
@@ -43,7 +44,7 @@ class ConvND(Convolution):
         w_init: Initializer | None = None,
         b_init: Initializer | None = None,
         data_format: str = "channels_last",
-        mask: Any = None,
+        mask: ArrayLike | None = None,
         feature_group_count: int = 1,
         name: str | None = None,
     ) -> None:
@@ -56,7 +57,7 @@ class ConvND(Convolution):
         self.kernel_dilation: tuple[int, ...] = pad.per_axis(rate, n, "rate")
         self.padding = _name_or_widths(padding, self.kernel_shape, self.kernel_dilation)
 
-    def __call__(self, inputs: Any, *, precision: Any = None) -> Array:
+    def __call__(self, inputs: ArrayLike, *, precision: lax.Precision | str | None = None) -> Array:
         inputs = jnp.asarray(inputs)
         x = with_batch(self, inputs, "ConvND")
         channels, groups = x.shape[self.channel_index], self.feature_group_count

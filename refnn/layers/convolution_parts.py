@@ -9,6 +9,7 @@ from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.core.dtypes import Shape
 from refnn.core.errors import ShapeError
+from refnn.core.typing import ArrayLike
 from refnn.initializers import Initializer, TruncatedNormal
 from refnn.lax.convolution import ConvDimensionNumbers, convolve
 from refnn.layers.basic import parameter_dtype
@@ -31,7 +32,7 @@ class Convolution(Module):
         w_init: Initializer | None,
         b_init: Initializer | None,
         data_format: str,
-        mask: Any,
+        mask: ArrayLike | None,
         name: str | None,
     ) -> None:
         super().__init__(name=name)

@@ -1,12 +1,13 @@
 """A transposed convolution goes back from a convolution's output size to its input size."""
 
 from collections.abc import Sequence
-from typing import Any
 
+from refnn import lax
 from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.core.dtypes import Shape
 from refnn.core.errors import ShapeError
+from refnn.core.typing import ArrayLike
 from refnn.initializers import Initializer
 from refnn.lax.convolution import Padding, padding_widths
 from refnn.layers.convolution_parts import Convolution, add_bias, get_kernel, of_rank, with_batch
@@ -39,7 +40,7 @@ class ConvNDTranspose(Convolution):
         w_init: Initializer | None = None,
         b_init: Initializer | None = None,
         data_format: str = "channels_last",
-        mask: Any = None,
+        mask: ArrayLike | None = None,
         name: str | None = None,
     ) -> None:
         n = num_spatial_dims
@@ -57,7 +58,7 @@ class ConvNDTranspose(Convolution):
                     f"not {padding!r}."
                 )
 
-    def __call__(self, inputs: Any, *, precision: Any = None) -> Array:
+    def __call__(self, inputs: ArrayLike, *, precision: lax.Precision | str | None = None) -> Array:
         inputs = jnp.asarray(inputs)
         x = with_batch(self, inputs, "ConvNDTranspose")
         channels = x.shape[self.channel_index]

@@ -47,7 +47,8 @@ class Deferred(Generic[T]):
         return self._call("__call__", *args, **kwargs)
 
     def _call(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
-        return getattr(self.target, method)(*args, **kwargs)
+        function: Any = self.target if method == "__call__" else getattr(self.target, method)
+        return function(*args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
         if self._target is None:
@@ -57,7 +58,7 @@ class Deferred(Generic[T]):
             )
         return getattr(self._target, name)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if self._target is None:
             super().__setattr__(name, value)
         else:

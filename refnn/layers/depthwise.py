@@ -1,11 +1,11 @@
 """A depthwise convolution filters each channel alone: it has as many groups as channels."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.core.errors import ShapeError
+from refnn.core.typing import ArrayLike
 from refnn.initializers import Initializer
 from refnn.lax.convolution import Padding
 from refnn.layers.convolution_parts import Convolution, add_bias, get_kernel, of_rank
@@ -48,7 +48,7 @@ class DepthwiseConvND(Convolution):
         self.lhs_dilation = (1,) * n
         self.rhs_dilation: tuple[int, ...] = per_axis(rate, n, "rate")
 
-    def __call__(self, inputs: Any) -> Array:
+    def __call__(self, inputs: ArrayLike) -> Array:
         x = jnp.asarray(inputs)
         if x.ndim != self.num_spatial_dims + 2:
             raise ShapeError(
@@ -108,7 +108,7 @@ class SeparableDepthwiseConv2D(Module):
             1, [1, width], with_bias=with_bias, b_init=b_init, **shared
         )
 
-    def __call__(self, inputs: Any) -> Array:
+    def __call__(self, inputs: ArrayLike) -> Array:
         return self._across(self._down(inputs))
 
     @transparent

@@ -1,13 +1,13 @@
 """An embedding is a table with a row for each token: read the rows, or multiply by one-hot rows."""
 
 import enum
-from typing import Any
 
 from refnn import lax, nn, ops, random
 from refnn import numpy as jnp
 from refnn.backends.interface import Backend, Buffer, Kernel
 from refnn.core.array import Array
 from refnn.core.operation import Operation
+from refnn.core.typing import ArrayLike, DTypeLike
 from refnn.initializers import Initializer, TruncatedNormal
 from refnn.modules.context import get_parameter
 from refnn.modules.module import Module
@@ -36,7 +36,7 @@ class Embed(Module):
         self,
         vocab_size: int | None = None,
         embed_dim: int | None = None,
-        embedding_matrix: Any = None,
+        embedding_matrix: ArrayLike | None = None,
         w_init: Initializer | None = None,
         lookup_style: str | EmbedLookupStyle = "ARRAY_INDEX",
         name: str | None = None,
@@ -64,7 +64,7 @@ class Embed(Module):
 
     def __call__(
         self,
-        ids: Any,
+        ids: ArrayLike,
         lookup_style: str | EmbedLookupStyle | None = None,
         precision: lax.Precision | None = None,
     ) -> Array:
@@ -135,12 +135,12 @@ def _as_style(style: str | EmbedLookupStyle) -> EmbedLookupStyle:
     raise error(f"`lookup_style` must be 'ARRAY_INDEX' or 'ONE_HOT', not {style!r}.")
 
 
-def one_hot(x: Any, num_classes: int, dtype: Any = jnp.float32) -> Array:
+def one_hot(x: ArrayLike, num_classes: int, dtype: DTypeLike = jnp.float32) -> Array:
     """`nn.one_hot` under Haiku's name: from labels `[...]` to `[..., num_classes]`."""
     return nn.one_hot(x, num_classes, dtype=dtype)
 
 
-def multinomial(rng: Array, logits: Any, num_samples: int) -> Array:
+def multinomial(rng: Array, logits: ArrayLike, num_samples: int) -> Array:
     """Draw ids `[..., num_samples]` independently, by the softmax of `logits [..., classes]`."""
     logits = jnp.asarray(logits)
     draws = random.categorical(rng, logits, shape=(num_samples, *logits.shape[:-1]))

@@ -5,12 +5,12 @@ They differ in what is pooled: any axes, each channel's positions, or each group
 
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from refnn import lax
 from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.core.dtypes import Shape, accumulator
+from refnn.core.typing import ArrayLike
 from refnn.initializers import Initializer
 from refnn.layers.affine import ScaledAndOffset, check_initializer
 from refnn.layers.basic import parameter_dtype
@@ -57,7 +57,9 @@ class LayerNorm(ScaledAndOffset):
         self.param_axis = _tuple_or_slice("param_axis", -1 if param_axis is None else param_axis)
         self.eps, self.use_fast_variance = eps, use_fast_variance
 
-    def __call__(self, inputs: Any, scale: Any = None, offset: Any = None) -> Array:
+    def __call__(
+        self, inputs: ArrayLike, scale: ArrayLike | None = None, offset: ArrayLike | None = None
+    ) -> Array:
         """A `scale` or `offset` that the layer doesn't create may be passed, if it broadcasts."""
         x = jnp.asarray(inputs)
         axes, shape = _axes_of(x, self.axis), _parameter_shape(x, self.param_axis)
@@ -120,7 +122,9 @@ class GroupNorm(ScaledAndOffset):
         self.data_format, self.channel_index = data_format, get_channel_index(data_format)
         self.rank: int | None = None  # that of the first call
 
-    def __call__(self, x: Any, scale: Any = None, offset: Any = None) -> Array:
+    def __call__(
+        self, x: ArrayLike, scale: ArrayLike | None = None, offset: ArrayLike | None = None
+    ) -> Array:
         """A `scale` or `offset` that the layer doesn't create may be passed, if it broadcasts."""
         x = jnp.asarray(x)
         self.rank = self.rank or x.ndim
@@ -170,7 +174,7 @@ class RMSNorm(Module):
         self.axis = _tuple_or_slice("axis", axis)
         self.param_axis = _tuple_or_slice("param_axis", -1 if param_axis is None else param_axis)
 
-    def __call__(self, inputs: Any) -> Array:
+    def __call__(self, inputs: ArrayLike) -> Array:
         x = jnp.asarray(inputs)
         axes, shape = _axes_of(x, self.axis), _parameter_shape(x, self.param_axis)
         scale = (
@@ -184,7 +188,7 @@ class RMSNorm(Module):
         return jnp.multiply(wide * lax.rsqrt(mean_square + float(self.eps)), scale).astype(dtype)
 
 
-def _tuple_or_slice(name: str, axis: Any) -> Shape | slice:
+def _tuple_or_slice(name: str, axis: AxisOrAxes) -> Shape | slice:
     if isinstance(axis, slice):
         return axis
     try:

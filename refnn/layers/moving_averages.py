@@ -1,10 +1,11 @@
 """A moving average is the simplest layer with state: it remembers what it has been shown."""
 
-from typing import Any
+from collections.abc import Sequence
 
 from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.core.dtypes import accumulator
+from refnn.core.typing import ArrayLike, DTypeLike, Scalar
 from refnn.initializers import Constant
 from refnn.modules.context import get_state, set_state
 from refnn.modules.module import Module
@@ -27,7 +28,11 @@ class ExponentialMovingAverage(Module):
     """
 
     def __init__(
-        self, decay: Any, zero_debias: bool = True, warmup_length: int = 0, name: str | None = None
+        self,
+        decay: Scalar,
+        zero_debias: bool = True,
+        warmup_length: int = 0,
+        name: str | None = None,
     ) -> None:
         super().__init__(name=name)
         if warmup_length < 0:
@@ -39,7 +44,7 @@ class ExponentialMovingAverage(Module):
             )
         self.decay, self.zero_debias, self.warmup_length = decay, zero_debias, warmup_length
 
-    def __call__(self, value: Any, update_stats: bool = True) -> Array:
+    def __call__(self, value: ArrayLike, update_stats: bool = True) -> Array:
         """Return the average with `value` included, and remember it if `update_stats`."""
         value = jnp.asarray(value)
         counter = get_state("counter", (), jnp.int32, Constant(-self.warmup_length)) + 1
@@ -57,7 +62,7 @@ class ExponentialMovingAverage(Module):
                 set_state(name, entry)
         return average.astype(dtype)
 
-    def initialize(self, shape: Any, dtype: Any = jnp.float32) -> None:
+    def initialize(self, shape: Sequence[int] | Array, dtype: DTypeLike = jnp.float32) -> None:
         """Make an average of zeros, unless there is one. `shape` may be an array to imitate."""
         if hasattr(shape, "shape"):
             example = jnp.asarray(shape)
@@ -66,6 +71,6 @@ class ExponentialMovingAverage(Module):
             get_state(name, shape, accumulator(jnp.result_type(dtype, 1.0)), jnp.zeros)
 
     @property
-    def average(self) -> Any:
+    def average(self) -> Array:
         """The latest average, as stored. ValueError before the first update or `initialize`."""
-        return get_state("average")
+        return jnp.asarray(get_state("average"))

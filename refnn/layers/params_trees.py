@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Callable
-from typing import Any
 
 from refnn import data_structures
+from refnn.core.typing import ArrayLike, Scalar
 from refnn.layers.moving_averages import ExponentialMovingAverage
 from refnn.layers.spectral_norm import SpectralNorm
 from refnn.modules.bundles import Bundles, Params
@@ -25,7 +25,7 @@ class EMAParamsTree(Module):
 
     def __init__(
         self,
-        decay: Any,
+        decay: Scalar,
         zero_debias: bool = True,
         warmup_length: int = 0,
         ignore_regex: str = "",
@@ -36,7 +36,7 @@ class EMAParamsTree(Module):
         self.ignore_regex = ignore_regex
 
     def __call__(self, tree: Params, update_stats: bool = True) -> Bundles:
-        def average(name: str, value: Any) -> Any:
+        def average(name: str, value: ArrayLike) -> ArrayLike:
             name = name.replace("~", "_tilde_")
             ema = ExponentialMovingAverage(self.decay, self.zero_debias, self.warmup_length, name)
             return ema(value, update_stats)
@@ -58,17 +58,19 @@ class SNParamsTree(Module):
         self.eps, self.n_steps, self.ignore_regex = eps, n_steps, ignore_regex
 
     def __call__(self, tree: Params, update_stats: bool = True) -> Bundles:
-        def normalize(name: str, value: Any) -> Any:
+        def normalize(name: str, value: ArrayLike) -> ArrayLike:
             name = name.replace("~", "_tilde")  # one underscore short, as in Haiku's checkpoints
             return SpectralNorm(self.eps, self.n_steps, name)(value, update_stats)
 
         return _map_named(normalize, tree, self.ignore_regex)
 
 
-def _map_named(layer: Callable[[str, Any], Any], params: Params, ignore_regex: str) -> Bundles:
+def _map_named(
+    layer: Callable[[str, ArrayLike], ArrayLike], params: Params, ignore_regex: str
+) -> Bundles:
     """Call `layer(name, value)` on what isn't ignored. The name is the path, with "__" for "/"."""
 
-    def visit(module: str, name: str, value: Any) -> Any:
+    def visit(module: str, name: str, value: ArrayLike) -> ArrayLike:
         path = f"{module}/{name}"
         if ignore_regex and re.match(ignore_regex, path):
             return value

@@ -5,11 +5,12 @@ The caller holds that state and hands it back, so it has nothing to do with `get
 
 import abc
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from refnn import nn
 from refnn import numpy as jnp
 from refnn.core.array import Array
+from refnn.core.typing import ArrayLike, PyTree
 from refnn.initializers import Initializer, VarianceScaling
 from refnn.layers.basic import Linear, parameter_dtype
 from refnn.modules.context import get_parameter
@@ -20,18 +21,18 @@ class RNNCore(abc.ABC, Module):
     """The base of every core. A subclass that lacks either method raises TypeError when built."""
 
     @abc.abstractmethod
-    def __call__(self, inputs: Any, prev_state: Any) -> tuple[Any, Any]:
+    def __call__(self, inputs: PyTree, prev_state: PyTree) -> tuple[PyTree, PyTree]:
         """Return this step's outputs and the next state. All four may be trees."""
 
     @abc.abstractmethod
-    def initial_state(self, batch_size: int | None) -> Any:
+    def initial_state(self, batch_size: int | None) -> PyTree:
         """Return the state before the first step, with no batch axis if `batch_size` is None."""
 
 
 class IdentityCore(RNNCore):
     """Returns its inputs and its state, which starts as `()`: a model's recurrence turned off."""
 
-    def __call__(self, inputs: Any, state: Any) -> tuple[Any, Any]:
+    def __call__(self, inputs: PyTree, state: PyTree) -> tuple[PyTree, PyTree]:
         return inputs, state
 
     def initial_state(self, batch_size: int | None) -> tuple[()]:
@@ -48,7 +49,7 @@ class VanillaRNN(RNNCore):
         super().__init__(name=name)
         self.hidden_size, self.double_bias = hidden_size, double_bias
 
-    def __call__(self, inputs: Any, prev_state: Any) -> tuple[Array, Array]:
+    def __call__(self, inputs: ArrayLike, prev_state: PyTree) -> tuple[Array, Array]:
         from_input = Linear(self.hidden_size)(inputs)
         from_hidden = Linear(self.hidden_size, with_bias=self.double_bias)(prev_state)
         hidden = nn.relu(from_input + from_hidden)
@@ -92,7 +93,7 @@ class LSTM(RNNCore):
         super().__init__(name=name)
         self.hidden_size = hidden_size
 
-    def __call__(self, inputs: Any, prev_state: LSTMState) -> tuple[Array, LSTMState]:
+    def __call__(self, inputs: ArrayLike, prev_state: LSTMState) -> tuple[Array, LSTMState]:
         both = jnp.concatenate([_one_step(inputs), prev_state.hidden], axis=-1)
         return lstm_step(Linear(4 * self.hidden_size)(both), prev_state.cell)
 
@@ -122,7 +123,7 @@ class GRU(RNNCore):
         self.w_i_init, self.w_h_init = w_i_init or VarianceScaling(), w_h_init or VarianceScaling()
         self.b_init = b_init or jnp.zeros
 
-    def __call__(self, inputs: Any, state: Any) -> tuple[Array, Array]:
+    def __call__(self, inputs: ArrayLike, state: PyTree) -> tuple[Array, Array]:
         x, h, size = _one_step(inputs), jnp.asarray(state), self.hidden_size
         w_i = get_parameter("w_i", [x.shape[-1], 3 * size], parameter_dtype(x), self.w_i_init)
         w_h = get_parameter("w_h", [size, 3 * size], parameter_dtype(x), self.w_h_init)
@@ -145,7 +146,7 @@ def zero_state(batch_size: int | None, shape: Sequence[int]) -> Array:
     return jnp.zeros(shape if batch_size is None else [batch_size, *shape])
 
 
-def _one_step(inputs: Any) -> Array:
+def _one_step(inputs: ArrayLike) -> Array:
     x = jnp.asarray(inputs)
     if x.ndim not in (1, 2):
         raise ValueError(

@@ -1,9 +1,9 @@
 """An LSTM over signals, images or volumes: its gates come from convolutions, not from a Linear."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from refnn.core.array import Array
+from refnn.core.typing import ArrayLike
 from refnn.layers.convolution import ConvND
 from refnn.layers.recurrent import LSTMState, RNNCore, lstm_step, zero_state
 
@@ -27,7 +27,7 @@ class ConvNDLSTM(RNNCore):
         self.input_shape = tuple(input_shape)
         self.output_channels, self.kernel_shape = output_channels, kernel_shape
 
-    def __call__(self, inputs: Any, state: LSTMState) -> tuple[Array, LSTMState]:
+    def __call__(self, inputs: ArrayLike, state: LSTMState) -> tuple[Array, LSTMState]:
         sizes = self.num_spatial_dims, 4 * self.output_channels, self.kernel_shape
         from_input = ConvND(*sizes, name="input_to_hidden")(inputs)
         from_hidden = ConvND(*sizes, name="hidden_to_hidden")(state.hidden)

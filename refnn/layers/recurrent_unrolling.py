@@ -2,20 +2,20 @@
 
 from collections.abc import Callable
 from operator import itemgetter
-from typing import Any
 
 from refnn import numpy as jnp
 from refnn import tree
 from refnn.control.scanning import scan_length
 from refnn.core.dtypes import accumulator
+from refnn.core.typing import PyTree
 from refnn.modules.control import scan
 
-Core = Callable[[Any, Any], tuple[Any, Any]]
+Core = Callable[[PyTree, PyTree], tuple[PyTree, PyTree]]
 
 
 def static_unroll(
-    core: Core, input_sequence: Any, initial_state: Any, time_major: bool = True
-) -> tuple[Any, Any]:
+    core: Core, input_sequence: PyTree, initial_state: PyTree, time_major: bool = True
+) -> tuple[PyTree, PyTree]:
     """Call `core` once for each step, and return the stacked outputs and the last state.
 
     Sequences are trees of `[time, batch, ...]`, or of `[batch, time, ...]` unless `time_major`.
@@ -33,13 +33,13 @@ def static_unroll(
 
 def dynamic_unroll(
     core: Core,
-    input_sequence: Any,
-    initial_state: Any,
+    input_sequence: PyTree,
+    initial_state: PyTree,
     time_major: bool = True,
     reverse: bool = False,
     return_all_states: bool = False,
     unroll: int = 1,
-) -> tuple[Any, Any]:
+) -> tuple[PyTree, PyTree]:
     """Like `static_unroll`, but one `scan`, so the cost of tracing doesn't grow with the length.
 
     With `reverse` the core reads the last step first, and each output stays at its input's time.
@@ -53,7 +53,7 @@ def dynamic_unroll(
     ([1, 3, 6], 6)
     """
 
-    def step(state: Any, inputs: Any) -> tuple[Any, Any]:
+    def step(state: PyTree, inputs: PyTree) -> tuple[PyTree, PyTree]:
         output, next_state = core(inputs, state)
         _check_dtypes(state, next_state)
         return next_state, (output, next_state if return_all_states else None)
@@ -64,7 +64,7 @@ def dynamic_unroll(
     return outputs, states if return_all_states else last
 
 
-def _check_dtypes(state: Any, next_state: Any) -> None:
+def _check_dtypes(state: PyTree, next_state: PyTree) -> None:
     """`scan` would widen a 16-bit state, but whoever cast it meant the core to run in 16 bits."""
     for old, new in zip(tree.leaves(state), map(jnp.asarray, tree.leaves(next_state))):
         if old.dtype != new.dtype == accumulator(old.dtype):
@@ -74,6 +74,6 @@ def _check_dtypes(state: Any, next_state: Any) -> None:
             )
 
 
-def _swap_unless(time_major: bool, sequence: Any) -> Any:
+def _swap_unless(time_major: bool, sequence: PyTree) -> PyTree:
     """Turn `[batch, time, ...]` into `[time, batch, ...]` or back, unless time is first already."""
     return sequence if time_major else tree.map(lambda x: jnp.swapaxes(x, 0, 1), sequence)

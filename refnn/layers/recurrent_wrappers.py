@@ -1,11 +1,11 @@
 """Cores made of other cores: a stack of them, and one that starts afresh on a signal."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from refnn import numpy as jnp
 from refnn import tree
 from refnn.core.array import Array
+from refnn.core.typing import Function, PyTree
 from refnn.layers.recurrent import RNNCore
 
 
@@ -24,17 +24,17 @@ class DeepRNN(RNNCore):
 
     skip_connections = False
 
-    def __init__(self, layers: Sequence[Any], name: str | None = None) -> None:
+    def __init__(self, layers: Sequence[Function], name: str | None = None) -> None:
         super().__init__(name=name)
         self.layers = layers
 
-    def __call__(self, inputs: Any, state: Any) -> tuple[Any, tuple[Any, ...]]:
+    def __call__(self, inputs: PyTree, state: PyTree) -> tuple[PyTree, tuple[PyTree, ...]]:
         if len(state) != (count := len(_cores(self.layers))):
             raise ValueError(
                 f"The state needs an entry for each of {count} cores, but has {len(state)}. "
                 "Start from this core's own `initial_state(batch_size)`."
             )
-        x, outputs, states = inputs, list[Any](), list[Any]()
+        x, outputs, states = inputs, list[PyTree](), list[PyTree]()
         for layer in self.layers:
             if self.skip_connections and outputs:
                 x = _side_by_side([inputs, x])
@@ -46,7 +46,7 @@ class DeepRNN(RNNCore):
             outputs.append(x)
         return _side_by_side(outputs) if self.skip_connections else x, tuple(states)
 
-    def initial_state(self, batch_size: int | None) -> tuple[Any, ...]:
+    def initial_state(self, batch_size: int | None) -> tuple[PyTree, ...]:
         return tuple(core.initial_state(batch_size) for core in _cores(self.layers))
 
 
@@ -66,14 +66,14 @@ def deep_rnn_with_skip_connections(layers: Sequence[RNNCore], name: str | None =
     return stack
 
 
-def _cores(layers: Sequence[Any]) -> list[RNNCore]:
+def _cores(layers: Sequence[Function]) -> list[RNNCore]:
     return [layer for layer in layers if isinstance(layer, RNNCore)]
 
 
-def _side_by_side(trees: Sequence[Any]) -> Any:
+def _side_by_side(trees: Sequence[PyTree]) -> PyTree:
     """Join the trees' leaves on their last axis. Where the first has None, so has the result."""
 
-    def join(*parts: Any) -> Array | None:
+    def join(*parts: PyTree) -> Array | None:
         return None if parts[0] is None else jnp.concatenate(parts, axis=-1)
 
     return tree.map(join, *trees, is_leaf=lambda part: part is None)
@@ -97,7 +97,7 @@ class ResetCore(RNNCore):
         super().__init__(name=name)
         self.core = core
 
-    def __call__(self, inputs: Any, state: Any) -> tuple[Any, Any]:
+    def __call__(self, inputs: PyTree, state: PyTree) -> tuple[PyTree, PyTree]:
         (x, signals), state = tree.map(jnp.asarray, (inputs, state))
         if isinstance(signal := signals, Array):
             signals = tree.map(lambda _: signal, state)
@@ -106,15 +106,15 @@ class ResetCore(RNNCore):
         fresh = self.initial_state(len(tree.leaves((x, state))[0]) if batched else None)
         return self.core(x, tree.map(_reset, signals, fresh, state))
 
-    def initial_state(self, batch_size: int | None) -> Any:
+    def initial_state(self, batch_size: int | None) -> PyTree:
         return self.core.initial_state(batch_size)
 
 
-def _ranks(state: Any) -> list[int]:
+def _ranks(state: PyTree) -> list[int]:
     return [jnp.ndim(leaf) for leaf in tree.leaves(state)]
 
 
-def _reset(signal: Array, fresh: Any, old: Any) -> Array:
+def _reset(signal: Array, fresh: PyTree, old: PyTree) -> Array:
     if not isinstance(old, Array) or old.shape[: signal.ndim] != signal.shape:
         raise ValueError(
             f"`should_reset` has shape {signal.shape}, which doesn't begin the shape of the state, "

@@ -2,13 +2,13 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from refnn import numpy as jnp
 from refnn import tree
 from refnn.core.array import Array
 from refnn.core.errors import ShapeError
+from refnn.core.typing import ArrayLike, Function, PyTree
 from refnn.modules.module import Module
 
 
@@ -34,7 +34,7 @@ class Reshape(Module):
         if self.output_shape.count(-1) > 1:
             raise ValueError(f"Only one size can be inferred, so {output_shape} needs fewer -1s.")
 
-    def __call__(self, inputs: Any) -> Array:
+    def __call__(self, inputs: ArrayLike) -> Array:
         x = jnp.asarray(inputs)
         if x.ndim <= self.preserve_dims:
             return x
@@ -68,10 +68,10 @@ class BatchApply:
     (7, 8)
     """
 
-    def __init__(self, f: Callable[..., Any], num_dims: int = 2) -> None:
+    def __init__(self, f: Function, num_dims: int = 2) -> None:
         self._f, self.num_dims = f, num_dims
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: PyTree, **kwargs: PyTree) -> PyTree:
         count = self.num_dims
         shapes = [jnp.shape(leaf) for leaf in tree.leaves((args, kwargs))]
         leading = next((shape[:count] for shape in shapes if len(shape) >= count), None)
@@ -81,7 +81,7 @@ class BatchApply:
                 f"shapes {shapes}. Lower `num_dims`, or call the function directly."
             )
 
-        def merge(x: Any) -> Any:
+        def merge(x: ArrayLike) -> ArrayLike:
             shape = jnp.shape(x)
             if len(shape) < count:
                 return x
@@ -92,7 +92,7 @@ class BatchApply:
         return tree.map(lambda y: jnp.reshape(y, leading + jnp.shape(y)[1:]), outputs)
 
 
-def expand_apply(f: Callable[..., Any], axis: int = 0) -> Callable[..., Any]:
+def expand_apply(f: Function, axis: int = 0) -> Function:
     """Wrap `f`, so that its arguments gain an axis of size 1 and its results lose it again.
 
     It lets a function of batches take one example. `axis` must be 0 or -1, else ValueError.
@@ -106,7 +106,7 @@ def expand_apply(f: Callable[..., Any], axis: int = 0) -> Callable[..., Any]:
         )
 
     @functools.wraps(f, updated=())
-    def expanded(*args: Any, **kwargs: Any) -> Any:
+    def expanded(*args: PyTree, **kwargs: PyTree) -> PyTree:
         args, kwargs = tree.map(lambda x: jnp.expand_dims(x, axis), (args, kwargs))
         return tree.map(lambda y: jnp.squeeze(y, axis), f(*args, **kwargs))
 

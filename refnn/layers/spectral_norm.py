@@ -5,11 +5,11 @@ where the last one stopped.
 """
 
 import math
-from typing import Any
 
 from refnn import lax
 from refnn import numpy as jnp
 from refnn.core.array import Array
+from refnn.core.typing import ArrayLike
 from refnn.initializers import RandomNormal
 from refnn.layers.basic import parameter_dtype
 from refnn.modules.context import get_state, set_state
@@ -35,7 +35,7 @@ class SpectralNorm(Module):
         self.eps, self.n_steps = eps, n_steps
 
     def __call__(
-        self, value: Any, update_stats: bool = True, error_on_non_matrix: bool = False
+        self, value: ArrayLike, update_stats: bool = True, error_on_non_matrix: bool = False
     ) -> Array:
         """Normalize `value` as a matrix whose columns are its last axis.
 
@@ -67,14 +67,14 @@ class SpectralNorm(Module):
         return normalized.reshape(value.shape).astype(parameter_dtype(value))
 
     @property
-    def u0(self) -> Any:
+    def u0(self) -> Array:
         """The estimate `[1, columns]` of the singular vector. ValueError before the first call."""
-        return get_state("u0")
+        return jnp.asarray(get_state("u0"))
 
     @property
-    def sigma(self) -> Any:
+    def sigma(self) -> Array:
         """The estimate of the singular value, or 1 before the first update."""
-        return get_state("sigma", (), init=jnp.ones)
+        return jnp.asarray(get_state("sigma", (), init=jnp.ones))
 
 
 def _unit(x: Array, eps: float) -> Array:

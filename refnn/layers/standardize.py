@@ -7,19 +7,19 @@ functions of arrays, which layers of any kind can call.
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from refnn import numpy as jnp
 from refnn import ops
 from refnn.core.array import Array
 from refnn.core.operation import Operation
+from refnn.core.typing import ArrayLike
 from refnn.nn.norms import without_overflow
 from refnn.numpy.shapes import as_axes
 from refnn.ops.elementwise import widened
 
 
 def batch_normalize(
-    x: Array, axes: Sequence[int], scale: Any, offset: Any, eps: float
+    x: Array, axes: Sequence[int], scale: ArrayLike, offset: ArrayLike, eps: float
 ) -> tuple[Array, Array, Array]:
     """Return `standardized x * scale + offset`, and the mean and variance over `axes`.
 
@@ -32,7 +32,11 @@ def batch_normalize(
 
 
 def layer_normalize(
-    x: Array, axes: Sequence[int], scale: Any = 1.0, offset: Any = 0.0, eps: float = 1e-5
+    x: Array,
+    axes: Sequence[int],
+    scale: ArrayLike = 1.0,
+    offset: ArrayLike = 0.0,
+    eps: float = 1e-5,
 ) -> Array:
     """Return `standardized x * scale + offset`, by the mean and variance over `axes`.
 
@@ -52,7 +56,7 @@ def collapsed(shape: Sequence[int], axes: Sequence[int]) -> list[int]:
 
 
 def _as_table(
-    op: Operation, x: Array, rows: Sequence[int], scale: Any, offset: Any, eps: float
+    op: Operation, x: Array, rows: Sequence[int], scale: ArrayLike, offset: ArrayLike, eps: float
 ) -> tuple[Array, Array, Array]:
     """Run `op` with the axes `rows` merged into rows, and the others into columns."""
     scale, offset = jnp.asarray(scale), jnp.asarray(offset)

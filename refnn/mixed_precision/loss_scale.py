@@ -3,11 +3,10 @@
 It has no rule of its own: it reads a DynamicLossScale out, adjusts that, and writes it back.
 """
 
-from typing import Any
-
 from refnn import numpy as jnp
 from refnn import tree
 from refnn.core.array import Array
+from refnn.core.typing import ArrayLike, PyTree
 from refnn.distribute.peers import peers
 from refnn.distribute.replicas import meet
 from refnn.distribute.strategy import get_strategy
@@ -31,7 +30,7 @@ class LossScale:
 
     def __init__(
         self,
-        initial: Any = 2**15,
+        initial: float = 2**15,
         *,
         dynamic: bool = True,
         growth_steps: int = 2000,
@@ -58,14 +57,14 @@ class LossScale:
             return self._variables["scale"].stored()
         return jnp.asarray(self.initial, jnp.float32)
 
-    def update(self, grads: Any) -> Array:
+    def update(self, grads: PyTree) -> Array:
         """Adjust the scale to a tree of gradients, and return whether to apply them.
 
         Replicas get one answer, about all their gradients. A fixed scale always says yes.
         """
         return meet(self._update_together, grads) if self.dynamic else jnp.asarray(True)
 
-    def _update_together(self, grads: list[Any]) -> Array:
+    def _update_together(self, grads: list[PyTree]) -> Array:
         finite = peers().all(all_finite(grads), "updates a loss scale")
         self.write(self.read().adjust(finite))
         return finite
@@ -92,7 +91,7 @@ class LossScale:
         )
 
 
-def check_loss_scale(scale: Any) -> None:
+def check_loss_scale(scale: object) -> None:
     """Raise ValueError unless `scale` is a LossScale."""
     if not isinstance(scale, LossScale):
         raise ValueError(
@@ -101,11 +100,11 @@ def check_loss_scale(scale: Any) -> None:
         )
 
 
-def unscaled(gradients: Any, scale: Array) -> Any:
+def unscaled(gradients: PyTree, scale: Array) -> PyTree:
     """Multiply gradients by the reciprocal of `scale`. Each keeps its dtype, and None stays."""
     reciprocal = 1 / scale
 
-    def unscale(gradient: Any) -> Any:
+    def unscale(gradient: ArrayLike | IndexedSlices) -> PyTree:
         if isinstance(gradient, IndexedSlices):
             return gradient._replace(values=unscale(gradient.values))
         gradient = jnp.asarray(gradient)

@@ -19,6 +19,7 @@ from refnn.core.array import Mutable
 from refnn.core.dtypes import as_dtype, is_float
 from refnn.core.interceptors import Function
 from refnn.core.scope import Scope
+from refnn.core.typing import DTypeLike, PyTree
 from refnn.mixed_precision.policy import Policy
 from refnn.modules import hooks
 from refnn.modules.frame import FRAME
@@ -127,7 +128,7 @@ class _Policies:
 
 
 def _create_in_param_dtype(
-    next_creator: Function, shape: Sequence[int], dtype: Any, init: Init, _: GetterContext
+    next_creator: Function, shape: Sequence[int], dtype: DTypeLike, init: Init, _: GetterContext
 ) -> Any:
     policy = current_policy()
     if policy and is_float(as_dtype(dtype)):
@@ -135,7 +136,7 @@ def _create_in_param_dtype(
     return next_creator(shape, dtype, init)
 
 
-def _read_in_compute_dtype(next_getter: Function, value: Any, _: GetterContext) -> Any:
+def _read_in_compute_dtype(next_getter: Function, value: PyTree, _: GetterContext) -> Any:
     policy = current_policy()
     return next_getter(policy.cast_to_compute(value) if policy else value)
 

@@ -5,17 +5,17 @@ nothing waits to learn whether the gradients were finite.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from refnn import numpy as jnp
 from refnn import tree
 from refnn.core.array import Array
+from refnn.core.typing import ArrayLike, PyTree
 from refnn.mixed_precision.loss_scale import LossScale, check_loss_scale, unscaled
 from refnn.mixed_precision.scales import all_finite
 from refnn.mixed_precision.tape import LossScaleGradientTape
 from refnn.numpy.promotion import as_float
 from refnn.ops.elementwise import widened
-from refnn.optim.objects import Gradients, Optimizer
+from refnn.optim.objects import Gradient, Gradients, Loss, Optimizer
 from refnn.optim.slots import check_fit
 from refnn.variables import GradientTape, Variable
 
@@ -76,26 +76,26 @@ class LossScaleOptimizer(Optimizer):
         """The number of good steps after which the scale grows, or None if it is fixed."""
         return self._scale.growth_steps if self.dynamic else None
 
-    def get_scaled_loss(self, loss: Any) -> Any:
+    def get_scaled_loss(self, loss: Loss) -> Loss:
         """Return the loss times the scale, in the loss's dtype. For a function, return one."""
         if callable(loss):
             return lambda: self.get_scaled_loss(loss())
         return tree.map(self._scaled, loss)
 
-    def _scaled(self, leaf: Any) -> Array:
+    def _scaled(self, leaf: ArrayLike) -> Array:
         loss, factor = jnp.asarray(leaf), self.loss_scale
         dtype = as_float(loss).dtype
         if self.dynamic:  # a loss that overflows takes its gradients with it, and so is skipped
             factor = jnp.where(jnp.isinf((loss * factor).astype(dtype)), jnp.inf, factor)
         return (loss * factor).astype(dtype)
 
-    def get_unscaled_gradients(self, grads: Any) -> Any:
+    def get_unscaled_gradients(self, grads: PyTree) -> PyTree:
         """Return a tree of gradients times the scale's reciprocal. None stays None."""
         return unscaled(grads, self.loss_scale)
 
     def _gradients(
-        self, loss: Any, var_list: Any, tape: GradientTape
-    ) -> list[tuple[Any, Variable]]:
+        self, loss: Loss, var_list: PyTree, tape: GradientTape
+    ) -> list[tuple[Gradient, Variable]]:
         if isinstance(tape, LossScaleGradientTape):
             raise TypeError(
                 "This optimizer and this tape would both scale the loss. Use a plain GradientTape, "
@@ -124,7 +124,7 @@ class LossScaleOptimizer(Optimizer):
         """Whether the inner optimizer's state has been made."""
         return self.inner_optimizer.built
 
-    def build(self, var_list: Any) -> None:
+    def build(self, var_list: PyTree) -> None:
         """Make the inner optimizer's state for a tree of variables now."""
         self.inner_optimizer.build(var_list)
 
@@ -132,7 +132,7 @@ class LossScaleOptimizer(Optimizer):
         """Return the inner optimizer's variables, and the scale's under "loss_scale/"."""
         return {**self.inner_optimizer.state_variables(), **self._scale_variables()}
 
-    def check_restore(self, values: Mapping[str, Any]) -> None:
+    def check_restore(self, values: Mapping[str, Array | Variable]) -> None:
         """Raise a ValueError that lists each way in which `values` is known not to fit."""
         inner, own = _parted(values)
         problems = []
@@ -147,7 +147,7 @@ class LossScaleOptimizer(Optimizer):
         if problems:
             raise ValueError("\n".join(problems))
 
-    def restore_later(self, values: Mapping[str, Any]) -> None:
+    def restore_later(self, values: Mapping[str, Array | Variable]) -> None:
         """Take on the saved values of `state_variables()`. The scale is set at once."""
         self.check_restore(values)
         inner, own = _parted(values)
@@ -159,7 +159,9 @@ class LossScaleOptimizer(Optimizer):
         return {_PREFIX + name: v for name, v in self._scale.state_variables().items()}
 
 
-def _parted(values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def _parted(
+    values: Mapping[str, Array | Variable],
+) -> tuple[dict[str, Array | Variable], dict[str, Array | Variable]]:
     """Split saved values into the inner optimizer's and the scale's."""
     own = {name: x for name, x in values.items() if name.startswith(_PREFIX)}
     return {name: x for name, x in values.items() if name not in own}, own

@@ -4,13 +4,13 @@ It is only a value, with a cast for each. `module_policies` puts it to work on m
 """
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 
 from refnn import tree
 from refnn.core.array import Array, Mutable
-from refnn.core.dtypes import DType, as_dtype, is_float
+from refnn.core.dtypes import as_dtype, is_float
+from refnn.core.typing import DTypeLike, PyTree
 
 # Each dtype, and what else it may be called. A policy prints with the first of those.
 _SPELLINGS = {
@@ -34,9 +34,9 @@ class Policy:
     [array([1.], dtype=float16), array([0]), 0.5]
     """
 
-    param_dtype: Any
-    compute_dtype: Any
-    output_dtype: Any
+    param_dtype: DTypeLike
+    compute_dtype: DTypeLike
+    output_dtype: DTypeLike
 
     def __post_init__(self) -> None:
         for field, given in list(vars(self).items()):
@@ -45,19 +45,19 @@ class Policy:
                 raise ValueError(f"The {field} of a policy must be a float dtype, not {dtype}.")
             object.__setattr__(self, field, dtype)
 
-    def cast_to_param(self, x: Any) -> Any:
+    def cast_to_param(self, x: PyTree) -> PyTree:
         """Return the tree `x` with its float arrays in `param_dtype`."""
         return _cast(x, self.param_dtype)
 
-    def cast_to_compute(self, x: Any) -> Any:
+    def cast_to_compute(self, x: PyTree) -> PyTree:
         """Return the tree `x` with its float arrays in `compute_dtype`."""
         return _cast(x, self.compute_dtype)
 
-    def cast_to_output(self, x: Any) -> Any:
+    def cast_to_output(self, x: PyTree) -> PyTree:
         """Return the tree `x` with its float arrays in `output_dtype`."""
         return _cast(x, self.output_dtype)
 
-    def with_output_dtype(self, output_dtype: Any) -> "Policy":
+    def with_output_dtype(self, output_dtype: DTypeLike) -> "Policy":
         """Return a policy like this one, but for its `output_dtype`."""
         return dataclasses.replace(self, output_dtype=output_dtype)
 
@@ -101,10 +101,10 @@ def _dtype_spelled(spelling: str) -> str:
     raise ValueError(f"A policy can't have the dtype {spelling!r}. The dtypes are {known}.")
 
 
-def _cast(values: Any, dtype: DType) -> Any:
-    def cast(leaf: Any) -> Any:
+def _cast(values: PyTree, dtype: DTypeLike) -> PyTree:
+    def cast(leaf: PyTree) -> PyTree:
         array = leaf.value() if isinstance(leaf, Mutable) else leaf
         floats = isinstance(array, Array | np.ndarray) and array.dtype.name in _SPELLINGS
-        return array.astype(dtype) if floats else leaf
+        return array.astype(as_dtype(dtype)) if floats else leaf
 
     return tree.map(cast, values)

@@ -11,7 +11,7 @@ import dataclasses
 import functools
 import numbers
 import operator
-from typing import Any, Self
+from typing import Any, Self, SupportsFloat
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from refnn import tree as trees
 from refnn.core.array import Array
 from refnn.core.dtypes import BOOL, FLOAT32
 from refnn.core.errors import ShapeError
+from refnn.core.typing import ArrayLike, PyTree, Scalar
 from refnn.mixed_precision.skip_warning import warn_if_stalled
 from refnn.ops.elementwise import to_dtype, widened
 
@@ -32,15 +33,15 @@ class _Scale:
 
     loss_scale: Any
 
-    def scale(self, tree: Any) -> Any:
+    def scale(self, tree: PyTree) -> PyTree:
         """Multiply each leaf by the scale."""
         return _times(tree, self.loss_scale)
 
-    def unscale(self, tree: Any) -> Any:
+    def unscale(self, tree: PyTree) -> PyTree:
         """Multiply each leaf by the scale's reciprocal."""
         return _times(tree, 1 / self.loss_scale)
 
-    def adjust(self, grads_finite: Any) -> Self:
+    def adjust(self, grads_finite: ArrayLike) -> Self:
         """Return the scale for the next step."""
         return self
 
@@ -51,7 +52,7 @@ class NoOpLossScale(_Scale):
 
     loss_scale: int = dataclasses.field(default=1, init=False, repr=False)
 
-    def scale(self, tree: Any) -> Any:
+    def scale(self, tree: PyTree) -> PyTree:
         """Return `tree` itself."""
         return tree
 
@@ -89,7 +90,7 @@ class DynamicLossScale(_Scale):
     counter: Any = 0
     period: int = 2000
     factor: float = 2
-    min_loss_scale: Any = 1.0
+    min_loss_scale: float = 1.0
     skips: Any = dataclasses.field(default=0, kw_only=True)
 
     def __post_init__(self) -> None:
@@ -108,7 +109,7 @@ class DynamicLossScale(_Scale):
             min_loss_scale=checked_scale(self.min_loss_scale, "minimum scale"),
         )
 
-    def adjust(self, grads_finite: Any) -> DynamicLossScale:
+    def adjust(self, grads_finite: ArrayLike) -> DynamicLossScale:
         """Return the scale for the next step, given one boolean: were this step's gradients finite?
 
         It never becomes infinite: growth that would overflow is refused.
@@ -123,12 +124,14 @@ class DynamicLossScale(_Scale):
             warn_if_stalled(jnp.where(~good & (scale <= minimum), self.skips + 1, 0)),
         )
 
-    def with_state(self, loss_scale: Any, counter: Any, skips: Any) -> DynamicLossScale:
+    def with_state(
+        self, loss_scale: ArrayLike, counter: ArrayLike, skips: ArrayLike
+    ) -> DynamicLossScale:
         """Return a scale with these leaves and the same settings. Nothing is checked or read."""
         return _join(_split(self)[1], (loss_scale, counter, skips))
 
 
-def all_finite(tree: Any) -> Array:
+def all_finite(tree: PyTree) -> Array:
     """Return one boolean: whether no leaf holds an infinity or a NaN. None is no leaf.
 
     >>> all_finite({"w": jnp.ones(2), "b": None}), all_finite([1.0, float("inf")])
@@ -138,14 +141,14 @@ def all_finite(tree: Any) -> Array:
     return functools.reduce(operator.and_, checks) if checks else jnp.asarray(True)
 
 
-def select_tree(pred: Any, a: Any, b: Any) -> Any:
+def select_tree(pred: ArrayLike, a: PyTree, b: PyTree) -> PyTree:
     """Return the tree `a` if the one boolean `pred` is true, and otherwise `b`, with no branch.
 
     Leaves that differ in shape or dtype raise TypeError.
     """
     pred = _one_boolean(pred, "select_tree")
 
-    def select(path: trees.Path, x: Any, y: Any) -> Array:
+    def select(path: trees.Path, x: ArrayLike, y: ArrayLike) -> Array:
         x, y = jnp.asarray(x), jnp.asarray(y)
         if (x.shape, x.dtype) != (y.shape, y.dtype):
             raise ShapeError(
@@ -157,7 +160,7 @@ def select_tree(pred: Any, a: Any, b: Any) -> Any:
     return trees.map_with_path(select, a, b)
 
 
-def checked_scale(value: Any, what: str) -> float:
+def checked_scale(value: SupportsFloat, what: str) -> float:
     """Return `value` as a float. ValueError unless it is one number that can serve as a scale."""
     is_number = isinstance(value, numbers.Real) or getattr(value, "shape", None) == ()
     if not (is_number and _SMALLEST <= float(value) <= _LARGEST):
@@ -167,15 +170,15 @@ def checked_scale(value: Any, what: str) -> float:
     return float(value)
 
 
-def _times(values: Any, factor: Any) -> Any:
-    def times(leaf: Any) -> Array:  # the factor may be beyond float16 where the product isn't
+def _times(values: PyTree, factor: Scalar) -> PyTree:
+    def times(leaf: ArrayLike) -> Array:  # the factor may be beyond float16 where the product isn't
         x = jnp.asarray(leaf)
         return to_dtype(jnp.multiply(widened(x), factor), jnp.result_type(x, factor))
 
     return trees.map(times, values)
 
 
-def _one_boolean(value: Any, caller: str) -> Array:
+def _one_boolean(value: ArrayLike, caller: str) -> Array:
     array = jnp.asarray(value)
     if array.shape or array.dtype != BOOL:
         raise AssertionError(

@@ -1,11 +1,11 @@
 """A multilayer perceptron: affine maps with a nonlinearity between each and the next."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
 
 from refnn import nn
 from refnn import numpy as jnp
 from refnn.core.array import Array
+from refnn.core.typing import ArrayLike
 from refnn.initializers import Initializer
 from refnn.layers.basic import Linear, dropout
 from refnn.modules.module import Module
@@ -44,7 +44,9 @@ class MLP(Module):
         )
         self.output_size = self.layers[-1].output_size if self.layers else None
 
-    def __call__(self, inputs: Any, dropout_rate: float | None = None, rng: Any = None) -> Array:
+    def __call__(
+        self, inputs: ArrayLike, dropout_rate: float | None = None, rng: Array | int | None = None
+    ) -> Array:
         """Run the layers. Given `dropout_rate` and `rng`, dropout comes before each activation.
 
         One of those two without the other raises ValueError.
@@ -59,7 +61,9 @@ class MLP(Module):
         for depth, layer in enumerate(self.layers, start=1):
             x = layer(x)
             if depth < len(self.layers) or self.activate_final:
-                x = self.activation(x if keys is None else dropout(next(keys), dropout_rate, x))
+                if keys is not None and dropout_rate is not None:
+                    x = dropout(next(keys), dropout_rate, x)
+                x = self.activation(x)
         return x
 
     def reverse(self, activate_final: bool | None = None, name: str | None = None) -> "MLP":

@@ -38,7 +38,7 @@ class BlockV1(Module):
         configs = [config, config, {"scale_init": jnp.zeros, **config}]
         self.layers = _layers(channels, stride, bottleneck, configs)
 
-    def __call__(self, inputs: Any, is_training: bool, test_local_stats: bool) -> Array:
+    def __call__(self, inputs: Array, is_training: bool, test_local_stats: bool) -> Array:
         x = shortcut = inputs
         if self.use_projection:
             shortcut = self.proj_batchnorm(self.proj_conv(x), is_training, test_local_stats)
@@ -68,7 +68,7 @@ class BlockV2(Module):
             self.proj_conv = _conv(channels, 1, stride, "shortcut_conv")
         self.layers = _layers(channels, stride, bottleneck, [{**AFFINE, **bn_config}] * 3)
 
-    def __call__(self, inputs: Any, is_training: bool, test_local_stats: bool) -> Array:
+    def __call__(self, inputs: Array, is_training: bool, test_local_stats: bool) -> Array:
         x = shortcut = jnp.asarray(inputs)
         for depth, (conv, norm) in enumerate(self.layers):
             x = nn.relu(norm(x, is_training, test_local_stats))
@@ -106,7 +106,7 @@ class BlockGroup(Module):
             for number in range(num_blocks)
         ]
 
-    def __call__(self, inputs: Any, is_training: bool, test_local_stats: bool) -> Array:
+    def __call__(self, inputs: Array, is_training: bool, test_local_stats: bool) -> Array:
         x = jnp.asarray(inputs)
         for block in self.blocks:
             x = block(x, is_training, test_local_stats)

@@ -7,6 +7,7 @@ from refnn import nn
 from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.core.errors import ShapeError
+from refnn.core.typing import ArrayLike
 from refnn.layers.basic import Linear
 from refnn.layers.batch_norm import BatchNorm
 from refnn.layers.convolution import Conv2D
@@ -93,7 +94,9 @@ class ResNet(Module):
             self.final_batchnorm = BatchNorm(name="final_batchnorm", **norm)
         self.logits = Linear(num_classes, **last)
 
-    def __call__(self, inputs: Any, is_training: bool, test_local_stats: bool = False) -> Array:
+    def __call__(
+        self, inputs: ArrayLike, is_training: bool, test_local_stats: bool = False
+    ) -> Array:
         x = jnp.asarray(inputs)
         if x.ndim != 4:
             raise ShapeError(

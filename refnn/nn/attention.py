@@ -13,22 +13,23 @@ from refnn.core.array import Array
 from refnn.core.dtypes import BOOL, Shape, is_float
 from refnn.core.errors import ShapeError
 from refnn.core.identities import stop_gradient
+from refnn.core.typing import ArrayLike
 from refnn.nn.probabilities import logsumexp, softmax
 from refnn.ops.composites import MASKED_LOGIT
 from refnn.ops.elementwise import widened
 
 
 def dot_product_attention(
-    query: Any,
-    key: Any,
-    value: Any,
-    bias: Any = None,
-    mask: Any = None,
+    query: ArrayLike,
+    key: ArrayLike,
+    value: ArrayLike,
+    bias: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
     *,
-    scale: Any = None,
+    scale: ArrayLike | None = None,
     is_causal: bool = False,
-    query_seq_lengths: Any = None,
-    key_value_seq_lengths: Any = None,
+    query_seq_lengths: ArrayLike | None = None,
+    key_value_seq_lengths: ArrayLike | None = None,
     local_window_size: int | tuple[int, int] | None = None,
     implementation: str | None = None,
     return_residual: bool = False,
@@ -93,7 +94,7 @@ def dot_product_attention(
     return result, residual.swapaxes(1, 2).reshape(query.shape[:-1])
 
 
-def _with_four_axes(x: Any) -> Array:
+def _with_four_axes(x: ArrayLike) -> Array:
     return jnp.array(x, copy=False, ndmin=4)
 
 
@@ -115,14 +116,14 @@ def _by_head(query: Array, key: Array, value: Array) -> tuple[Array, Array, Arra
     return q.swapaxes(1, 2), k.swapaxes(1, 2).repeat(group, 1), v.swapaxes(1, 2).repeat(group, 1)
 
 
-def _for_logits(x: Any, shape: Shape, name: str) -> Array:
+def _for_logits(x: ArrayLike, shape: Shape, name: str) -> Array:
     array = _with_four_axes(x)
     if array.ndim > 4 or any(size not in (1, full) for size, full in zip(array.shape, shape)):
         raise ShapeError(f"The {name} {jnp.shape(x)} must broadcast to [B, N, T, S] = {shape}.")
     return array
 
 
-def _lengths(x: Any, batch: int, name: str) -> Array:
+def _lengths(x: ArrayLike, batch: int, name: str) -> Array:
     lengths = jnp.asarray(x)
     if lengths.shape != (batch,) or lengths.dtype.kind not in "iu":
         raise ShapeError(f"{name} must be {batch} integers, one a sequence, not {lengths.type}.")

@@ -12,6 +12,7 @@ from refnn.core.array import Array
 from refnn.core.dtypes import BOOL, as_dtype
 from refnn.core.errors import ShapeError
 from refnn.core.identities import stop_gradient
+from refnn.core.typing import ArrayLike, DTypeLike
 from refnn.numpy.promotion import as_float
 from refnn.numpy.shapes import as_axes, as_axis
 from refnn.ops.elementwise import to_dtype, widened
@@ -19,7 +20,7 @@ from refnn.ops.elementwise import to_dtype, widened
 Axis = int | tuple[int, ...] | None
 
 
-def softmax(x: Any, axis: Axis = -1, where: Any = None) -> Array:
+def softmax(x: ArrayLike, axis: Axis = -1, where: ArrayLike | None = None) -> Array:
     """exp(x), scaled to sum to 1 over `axis`. Elements where `where` is false take no part: 0.
 
     >>> softmax(jnp.array([1.0, 1.0, 9.0]), where=jnp.array([True, True, False]))
@@ -38,7 +39,7 @@ def softmax(x: Any, axis: Axis = -1, where: Any = None) -> Array:
     return _masked(jnp.moveaxis(result, last, axes), where, 0)
 
 
-def log_softmax(x: Any, axis: Axis = -1, where: Any = None) -> Array:
+def log_softmax(x: ArrayLike, axis: Axis = -1, where: ArrayLike | None = None) -> Array:
     """The logarithm of `softmax`, which stays finite where that would round to 0."""
     x = as_float(x)
     wide = _masked(widened(x), where, -math.inf)
@@ -48,12 +49,12 @@ def log_softmax(x: Any, axis: Axis = -1, where: Any = None) -> Array:
 
 
 def logsumexp(
-    a: Any,
+    a: ArrayLike,
     axis: Axis = None,
-    b: Any = None,
+    b: ArrayLike | None = None,
     keepdims: bool = False,
     return_sign: bool = False,
-    where: Any = None,
+    where: ArrayLike | None = None,
 ) -> Any:
     """log(sum(b * exp(a))) over `axis` and the elements in `where`, without overflow.
 
@@ -76,7 +77,9 @@ def logsumexp(
     return (result, to_dtype(jnp.sign(total), a.dtype)) if return_sign else result
 
 
-def one_hot(x: Any, num_classes: int, *, dtype: Any = None, axis: int = -1) -> Array:
+def one_hot(
+    x: ArrayLike, num_classes: int, *, dtype: DTypeLike | None = None, axis: int = -1
+) -> Array:
     """Give `x` a new `axis` of `num_classes` elements: 1 at the label's index, and 0 elsewhere.
 
     A label that is out of range, or not a whole number, gives zeros only.
@@ -94,7 +97,7 @@ def one_hot(x: Any, num_classes: int, *, dtype: Any = None, axis: int = -1) -> A
     return hot.astype(as_dtype(float if dtype is None else dtype))
 
 
-def _masked(x: Array, where: Any, fill: float) -> Array:
+def _masked(x: Array, where: ArrayLike | None, fill: float) -> Array:
     if where is None:
         return x
     where = jnp.asarray(where)

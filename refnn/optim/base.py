@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -17,18 +17,18 @@ from refnn import tree
 from refnn.core.array import Array
 from refnn.core.dtypes import FLOAT32, accumulator
 from refnn.core.errors import ShapeError
+from refnn.core.typing import ArrayLike, DTypeLike, PyTree
 from refnn.ops.elementwise import to_dtype, widened
-from refnn.tree import Tree
 
-OptState: TypeAlias = Any
+OptState: TypeAlias = PyTree
 """An optimizer's state: a tree of arrays."""
 
 
 class GradientTransformation(NamedTuple):
     """`init(params) -> state`, and `update(updates, state, params=None) -> (updates, state)`."""
 
-    init: Callable[[Tree], OptState]
-    update: Callable[..., tuple[Tree, OptState]]
+    init: Callable[[PyTree], OptState]
+    update: Callable[..., tuple[PyTree, OptState]]
 
 
 class EmptyState(NamedTuple):
@@ -54,7 +54,7 @@ class Rounded:
     step: Array
     __array_ufunc__ = None  # so that adding this to a NumPy array comes here too
 
-    def __radd__(self, parameter: Any) -> Array:
+    def __radd__(self, parameter: ArrayLike) -> Array:
         return self.landing(jnp.add(parameter, self.step))
 
     def landing(self, total: Array) -> Array:
@@ -63,7 +63,7 @@ class Rounded:
         return jnp.where(abs(total - whole) <= error, whole, total)
 
 
-def apply_updates(params: Tree, updates: Tree) -> Tree:
+def apply_updates(params: PyTree, updates: PyTree) -> PyTree:
     """Add each update to its parameter, which keeps its dtype.
 
     Trees that differ in structure or in a leaf's shape raise ValueError.
@@ -78,11 +78,11 @@ def apply_updates(params: Tree, updates: Tree) -> Tree:
     return structure.unflatten(landed)
 
 
-def _is_rounded(update: Any) -> bool:
+def _is_rounded(update: object) -> bool:
     return isinstance(update, Rounded)
 
 
-def _steps(updates: Tree) -> Tree:
+def _steps(updates: PyTree) -> PyTree:
     return tree.map(lambda u: u.step if _is_rounded(u) else u, updates, is_leaf=_is_rounded)
 
 
@@ -95,8 +95,8 @@ def chain(*args: GradientTransformation) -> GradientTransformation:
         check_transformation(part, "chain")
 
     def update(
-        updates: Tree, state: OptState, params: Tree = None, **extra_args: Any
-    ) -> tuple[Tree, OptState]:
+        updates: PyTree, state: OptState, params: PyTree = None, **extra_args: PyTree
+    ) -> tuple[PyTree, OptState]:
         if not isinstance(state, tuple | list) or len(state) != len(args):
             raise wrong_state(state, f"a tuple of {len(args)} states")
         new_state = []
@@ -110,7 +110,7 @@ def chain(*args: GradientTransformation) -> GradientTransformation:
 
 
 def masked(
-    inner: GradientTransformation, mask: Any, *, mask_compatible_extra_args: bool = False
+    inner: GradientTransformation, mask: PyTree, *, mask_compatible_extra_args: bool = False
 ) -> GradientTransformation:
     """Apply `inner` where `mask` is true. Other updates pass through as they are, not as zeros.
 
@@ -120,18 +120,18 @@ def masked(
     """
     check_transformation(inner, "masked")
 
-    def flags_for(values: Tree) -> Tree:
+    def flags_for(values: PyTree) -> PyTree:
         return mask(values) if callable(mask) else mask
 
-    def visible(flags: Tree, values: Tree) -> Tree:
+    def visible(flags: PyTree, values: PyTree) -> PyTree:
         return tree.map(lambda on, value: value if on else MaskedNode(), flags, values)
 
-    def init(params: Tree) -> MaskedState:
+    def init(params: PyTree) -> MaskedState:
         return MaskedState(inner.init(visible(flags_for(params), params)))
 
     def update(
-        updates: Tree, state: MaskedState, params: Tree = None, **extra_args: Any
-    ) -> tuple[Tree, MaskedState]:
+        updates: PyTree, state: MaskedState, params: PyTree = None, **extra_args: PyTree
+    ) -> tuple[PyTree, MaskedState]:
         check_state(state, MaskedState)
         flags = flags_for(_steps(updates))
         params = None if params is None else visible(flags, params)
@@ -148,7 +148,7 @@ def masked(
     return GradientTransformation(init, update)
 
 
-def _taken_by(part: GradientTransformation, extra_args: dict[str, Any]) -> dict[str, Any]:
+def _taken_by(part: GradientTransformation, extra_args: dict[str, PyTree]) -> dict[str, PyTree]:
     if not extra_args:
         return {}
     parameters = inspect.signature(part.update).parameters
@@ -164,8 +164,8 @@ def in_float32(inner: GradientTransformation) -> GradientTransformation:
 
     @functools.wraps(inner.update)
     def update(
-        updates: Tree, state: OptState, params: Tree = None, **extra_args: Any
-    ) -> tuple[Tree, OptState]:
+        updates: PyTree, state: OptState, params: PyTree = None, **extra_args: PyTree
+    ) -> tuple[PyTree, OptState]:
         given, structure = tree.flatten(updates)
         if not any(map(_is_narrow, given)):
             return inner.update(updates, state, params, **extra_args)
@@ -188,10 +188,10 @@ def _is_narrow(x: object) -> bool:
     return dtype is not None and accumulator(dtype) != dtype
 
 
-def stateless(transform: Callable[[Tree, Tree], Tree]) -> GradientTransformation:
+def stateless(transform: Callable[[PyTree, PyTree], PyTree]) -> GradientTransformation:
     """Make a transformation of a function from (updates, params) to updates."""
 
-    def update(updates: Tree, state: OptState, params: Tree = None) -> tuple[Tree, OptState]:
+    def update(updates: PyTree, state: OptState, params: PyTree = None) -> tuple[PyTree, OptState]:
         if tree.leaves(state):
             raise wrong_state(state, "an EmptyState")
         return transform(updates, params), state
@@ -199,7 +199,7 @@ def stateless(transform: Callable[[Tree, Tree], Tree]) -> GradientTransformation
     return in_float32(GradientTransformation(lambda params: EmptyState(), update))
 
 
-def map_updates(f: Callable[..., Any], updates: Tree, *others: Tree) -> Tree:
+def map_updates(f: Callable[..., PyTree], updates: PyTree, *others: PyTree) -> PyTree:
     """Like `tree.map`, but `f` gets widened Arrays of one shape. An update may be a lone number."""
     leaves, structure = tree.flatten(updates)
     return structure.unflatten(
@@ -208,7 +208,7 @@ def map_updates(f: Callable[..., Any], updates: Tree, *others: Tree) -> Tree:
 
 
 def zip_leaves(
-    structure: tree.Structure, updates: list[Any], *others: Tree
+    structure: tree.Structure, updates: list[ArrayLike], *others: PyTree
 ) -> Iterator[list[Array]]:
     """Yield each flat update with what the other trees hold in its place, as Arrays."""
     for i, leaves in enumerate(zip(updates, *map(structure.flatten_up_to, others))):
@@ -226,16 +226,16 @@ def zip_leaves(
         yield row
 
 
-def zeros_like(params: Tree, dtype: Any = None) -> Tree:
+def zeros_like(params: PyTree, dtype: DTypeLike | None = None) -> PyTree:
     """Where sums start: zeros of `dtype`, or else of the parameters' dtypes, widened."""
 
-    def zeros(p: Any) -> Array:
+    def zeros(p: ArrayLike) -> Array:
         return jnp.zeros_like(p, FLOAT32 if dtype is None and _is_narrow(p) else dtype)
 
     return tree.map(zeros, params)
 
 
-def cast(values: Tree, dtype: Any) -> Tree:
+def cast(values: PyTree, dtype: DTypeLike | None) -> PyTree:
     return values if dtype is None else tree.map(lambda x: x.astype(dtype), values)
 
 
@@ -260,7 +260,7 @@ def wrong_state(state: OptState, expected: str) -> ValueError:
     )
 
 
-def check_transformation(value: Any, user: str) -> None:
+def check_transformation(value: object, user: str) -> None:
     if not (hasattr(value, "init") and hasattr(value, "update")):
         raise TypeError(
             f"{user} takes gradient transformations, such as `adam(1e-3)`, not {value!r}."

@@ -6,10 +6,11 @@ gradient, and flips a weight once the average has pushed against it hard enough.
 
 from collections.abc import Sequence
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from refnn import numpy as jnp
 from refnn.core.array import Array
+from refnn.core.typing import PyTree, Scalar
 from refnn.ops.elementwise import to_dtype
 from refnn.optim.base import (
     GradientTransformation,
@@ -21,16 +22,18 @@ from refnn.optim.base import (
     zeros_like,
 )
 from refnn.optim.objects import Gradients, Optimizer
-from refnn.tree import Tree
+from refnn.optim.schedules import ScalarOrSchedule
 from refnn.variables.variable import Variable
 
 
 class BopState(NamedTuple):
     count: Array  # type: ignore[assignment]
-    m: Tree
+    m: PyTree
 
 
-def bop(threshold: Any = 1e-8, gamma: Any = 1e-4) -> GradientTransformation:
+def bop(
+    threshold: ScalarOrSchedule = 1e-8, gamma: ScalarOrSchedule = 1e-4
+) -> GradientTransformation:
     """Average the gradient, m += gamma (g - m), and flip each weight w for which w m > threshold.
 
     Either argument may be a schedule. `update` needs the params, and `apply_updates` then leaves
@@ -48,12 +51,10 @@ def bop(threshold: Any = 1e-8, gamma: Any = 1e-4) -> GradientTransformation:
     if isinstance(gamma, Real) and not 0 <= float(gamma) <= 1:
         raise ValueError(f"Bop's gamma is the newest gradient's share, from 0 to 1, not {gamma}.")
 
-    def init(params: Tree) -> BopState:
+    def init(params: PyTree) -> BopState:
         return BopState(first_count(), zeros_like(params))
 
-    def update(
-        updates: Tree, state: BopState, params: Tree = None, **extra_args: Any
-    ) -> tuple[Tree, BopState]:
+    def update(updates: PyTree, state: BopState, params: PyTree = None) -> tuple[PyTree, BopState]:
         check_state(state, BopState)
         if params is None:
             raise ValueError("bop needs the weights: call `update(gradients, state, params)`.")
@@ -65,7 +66,7 @@ def bop(threshold: Any = 1e-8, gamma: Any = 1e-4) -> GradientTransformation:
     return GradientTransformation(init, update)
 
 
-def _flipped(w: Array, m: Array, threshold: Any) -> Array:
+def _flipped(w: Array, m: Array, threshold: Scalar) -> Array:
     wanted = jnp.sign(threshold - w * m) * jnp.sign(w)
     return to_dtype(jnp.sign(wanted + 0.5), w.dtype)  # 0 goes to +1
 
@@ -76,7 +77,9 @@ class Bop(Optimizer):
     A variable that is quantized to more than one bit raises ValueError.
     """
 
-    def __init__(self, threshold: Any = 1e-8, gamma: Any = 1e-4, name: str = "Bop") -> None:
+    def __init__(
+        self, threshold: ScalarOrSchedule = 1e-8, gamma: ScalarOrSchedule = 1e-4, name: str = "Bop"
+    ) -> None:
         super().__init__(bop(threshold, gamma))
         self.name = name
 
@@ -93,6 +96,6 @@ class Bop(Optimizer):
         super()._step(gradients, variables, keep)
 
     @staticmethod
-    def is_binary_variable(var: Any) -> bool:
+    def is_binary_variable(var: object) -> bool:
         """Return whether `var` has a `precision` of 1, such as `NoOp(precision=1)` gives it."""
         return bool(getattr(var, "precision", None) == 1)

@@ -9,6 +9,7 @@ from typing import Any
 
 from refnn.core.array import Array
 from refnn.core.errors import warn
+from refnn.core.typing import PyTree
 from refnn.distribute.replicas import meet
 from refnn.optim.objects import Gradients, Optimizer, as_weights
 from refnn.optim.slots import check_fit
@@ -62,7 +63,7 @@ class CaseOptimizer(Optimizer):
     def built(self) -> bool:
         return self._owners is not None
 
-    def build(self, var_list: Any) -> None:
+    def build(self, var_list: PyTree) -> None:
         meet(self._owners_of, as_weights(var_list))
 
     def _owners_of(self, requests: Sequence[Sequence[Variable]]) -> list[Optimizer | None]:
@@ -111,7 +112,7 @@ class CaseOptimizer(Optimizer):
             if name != "iterations"
         }
 
-    def check_restore(self, values: Mapping[str, Any]) -> None:
+    def check_restore(self, values: Mapping[str, Array | Variable]) -> None:
         if self.built:
             return check_fit(values, self.state_variables())
         own = {name: x for name, x in values.items() if not name.startswith(tuple(self._parts))}
@@ -119,19 +120,21 @@ class CaseOptimizer(Optimizer):
         for optimizer, share in self._shares(values):
             optimizer.check_restore(share)
 
-    def restore_later(self, values: Mapping[str, Any]) -> None:
+    def restore_later(self, values: Mapping[str, Array | Variable]) -> None:
         self.check_restore(values)
         for optimizer, share in self._shares(values):
             optimizer.restore_later(share)
 
-    def _shares(self, values: Mapping[str, Any]) -> Iterator[tuple[Optimizer, dict[str, Any]]]:
+    def _shares(
+        self, values: Mapping[str, Array | Variable]
+    ) -> Iterator[tuple[Optimizer, dict[str, Array | Variable]]]:
         for prefix, optimizer in self._parts.items():
             names = [name for name in values if name.startswith(prefix)]
             share = {_STATE + name.removeprefix(prefix): values[name] for name in names}
             yield optimizer, {"iterations": values["iterations"], **share}
 
 
-def _named_parts(pairs: Sequence[Any], default: Any) -> dict[str, Optimizer]:
+def _named_parts(pairs: Sequence[Any], default: object) -> dict[str, Optimizer]:
     """Check the arguments, and return each optimizer by the prefix of its state's names."""
     parts = {}
     for i, pair in enumerate(pairs):

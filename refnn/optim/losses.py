@@ -5,20 +5,22 @@ TypeError, and shapes that don't fit raise ValueError.
 """
 
 import math
-from typing import Any
 
 from refnn import nn, ops
 from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.core.dtypes import is_float
 from refnn.core.errors import ShapeError
+from refnn.core.typing import ArrayLike
 from refnn.nn.probabilities import Axis
 from refnn.numpy.shapes import as_axes
 from refnn.ops.elementwise import to_dtype, widened
 from refnn.ops.shapes import to_shape
 
 
-def softmax_cross_entropy(logits: Any, labels: Any, axis: Axis = -1, where: Any = None) -> Array:
+def softmax_cross_entropy(
+    logits: ArrayLike, labels: ArrayLike, axis: Axis = -1, where: ArrayLike | None = None
+) -> Array:
     """`-sum(labels * log_softmax(logits))` over `axis`, for labels that are probabilities.
 
     `where` keeps some of the classes or, if it lacks their axis, some of the examples.
@@ -31,7 +33,10 @@ def softmax_cross_entropy(logits: Any, labels: Any, axis: Axis = -1, where: Any 
 
 
 def softmax_cross_entropy_with_integer_labels(
-    logits: Any, labels: Any, axis: int | tuple[int, ...] = -1, where: Any = None
+    logits: ArrayLike,
+    labels: ArrayLike,
+    axis: int | tuple[int, ...] = -1,
+    where: ArrayLike | None = None,
 ) -> Array:
     """`-log_softmax(logits)` at each label, for logits [..., C] and integer labels [...].
 
@@ -60,7 +65,7 @@ def softmax_cross_entropy_with_integer_labels(
     def as_rows(x: Array) -> Array:
         if others + axes != tuple(range(x.ndim)):
             x = x.transpose(others + axes)
-        return to_shape(x, (labels.size, math.prod(logits.shape[i] for i in axes)))
+        return to_shape(x, (math.prod(batch), math.prod(logits.shape[i] for i in axes)))
 
     rows, labels = as_rows(logits), to_shape(labels, (labels.size,))
     if where is None:
@@ -70,7 +75,7 @@ def softmax_cross_entropy_with_integer_labels(
     return to_shape(to_dtype(jnp.where(kept.any(1), losses, 0), logits.dtype), batch)
 
 
-def sigmoid_binary_cross_entropy(logits: Any, labels: Any) -> Array:
+def sigmoid_binary_cross_entropy(logits: ArrayLike, labels: ArrayLike) -> Array:
     """The cross-entropy of `sigmoid(logits)` with labels between 0 and 1, element by element."""
     logits = _floats(logits, "logits")
     wide = widened(logits)
@@ -80,7 +85,7 @@ def sigmoid_binary_cross_entropy(logits: Any, labels: Any) -> Array:
     return to_dtype(_weighted(labels, if_true) + _weighted(1 - labels, if_false), logits.dtype)
 
 
-def l2_loss(predictions: Any, targets: Any = None) -> Array:
+def l2_loss(predictions: ArrayLike, targets: ArrayLike | None = None) -> Array:
     """Half the squared error, element by element. The targets, 0 by default, don't broadcast."""
     predictions = _floats(predictions, "predictions")
     error, dtype = widened(predictions), predictions.dtype
@@ -99,7 +104,7 @@ def _weighted(probability: Array, cost: Array) -> Array:
     return probability * jnp.where((probability == 0) & jnp.isinf(cost), 0, cost)
 
 
-def _floats(x: Any, name: str) -> Array:
+def _floats(x: ArrayLike, name: str) -> Array:
     array = jnp.asarray(x)
     if not is_float(array.dtype):
         raise TypeError(f"{name} must be floats, not {array.type}. They are the first argument.")
@@ -116,7 +121,7 @@ def _check_fit(logits: Array, labels: Array, repair: str) -> None:
         raise ShapeError(f"The labels {labels.type} don't fit the logits {logits.type}. {repair}")
 
 
-def _with_class_axis(where: Any, logits: Array, axis: Axis) -> Any:
+def _with_class_axis(where: ArrayLike | None, logits: Array, axis: Axis) -> ArrayLike | None:
     if where is None or axis is None or jnp.ndim(where) == logits.ndim:
         return where
     return jnp.expand_dims(where, axis)

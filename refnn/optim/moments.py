@@ -10,6 +10,7 @@ from refnn import numpy as jnp
 from refnn import ops, tree
 from refnn.core.array import Array
 from refnn.core.dtypes import FLOAT32, DType, accumulator, as_dtype, promote
+from refnn.core.typing import DTypeLike, PyTree, Scalar
 from refnn.numpy.promotion import pair
 from refnn.ops.elementwise import to_dtype
 from refnn.optim.base import (
@@ -24,39 +25,43 @@ from refnn.optim.base import (
     zeros_like,
     zip_leaves,
 )
-from refnn.tree import Tree
 
 _FLOAT = FLOAT32, True  # the (dtype, weak) of a Python float
 
 
 class ScaleByAdamState(NamedTuple):
     count: Array  # type: ignore[assignment]
-    mu: Tree
-    nu: Tree
+    mu: PyTree
+    nu: PyTree
 
 
 class ScaleByRmsState(NamedTuple):
-    nu: Tree
+    nu: PyTree
 
 
 class ScaleByRmsWithCountState(NamedTuple):
     count: Array  # type: ignore[assignment]
-    nu: Tree
+    nu: PyTree
 
 
 class ScaleByRStdDevState(NamedTuple):
-    mu: Tree
-    nu: Tree
+    mu: PyTree
+    nu: PyTree
 
 
 class ScaleByRStdDevWithCountState(NamedTuple):
     count: Array  # type: ignore[assignment]
-    mu: Tree
-    nu: Tree
+    mu: PyTree
+    nu: PyTree
 
 
 def scale_by_adam(
-    b1: Any, b2: Any, eps: Any, eps_root: Any, mu_dtype: Any, nesterov: bool
+    b1: Scalar,
+    b2: Scalar,
+    eps: Scalar,
+    eps_root: Scalar,
+    mu_dtype: DTypeLike | None,
+    nesterov: bool,
 ) -> GradientTransformation:
     """Adam's direction. The formula is `ops.adam_update`."""
     settings = dict(b1=b1, b2=b2, eps=eps, eps_root=eps_root)
@@ -65,12 +70,12 @@ def scale_by_adam(
     formula: Any = ops.adam_update.results if constant else ops.adam_update.definition
     mu_dtype = None if mu_dtype is None else as_dtype(mu_dtype)
 
-    def init(params: Tree) -> ScaleByAdamState:
+    def init(params: PyTree) -> ScaleByAdamState:
         return ScaleByAdamState(first_count(), zeros_like(params, mu_dtype), zeros_like(params))
 
     def update(
-        updates: Tree, state: ScaleByAdamState, params: Tree = None
-    ) -> tuple[Tree, ScaleByAdamState]:
+        updates: PyTree, state: ScaleByAdamState, params: PyTree = None
+    ) -> tuple[PyTree, ScaleByAdamState]:
         check_state(state, ScaleByAdamState)
         count = next_count(state.count)
         corrections: dict[DType, list[Array]] = {}  # once for each dtype, not once a leaf
@@ -96,9 +101,9 @@ def scale_by_adam(
 
 
 def scale_by_rms(
-    decay: Any,
-    eps: Any,
-    initial_scale: Any,
+    decay: Scalar,
+    eps: Scalar,
+    initial_scale: Scalar,
     eps_in_sqrt: bool,
     centered: bool,
     bias_correction: bool,
@@ -111,7 +116,7 @@ def scale_by_rms(
         (True, True): ScaleByRStdDevWithCountState,
     }[bool(centered), bool(bias_correction)]
 
-    def init(params: Tree) -> OptState:
+    def init(params: PyTree) -> OptState:
         fields = dict(nu=tree.map(lambda x: jnp.full_like(x, initial_scale), zeros_like(params)))
         if centered:
             fields["mu"] = zeros_like(params)
@@ -119,14 +124,14 @@ def scale_by_rms(
             fields["count"] = first_count()
         return state_type(**fields)
 
-    def averaged(values: Tree, averages: Tree) -> Tree:
+    def averaged(values: PyTree, averages: PyTree) -> PyTree:
         return map_updates(lambda x, old: (1 - decay) * x + decay * old, values, averages)
 
     def divide(g: Array, nu: Array, mu: Array | None = None) -> Array:
         spread = nu if mu is None else jnp.maximum(nu - mu * mu, 0)  # rounding can go below 0
         return g * (ops.rsqrt(spread + eps) if eps_in_sqrt else 1 / (jnp.sqrt(spread) + eps))
 
-    def update(updates: Tree, state: OptState, params: Tree = None) -> tuple[Tree, OptState]:
+    def update(updates: PyTree, state: OptState, params: PyTree = None) -> tuple[PyTree, OptState]:
         check_state(state, state_type)
         state = state._replace(nu=averaged(map_updates(jnp.square, updates), state.nu))
         moments = [state.nu]
@@ -141,7 +146,7 @@ def scale_by_rms(
     return in_float32(GradientTransformation(init, update))
 
 
-def _corrections(count: Array, dtype: DType, *decays: Any) -> list[Array]:
+def _corrections(count: Array, dtype: DType, *decays: Scalar) -> list[Array]:
     wide, _ = promote(
         (dtype, False), (as_dtype(float), False)
     )  # a decay of 0.999 loses three digits

@@ -5,26 +5,30 @@ copies can't drift apart, and a program without replicas takes the same path.
 """
 
 import functools
-from collections.abc import Iterable, Iterator, Mapping, Sequence, ValuesView
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, ValuesView
 from contextlib import nullcontext
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from refnn import numpy as jnp
 from refnn import tree
 from refnn.core.array import Array
 from refnn.core.dtypes import accumulator, is_float
 from refnn.core.errors import ShapeError
+from refnn.core.typing import ArrayLike, DTypeLike, PyTree, Scalar
 from refnn.distribute.peers import peers
 from refnn.distribute.replicas import meet
 from refnn.distribute.strategy import DEFAULT, get_strategy
 from refnn.distribute.values import PerReplica, add_up
 from refnn.optim.base import GradientTransformation, check_transformation, first_count, next_count
 from refnn.optim.optimizers import adam, rmsprop, sgd
+from refnn.optim.schedules import ScalarOrSchedule
 from refnn.optim.slots import Slots, check_fit
 from refnn.variables import GradientTape, IndexedSlices, Variable
 from refnn.variables.operands import as_indices
 
-Gradients = Sequence[Array | None]
+Gradient: TypeAlias = ArrayLike | IndexedSlices | None  # as a user gives it
+Gradients: TypeAlias = Sequence[Array | None]
+Loss: TypeAlias = PyTree | Callable[[], PyTree]
 
 
 class _Call(NamedTuple):
@@ -62,9 +66,9 @@ class Optimizer:
             initial_value=first_count(), name="iterations", trainable=False
         )
         self._slots: Slots | None = None
-        self._saved: dict[str, Any] | None = None  # what the slots will start from
+        self._saved: dict[str, Variable] | None = None  # what the slots will start from
 
-    def minimize(self, loss: Any, var_list: Any, tape: GradientTape | None = None) -> None:
+    def minimize(self, loss: Loss, var_list: PyTree, tape: GradientTape | None = None) -> None:
         """Take one step down the gradient of `loss()`, or of an array that `tape` has recorded.
 
         `var_list` is a tree of variables, or a function that returns one after `loss` has run.
@@ -77,8 +81,8 @@ class Optimizer:
         self.apply_gradients(self._gradients(loss, var_list, tape or GradientTape()))
 
     def _gradients(
-        self, loss: Any, var_list: Any, tape: GradientTape
-    ) -> list[tuple[Any, Variable]]:
+        self, loss: Loss, var_list: PyTree, tape: GradientTape
+    ) -> list[tuple[Gradient, Variable]]:
         """Return the (gradient, variable) pairs that `minimize` applies."""
         if callable(loss):
             with nullcontext() if tape.recording else tape:
@@ -88,7 +92,7 @@ class Optimizer:
         variables = as_weights(var_list() if callable(var_list) else var_list)
         return list(zip(tape.gradient(loss, variables), variables))
 
-    def apply_gradients(self, grads_and_vars: Iterable[tuple[Any, Variable]]) -> None:
+    def apply_gradients(self, grads_and_vars: Iterable[tuple[Gradient, Variable]]) -> None:
         """Take one step, from (gradient, variable) pairs. Replicas' gradients are summed first.
 
         A gradient is an array of its variable's shape, IndexedSlices, or None to leave the variable
@@ -139,7 +143,7 @@ class Optimizer:
         for variable, value in writes:
             variable.assign(value)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if name in ("learning_rate", "lr"):  # Keras's way, which would do nothing here
             raise AttributeError(
                 "An optimizer's settings are fixed. Give it a Variable as its learning rate, and "
@@ -152,7 +156,7 @@ class Optimizer:
         """Whether the state has been made."""
         return self._slots is not None
 
-    def build(self, var_list: Any) -> None:
+    def build(self, var_list: PyTree) -> None:
         """Make the state for a tree of variables now. Each step may then update any of them."""
         meet(self._slots_for, as_weights(var_list))
 
@@ -180,7 +184,7 @@ class Optimizer:
         slots = self._slots.variables if self._slots else self._saved or {}
         return {"iterations": self.iterations, **slots}
 
-    def check_restore(self, values: Mapping[str, Any]) -> None:
+    def check_restore(self, values: Mapping[str, Array | Variable]) -> None:
         """Raise a ValueError that lists each way in which `values` is known not to fit."""
         if self._slots is None:
             values = {name: x for name, x in values.items() if not name.startswith("state/")}
@@ -188,7 +192,7 @@ class Optimizer:
         else:
             check_fit(values, self.state_variables())
 
-    def restore_later(self, values: Mapping[str, Any]) -> None:
+    def restore_later(self, values: Mapping[str, Array | Variable]) -> None:
         """Take on the saved values of `state_variables()`, given as arrays under the same names.
 
         State that exists is set at once. The rest starts from these values when it is made, and
@@ -213,10 +217,10 @@ class SGD(Optimizer):
 
     def __init__(
         self,
-        learning_rate: Any,
-        momentum: Any = None,
+        learning_rate: ScalarOrSchedule,
+        momentum: Scalar | None = None,
         nesterov: bool = False,
-        accumulator_dtype: Any = None,
+        accumulator_dtype: DTypeLike | None = None,
     ) -> None:
         super().__init__(sgd(learning_rate, momentum, nesterov, accumulator_dtype))
 
@@ -226,12 +230,12 @@ class Adam(Optimizer):
 
     def __init__(
         self,
-        learning_rate: Any,
-        b1: Any = 0.9,
-        b2: Any = 0.999,
-        eps: Any = 1e-8,
-        eps_root: Any = 0.0,
-        mu_dtype: Any = None,
+        learning_rate: ScalarOrSchedule,
+        b1: Scalar = 0.9,
+        b2: Scalar = 0.999,
+        eps: Scalar = 1e-8,
+        eps_root: Scalar = 0.0,
+        mu_dtype: DTypeLike | None = None,
         *,
         nesterov: bool = False,
     ) -> None:
@@ -243,13 +247,13 @@ class RMSprop(Optimizer):
 
     def __init__(
         self,
-        learning_rate: Any,
-        decay: Any = 0.9,
-        eps: Any = 1e-8,
-        initial_scale: Any = 0.0,
+        learning_rate: ScalarOrSchedule,
+        decay: Scalar = 0.9,
+        eps: Scalar = 1e-8,
+        initial_scale: Scalar = 0.0,
         eps_in_sqrt: bool = True,
         centered: bool = False,
-        momentum: Any = None,
+        momentum: Scalar | None = None,
         nesterov: bool = False,
         bias_correction: bool = False,
     ) -> None:
@@ -257,14 +261,14 @@ class RMSprop(Optimizer):
         super().__init__(rmsprop(learning_rate, *settings, bias_correction))
 
 
-def as_weights(var_list: Any) -> list[Variable]:
+def as_weights(var_list: PyTree) -> list[Variable]:
     """Return the variables of a tree, or of an iterable such as a dict's `values()`."""
     if isinstance(var_list, Iterator | ValuesView):
         var_list = list(var_list)
     return [_as_weight(leaf) for leaf in tree.leaves(var_list)]
 
 
-def _as_weight(variable: Any) -> Variable:
+def _as_weight(variable: object) -> Variable:
     if not isinstance(variable, Variable):
         raise TypeError(
             f"An optimizer object updates Variables, but got {type(variable).__name__}. Pairs are "
@@ -278,7 +282,7 @@ def _as_weight(variable: Any) -> Variable:
     return variable
 
 
-def _as_gradient(gradient: Any, variable: Variable) -> Array | None:
+def _as_gradient(gradient: Gradient, variable: Variable) -> Array | None:
     if gradient is None:
         return None
     if isinstance(gradient, PerReplica):

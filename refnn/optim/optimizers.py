@@ -3,11 +3,11 @@
 A learning rate is a number, a schedule or a Variable.
 """
 
-from typing import Any
-
 from refnn.core.array import Mutable
+from refnn.core.typing import DTypeLike, PyTree, Scalar
 from refnn.optim.base import GradientTransformation, chain, in_float32, map_updates, stateless
 from refnn.optim.moments import scale_by_adam, scale_by_rms
+from refnn.optim.schedules import ScalarOrSchedule
 from refnn.optim.transformations import add_decayed_weights, scale, scale_by_schedule, trace
 
 # Holds the place of a step that is left out, so that states are laid out as in Optax.
@@ -15,7 +15,10 @@ _IDENTITY = stateless(lambda updates, _: updates)
 
 
 def sgd(
-    learning_rate: Any, momentum: Any = None, nesterov: bool = False, accumulator_dtype: Any = None
+    learning_rate: ScalarOrSchedule,
+    momentum: Scalar | None = None,
+    nesterov: bool = False,
+    accumulator_dtype: DTypeLike | None = None,
 ) -> GradientTransformation:
     """Gradient descent, with momentum if that is given.
 
@@ -28,12 +31,12 @@ def sgd(
 
 
 def adam(
-    learning_rate: Any,
-    b1: Any = 0.9,
-    b2: Any = 0.999,
-    eps: Any = 1e-8,
-    eps_root: Any = 0.0,
-    mu_dtype: Any = None,
+    learning_rate: ScalarOrSchedule,
+    b1: Scalar = 0.9,
+    b2: Scalar = 0.999,
+    eps: Scalar = 1e-8,
+    eps_root: Scalar = 0.0,
+    mu_dtype: DTypeLike | None = None,
     *,
     nesterov: bool = False,
 ) -> GradientTransformation:
@@ -48,14 +51,14 @@ def adam(
 
 
 def adamw(
-    learning_rate: Any,
-    b1: Any = 0.9,
-    b2: Any = 0.999,
-    eps: Any = 1e-8,
-    eps_root: Any = 0.0,
-    mu_dtype: Any = None,
-    weight_decay: Any = 1e-4,
-    mask: Any = None,
+    learning_rate: ScalarOrSchedule,
+    b1: Scalar = 0.9,
+    b2: Scalar = 0.999,
+    eps: Scalar = 1e-8,
+    eps_root: Scalar = 0.0,
+    mu_dtype: DTypeLike | None = None,
+    weight_decay: ScalarOrSchedule = 1e-4,
+    mask: PyTree = None,
     *,
     nesterov: bool = False,
 ) -> GradientTransformation:
@@ -71,13 +74,13 @@ def adamw(
 
 
 def rmsprop(
-    learning_rate: Any,
-    decay: Any = 0.9,
-    eps: Any = 1e-8,
-    initial_scale: Any = 0.0,
+    learning_rate: ScalarOrSchedule,
+    decay: Scalar = 0.9,
+    eps: Scalar = 1e-8,
+    initial_scale: Scalar = 0.0,
     eps_in_sqrt: bool = True,
     centered: bool = False,
-    momentum: Any = None,
+    momentum: Scalar | None = None,
     nesterov: bool = False,
     bias_correction: bool = False,
 ) -> GradientTransformation:
@@ -97,11 +100,13 @@ def _optimizer(*parts: GradientTransformation) -> GradientTransformation:
     return in_float32(chain(*parts))
 
 
-def _momentum(decay: Any, nesterov: bool, dtype: Any = None) -> GradientTransformation:
+def _momentum(
+    decay: Scalar | None, nesterov: bool, dtype: DTypeLike | None = None
+) -> GradientTransformation:
     return _IDENTITY if decay is None else trace(decay, nesterov, dtype)
 
 
-def _descend(learning_rate: Any) -> GradientTransformation:
+def _descend(learning_rate: ScalarOrSchedule | None) -> GradientTransformation:
     if learning_rate is None:
         return _IDENTITY
     if isinstance(learning_rate, Mutable):  # read at every step

@@ -5,20 +5,22 @@ It computes with arrays and never branches on the count, so it can run under `ji
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import TypeAlias
 
 from refnn import numpy as jnp
+from refnn.core.typing import Scalar
 
-Schedule = Callable[[Any], Any]
+Schedule: TypeAlias = Callable[[Scalar], Scalar]
+ScalarOrSchedule: TypeAlias = Scalar | Schedule
 
 
-def constant_schedule(value: Any) -> Schedule:
+def constant_schedule(value: Scalar) -> Schedule:
     """Always `value`."""
     return lambda count: value
 
 
 def linear_schedule(
-    init_value: Any, end_value: Any, transition_steps: int, transition_begin: int = 0
+    init_value: Scalar, end_value: Scalar, transition_steps: int, transition_begin: int = 0
 ) -> Schedule:
     """Wait `transition_begin` steps, move in a straight line to `end_value`, and stay there.
 
@@ -30,7 +32,7 @@ def linear_schedule(
     if transition_steps <= 0:
         return constant_schedule(init_value)
 
-    def schedule(count: Any) -> Any:
+    def schedule(count: Scalar) -> Scalar:
         taken = jnp.clip(count - max(transition_begin, 0), 0, transition_steps)
         return (init_value - end_value) * (1 - taken / transition_steps) + end_value
 
@@ -38,7 +40,7 @@ def linear_schedule(
 
 
 def cosine_decay_schedule(
-    init_value: Any, decay_steps: int, alpha: Any = 0.0, exponent: Any = 1.0
+    init_value: Scalar, decay_steps: int, alpha: Scalar = 0.0, exponent: Scalar = 1.0
 ) -> Schedule:
     """Fall along half a cosine wave, raised to `exponent`, to `alpha * init_value`, and stay there.
 
@@ -47,7 +49,7 @@ def cosine_decay_schedule(
     if not decay_steps > 0:
         raise ValueError(f"decay_steps must be positive, not {decay_steps}.")
 
-    def schedule(count: Any) -> Any:
+    def schedule(count: Scalar) -> Scalar:
         angle = math.pi * jnp.minimum(count, float(decay_steps)) / decay_steps
         return init_value * ((1 - alpha) * (0.5 * (1 + jnp.cos(angle))) ** exponent + alpha)
 
@@ -55,12 +57,12 @@ def cosine_decay_schedule(
 
 
 def warmup_cosine_decay_schedule(
-    init_value: Any,
-    peak_value: Any,
+    init_value: Scalar,
+    peak_value: Scalar,
     warmup_steps: int,
     decay_steps: int,
-    end_value: Any = 0.0,
-    exponent: Any = 1.0,
+    end_value: Scalar = 0.0,
+    exponent: Scalar = 1.0,
 ) -> Schedule:
     """Rise in a straight line to `peak_value`, then fall along a cosine to `end_value`.
 

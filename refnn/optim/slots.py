@@ -5,7 +5,6 @@ to a leaf is a name for its slot that another process will arrive at too.
 """
 
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 from refnn import numpy as jnp
 from refnn import tree
@@ -30,7 +29,7 @@ class Slots:
         self,
         transformation: GradientTransformation,
         weights: Iterable[Variable],
-        saved: Mapping[str, Any] | None,
+        saved: Mapping[str, Array | Variable] | None,
     ) -> None:
         self.transformation = transformation
         self.weights = _by_name(weights)
@@ -101,7 +100,9 @@ def _constrained(weight: Variable, value: Array) -> Array:
     return value
 
 
-def check_fit(saved: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
+def check_fit(
+    saved: Mapping[str, Array | Variable], wanted: Mapping[str, Array | Variable]
+) -> None:
     """Raise a ValueError that lists every name, shape and dtype in which two states differ."""
     problems = [f"{name} was not saved" for name in wanted if name not in saved]
     for name, value in saved.items():
@@ -116,10 +117,10 @@ def check_fit(saved: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
         )
 
 
-def _holds(slot: Any, value: Any) -> bool:
+def _holds(slot: Array | Variable, value: Array | Variable) -> bool:
     """A float32 slot holds a 16-bit float exactly."""
     return slot.shape == value.shape and slot.dtype in (value.dtype, accumulator(value.dtype))
 
 
-def _type(value: Any) -> str:
+def _type(value: Array | Variable) -> str:
     return f"{value.dtype}{list(value.shape)}"

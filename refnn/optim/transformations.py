@@ -2,11 +2,12 @@
 
 import functools
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from refnn import numpy as jnp
 from refnn import tree
 from refnn.core.array import Array
+from refnn.core.typing import DTypeLike, PyTree, Scalar
 from refnn.nn.norms import LARGE, peak, safe_divisor
 from refnn.numpy.promotion import as_float
 from refnn.ops.elementwise import widened
@@ -22,8 +23,7 @@ from refnn.optim.base import (
     stateless,
     zeros_like,
 )
-from refnn.optim.schedules import Schedule
-from refnn.tree import Tree
+from refnn.optim.schedules import ScalarOrSchedule, Schedule
 
 
 class ScaleByScheduleState(NamedTuple):
@@ -35,10 +35,10 @@ class WeightDecaySchedule(NamedTuple):
 
 
 class TraceState(NamedTuple):
-    trace: Tree
+    trace: PyTree
 
 
-def scale(step_size: Any) -> GradientTransformation:
+def scale(step_size: Scalar) -> GradientTransformation:
     """Multiply the updates by `step_size`."""
     return stateless(lambda updates, _: map_updates(lambda g: step_size * g, updates))
 
@@ -49,8 +49,8 @@ def scale_by_schedule(step_size_fn: Schedule) -> GradientTransformation:
         raise TypeError(f"A schedule is a function of the count. For {step_size_fn}, use `scale`.")
 
     def update(
-        updates: Tree, state: ScaleByScheduleState, params: Tree = None
-    ) -> tuple[Tree, ScaleByScheduleState]:
+        updates: PyTree, state: ScaleByScheduleState, params: PyTree = None
+    ) -> tuple[PyTree, ScaleByScheduleState]:
         check_state(state, ScaleByScheduleState)
         step_size = step_size_fn(state.count)
         updates = map_updates(lambda g: _times(step_size, g), updates)
@@ -62,26 +62,28 @@ def scale_by_schedule(step_size_fn: Schedule) -> GradientTransformation:
 
 
 def trace(
-    decay: Any, nesterov: bool = False, accumulator_dtype: Any = None
+    decay: Scalar, nesterov: bool = False, accumulator_dtype: DTypeLike | None = None
 ) -> GradientTransformation:
     """Momentum: keep `t = g + decay * t`, and return it. `nesterov` looks one such step further."""
 
     def accumulate(g: Array, total: Array) -> Array:
-        return g + decay * total  # type: ignore[no-any-return]
+        return g + decay * total
 
-    def update(updates: Tree, state: TraceState, params: Tree = None) -> tuple[Tree, TraceState]:
+    def update(
+        updates: PyTree, state: TraceState, params: PyTree = None
+    ) -> tuple[PyTree, TraceState]:
         check_state(state, TraceState)
         totals = map_updates(accumulate, updates, state.trace)
         updates = map_updates(accumulate, updates, totals) if nesterov else totals
         return updates, TraceState(cast(totals, accumulator_dtype))
 
-    def init(params: Tree) -> TraceState:
+    def init(params: PyTree) -> TraceState:
         return TraceState(zeros_like(params, accumulator_dtype))
 
     return in_float32(GradientTransformation(init, update))
 
 
-def global_norm(updates: Tree) -> Array:
+def global_norm(updates: PyTree) -> Array:
     """The Euclidean length of all the leaves, taken as one vector, in float32 or wider.
 
     >>> global_norm({"a": jnp.array([3.0]), "b": jnp.array([[4.0]])})
@@ -91,7 +93,7 @@ def global_norm(updates: Tree) -> Array:
     return divisor * jnp.sqrt(squares)
 
 
-def clip_by_global_norm(max_norm: Any) -> GradientTransformation:
+def clip_by_global_norm(max_norm: Scalar) -> GradientTransformation:
     """Shrink all the updates by one factor, if need be, so that `global_norm` is `max_norm`.
 
     A negative `max_norm` raises ValueError.
@@ -99,7 +101,7 @@ def clip_by_global_norm(max_norm: Any) -> GradientTransformation:
     if isinstance(max_norm, Real) and not float(max_norm) >= 0:
         raise ValueError(f"max_norm is a length, so zero or more, not {max_norm}.")
 
-    def clip(updates: Tree, _: Tree) -> Tree:
+    def clip(updates: PyTree, _: PyTree) -> PyTree:
         divisor, squares = _sum_of_squares(updates)
         short = divisor * jnp.sqrt(squares) <= max_norm
         norm = jnp.sqrt(jnp.where(short, 1, squares))  # the root of 0 has no derivative
@@ -113,7 +115,9 @@ def clip_by_global_norm(max_norm: Any) -> GradientTransformation:
     return stateless(clip)
 
 
-def add_decayed_weights(weight_decay: Any = 0.0, mask: Any = None) -> GradientTransformation:
+def add_decayed_weights(
+    weight_decay: ScalarOrSchedule = 0.0, mask: PyTree = None
+) -> GradientTransformation:
     """Add `weight_decay * params` to the updates, where `mask` (see `masked`) is true.
 
     `weight_decay` may be a schedule. An `update` without `params` raises ValueError.
@@ -124,8 +128,8 @@ def add_decayed_weights(weight_decay: Any = 0.0, mask: Any = None) -> GradientTr
         return stateless(lambda updates, params: _decayed(updates, params, weight_decay))
 
     def update(
-        updates: Tree, state: WeightDecaySchedule, params: Tree = None
-    ) -> tuple[Tree, WeightDecaySchedule]:
+        updates: PyTree, state: WeightDecaySchedule, params: PyTree = None
+    ) -> tuple[PyTree, WeightDecaySchedule]:
         check_state(state, WeightDecaySchedule)
         updates = _decayed(updates, params, weight_decay(state.count))
         return updates, WeightDecaySchedule(next_count(state.count))
@@ -135,7 +139,7 @@ def add_decayed_weights(weight_decay: Any = 0.0, mask: Any = None) -> GradientTr
     )
 
 
-def _decayed(updates: Tree, params: Tree, rate: Any) -> Tree:
+def _decayed(updates: PyTree, params: PyTree, rate: Scalar) -> PyTree:
     if params is None:
         raise ValueError(
             "Weight decay needs the parameters. Pass them: `update(gradients, state, params)`."
@@ -143,12 +147,12 @@ def _decayed(updates: Tree, params: Tree, rate: Any) -> Tree:
     return map_updates(lambda g, p: g + _times(rate, p), updates, params)
 
 
-def _times(rate: Any, x: Array) -> Array:
+def _times(rate: Scalar, x: Array) -> Array:
     """`rate * x`, in the dtype of a float `x` even if a schedule's is wider."""
     return jnp.asarray(rate, as_float(x).dtype) * x
 
 
-def _sum_of_squares(updates: Tree) -> tuple[Array, Array]:
+def _sum_of_squares(updates: PyTree) -> tuple[Array, Array]:
     """Return a divisor that keeps the squares in range, and their sum after dividing by it."""
     leaves = [widened(as_float(g)) for g in tree.leaves(updates)] or [jnp.zeros(())]
     divisor = safe_divisor(functools.reduce(jnp.maximum, map(peak, leaves)), 1 / LARGE)
