@@ -57,9 +57,42 @@ def test_a_quantizer_with_a_learned_scale_leaves_its_kernel_in_floats():
         return binary(quant.QuantLinear(4, kernel_quantizer=learned, name="first")(x))
 
     apply, params = pure(model)
-    packed = quant.pack(apply, params, X)
+    with pytest.warns(UserWarning, match="'first/w' has a quantizer that depends on more"):
+        packed = quant.pack(apply, params, X)
     assert_identical(packed["first"]["w"], params["first"]["w"])
     assert_identical(apply(packed, X), apply(params, X))
+
+
+@pytest.mark.parametrize("example", [X, np.asarray(X)], ids=["array", "numpy"])
+def test_an_input_is_not_baked_into_the_bits(example):
+    def model(x):
+        def adaptive(w):
+            return abs(x).max() * quant.SteSign()(w)
+
+        adaptive.precision = 1
+        return quant.QuantLinear(4, kernel_quantizer=adaptive, name="first")(x), binary(x)
+
+    apply, params = pure(model)
+    with pytest.warns(UserWarning, match="first/w"):
+        packed = quant.pack(apply, params, example)
+    hk.tree.map(assert_identical, apply(packed, 3 * X), apply(params, 3 * X))
+
+
+def test_stacked_kernels_are_named_when_they_stay_in_floats():
+    def layer(x):
+        return quant.QuantLinear(6, kernel_quantizer="ste_sign")(x)
+
+    with pytest.raises(ValueError, match="quant_linear/w' is also sliced"):
+        quant.pack(*pure(lambda x: hk.layer_stack(2)(layer)(x)), X)
+
+
+def test_a_scale_does_not_make_a_float16_gradient_underflow():
+    options = {"input_quantizer": "ste_sign", "kernel_quantizer": "magnitude_aware_sign"}
+    init = hk.initializers.Constant(2.0**-12)
+    apply, params = pure(lambda x: quant.QuantLinear(3, w_init=init, **options)(x))
+    params, x = hk.tree.map(lambda a: a.astype("float16"), (params, jnp.ones(6)))
+    _, backward = hk.vjp(lambda x: apply(params, x), x)
+    assert backward(jnp.full(3, 2.0**-13, "float16"))[0].tolist() == [2.0**-23] * 6  # 3 / 2**25
 
 
 def test_packing_takes_variables_numpy_and_packed_params():

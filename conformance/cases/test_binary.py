@@ -157,7 +157,6 @@ def test_only_what_is_read_as_binary_alone_is_packed(hk, quant, rng):
     def forward(x):
         for name, quantizer in [("binary", "ste_sign"), ("ternary", "ste_tern"), ("real", None)]:
             x = quant.QuantLinear(4, kernel_quantizer=quantizer, name=name)(x)
-        x = quant.QuantLinear(4, kernel_quantizer=quant.NoOp(precision=1), name="untrue")(x)
         x = quant.QuantLinear(4, name="decayed", **SIGNS)(x)
         for name, second in [("tied", None), ("two_ways", "ste_heaviside"), ("twice", "ste_sign")]:
             layer = quant.QuantLinear(4, name=name, **SIGNS)
@@ -171,7 +170,8 @@ def test_only_what_is_read_as_binary_alone_is_packed(hk, quant, rng):
 
     model, x = pure(hk, forward), normal(rng, (2, 4))
     params = model.init(0, x)
-    packed = quant.pack(apply, params, x)
+    with pytest.warns(UserWarning, match="decayed/w.*tied/w.*two_ways/w"):
+        packed = quant.pack(apply, params, x)
     assert packed_names(packed) == {"binary/w", "twice/w"}
     assert packed["tied"]["w"] is params["tied"]["w"]
     assert not packed_names(params)
@@ -331,3 +331,54 @@ def test_through_a_checkpoint(kernel, checkpoint, hk, jax, quant, rng, tmp_path)
     loaded = checkpoint.load(tmp_path / "packed.safetensors")
     for run in apply, jax.jit(apply):
         assert_identical(run(loaded, x), apply(params, x))
+
+
+class Doubled:
+    """A binary quantizer of one's own, with a scale, that changes its own results."""
+
+    precision = 1
+
+    def __call__(self, w):
+        return 2.2 * abs(w).mean(axis=tuple(range(w.ndim - 1))) * (2.0 * (w > 0) - 1)
+
+
+@clause("BIN-9")
+@pytest.mark.parametrize("geometry", GEOMETRIES)
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+def test_packing_changes_no_rounding(geometry, dtype, hk, jax, jnp, quant, rng):
+    for kernel, pad_values in [("ste_sign", 0.3), ("ste_heaviside", -1 / 3), (Doubled(), 1001.1)]:
+        options = SIGNS | {"kernel_quantizer": kernel, "pad_values": pad_values}
+        apply, params, x = built(hk, quant, rng, geometry, **options)
+        params, x = jax.tree.map(lambda a: jnp.asarray(a, dtype), (params, x))
+        packed = quant.pack(apply, params, x)
+        for run in (apply, jax.jit(apply)):
+            assert_identical(run(packed, x), run(params, x), str(options))
+        jax.tree.map(assert_identical, quant.pack(apply, packed, x), packed)
+
+
+@clause("BIN-3")
+def test_a_fraction_as_padding(hk, jax, quant, rng):
+    apply, params, x = built(hk, quant, rng, "dilated", pad_values=0.3, **SIGNS)
+    padded = np.pad(np.float64(signs(x)), [(0, 0), (2, 2), (0, 0)], constant_values=0.3)
+    windows = np.stack([padded[:, 2 * k : 2 * k + 9] for k in range(3)])
+    y, gradient = apply(params, x), jax.grad(lambda p: apply(p, x).sum())(params)["layer"]["w"]
+    bound = 4 * 69 * np.finfo(np.float32).eps  # a few roundings of a sum of 69 terms
+    assert_within(y, np.einsum("knti,kio->nto", windows, signs(params["layer"]["w"])), bound)
+    assert_within(gradient, windows.sum((1, 2))[..., None].repeat(4, -1), bound)
+
+
+@clause("BIN-7")
+@pytest.mark.parametrize("flaw", ["nan", "infinite scale", "not binary"])
+def test_values_that_no_bit_can_hold_raise(flaw, hk, quant, rng):
+    kernel = {"nan": "ste_sign", "infinite scale": "magnitude_aware_sign"}.get(flaw, quant.NoOp(1))
+
+    def forward(x):
+        x = quant.QuantLinear(4, name="sound", **SIGNS)(x)
+        return quant.QuantLinear(4, kernel_quantizer=kernel, name="flawed")(x)
+
+    model, x = pure(hk, forward), normal(rng, 4)
+    params = model.init(0, x)
+    value = {"nan": np.nan, "infinite scale": np.inf}.get(flaw, 0.5)
+    params["flawed"]["w"] = params["flawed"]["w"].at[1, 2].set(value)
+    with pytest.raises(ValueError, match="flawed/w"):
+        quant.pack(model.apply, params, x)

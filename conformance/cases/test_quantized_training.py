@@ -5,8 +5,8 @@ import pytest
 
 from refnn.conformance import vectors
 from refnn.conformance.cases.fixtures import quantized as quantized
+from refnn.conformance.cases.quantizers import BOPS, label
 from refnn.conformance.cases.readings import holds
-from refnn.conformance.cases.staircases import BOPS, label
 from refnn.conformance.clauses import clause
 from refnn.conformance.compare import assert_identical, assert_within
 

@@ -20,7 +20,7 @@ import numpy as np
 # These two files are loaded by path, since importing their package needs pytest and the rest.
 _SUITE = Path(__file__).resolve().parents[1]
 save = run_path(str(_SUITE / "vectors/__init__.py"))["save"]
-table = run_path(str(_SUITE / "cases/staircases.py"))
+table = run_path(str(_SUITE / "cases/quantizers.py"))
 
 EDGES = [0.0, 0.05, 0.5, 1.0, 1.5, 20.0]  # where some value or slope jumps, or a cosh overflows
 

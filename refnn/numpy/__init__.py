@@ -56,7 +56,8 @@ from refnn.numpy.creation import (
     zeros,
     zeros_like,
 )
-from refnn.numpy.einstein import einsum
+from refnn.numpy.cumulative import cumprod, cumsum, diff
+from refnn.numpy.einsum import einsum
 from refnn.numpy.indexing import getitem as getitem
 from refnn.numpy.indexing import take, take_along_axis
 from refnn.numpy.logic import (
@@ -102,7 +103,6 @@ from refnn.numpy.reductions import (
     var,
 )
 from refnn.numpy.repetition import meshgrid, repeat, tile
-from refnn.numpy.running import cumprod, cumsum, diff
 from refnn.numpy.scalars import (
     bfloat16,
     bool_,

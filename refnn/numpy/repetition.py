@@ -8,8 +8,8 @@ from refnn.core.array import Array
 from refnn.core.errors import ShapeError
 from refnn.numpy.conversion import ArrayLike, asarray
 from refnn.numpy.creation import zeros
+from refnn.numpy.cumulative import cumsum
 from refnn.numpy.indexing import take
-from refnn.numpy.running import cumsum
 from refnn.numpy.shapes import ShapeLike, as_axis, as_shape, broadcast_to, expand_dims, ravel
 from refnn.ops.shapes import slice_axis, to_shape
 

@@ -1,17 +1,15 @@
 """Networks whose weights and activations have a few bits, or one, with Larq's names and numbers.
 
 functions   the sign and its kin
-base        what a quantizer is: values, and a made-up slope
-quantizers  the usual ones
+quantizers  the usual ones. What a quantizer is, and how bits are stored, is in `refnn.formats`
 training    clipping latent weights, and counting flips
 getters     quantizing the parameters of any model
-packed      how an array of two values is stored as bits
-packing     finding the parameters that can be stored so
+packing     finding the parameters that can be stored as bits
 xnor        products taken on the bits
 layers      Linear and the convolutions, quantized
 """
 
-from refnn.quant.base import Quantizer
+from refnn.formats.quantizer import Quantizer
 from refnn.quant.functions import hard_tanh, heaviside, leaky_tanh, sign
 from refnn.quant.getters import quantize_parameters
 from refnn.quant.layers import (

@@ -9,7 +9,8 @@ from typing import Any
 from refnn import lax, ops
 from refnn import numpy as jnp
 from refnn.core.array import Array
-from refnn.core.dtypes import as_dtype, is_float
+from refnn.core.dtypes import as_dtype
+from refnn.formats.quantizer import as_floats
 from refnn.ops.elementwise import scalar
 
 
@@ -51,13 +52,3 @@ def leaky_tanh(x: Any, alpha: float = 0.2) -> Array:
 def one_or_nan(x: Array) -> Array:
     """Return NaN where `x` is NaN, and 1 elsewhere. On a CPU this is much cheaper than `where`."""
     return jnp.minimum(jnp.maximum(lax.stop_gradient(x), 1), 1)
-
-
-def as_floats(x: Any, user: str) -> Array:
-    """Return `x` as an array. TypeError unless it holds floats."""
-    array = jnp.asarray(x)
-    if not is_float(array.dtype):
-        raise TypeError(
-            f"{user} takes floats, but got {array.type}. Cast it first: `x.astype('float32')`."
-        )
-    return array

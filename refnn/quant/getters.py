@@ -1,37 +1,30 @@
 """Quantizing a parameter is only a way of reading it, so a getter can do it to any model."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
 
 from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.core.dtypes import is_float
-from refnn.core.interceptors import Function
 from refnn.core.scope import Scope
+from refnn.core.typing import Function, PyTree
 from refnn.core.watching import announce
+from refnn.formats.packed import Packed, decoded, is_packed
+from refnn.formats.quantizer import Quantize, check_kernel_quantizer, precision_of
+from refnn.formats.reading import quantize
 from refnn.modules.hook_contexts import GetterContext
-from refnn.quant.packed import Packed, is_packed
-from refnn.quant.quantizers import get_quantizer
-from refnn.variables.quantized import Quantize, check_kernel_quantizer
+from refnn.quant.quantizers import Identifier, get_quantizer
 
 Where = Callable[[GetterContext], bool]
 
-
-class BinaryRead(NamedTuple):
-    """One read of a parameter through a 1-bit quantizer."""
-
-    full_name: str
-    value: Array
-    quantizer: Quantize
-    transposed: bool
+# What `pack` runs in place of each 1-bit read by the user's `apply`. A cached program would make
+# no reads, hence "inline".
+STAND_IN: Scope[Callable[[Quantize, Array, GetterContext], Array] | None]
+STAND_IN = Scope("stand-in for binary reads", None, under_jit="inline")
 
 
-# Where `pack` collects them. A cached program would report none, hence "inline".
-BINARY_READS: Scope[list[BinaryRead] | None] = Scope("binary reads", None, under_jit="inline")
-
-
-def quantize_parameters(quantizer: str | Quantize | None, where: Where | None = None) -> Function:
+def quantize_parameters(quantizer: Identifier, where: Where | None = None) -> Function:
     """Return a getter, for `custom_getter`, that reads float parameters through `quantizer`.
 
     `where(context)` picks the parameters; by default all are, biases too. Equal arguments give
@@ -57,27 +50,19 @@ class _QuantizingGetter:
     quantizer: Quantize | None
     where: Where | None
 
-    def __call__(self, next_getter: Function, value: Any, context: GetterContext) -> Any:
-        if self.where is None or self.where(context):
-            value = read_through(self.quantizer, value, context)
-        return next_getter(value.unpacked() if isinstance(value, Packed) else value)
+    def __call__(self, next_getter: Function, value: PyTree, context: GetterContext) -> PyTree:
+        if self.quantizer is not None and (self.where is None or self.where(context)):
+            value = decoded(read_parameter(self.quantizer, value, context))
+        return next_getter(value)
 
 
-def read_through(
-    quantizer: Quantize | None, value: Any, context: GetterContext, transposed: bool = False
-) -> Any:
-    """Return a parameter quantized: an array, or a `Packed` if it was stored so."""
-    if quantizer is None:
-        return value
-    binary = getattr(quantizer, "precision", None) == 1
-    if is_packed(value):
-        return Packed.read(value) if binary else quantizer(Packed.read(value).unpacked())
-    value = jnp.asarray(value)
+def read_parameter(quantizer: Quantize, stored: PyTree, context: GetterContext) -> Array | Packed:
+    """Return a float parameter quantized: an array, or a `Packed` if it was stored so."""
+    if is_packed(stored):
+        return quantize(quantizer, Packed.from_entry(stored))
+    value = jnp.asarray(stored)
     if not is_float(value.dtype):
         return value
-    reads = BINARY_READS.get()
-    if binary and reads is not None:
-        # With a stand-in for this read, any use of the parameter that a trace shows is another.
-        reads.append(BinaryRead(context.full_name, value, quantizer, transposed))
-        return jnp.ones(value.shape, value.dtype)
-    return announce(quantizer, "quantizer", quantizer)(value)
+    if precision_of(quantizer) == 1 and (stand_in := STAND_IN.get()):
+        return stand_in(quantizer, value, context)
+    return announce(functools.partial(quantize, quantizer), "quantizer", quantizer)(value)

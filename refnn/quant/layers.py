@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from numbers import Real
@@ -12,7 +13,10 @@ from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.core.autodiff import vjp
 from refnn.core.custom import custom_vjp
-from refnn.core.interceptors import Function
+from refnn.core.typing import ArrayLike, Function, PyTree
+from refnn.formats.packed import Packed, channel_scale, decoded
+from refnn.formats.quantizer import Quantize, check_kernel_quantizer, precision_of
+from refnn.lax.convolution import check_dtypes
 from refnn.layers.basic import Linear
 from refnn.layers.convolution import Conv1D, Conv2D, Conv3D
 from refnn.layers.convolution_parts import Convolution
@@ -21,13 +25,11 @@ from refnn.layers.depthwise import DepthwiseConv2D, SeparableDepthwiseConv2D
 from refnn.modules.hook_contexts import GetterContext
 from refnn.modules.hooks import PARAMETER_GETTERS
 from refnn.modules.methods import transparent
-from refnn.quant.getters import read_through
-from refnn.quant.packed import Packed, channel_scale
-from refnn.quant.quantizers import MagnitudeAwareSign, get_quantizer
+from refnn.ops.elementwise import to_dtype, widened
+from refnn.quant.getters import read_parameter
+from refnn.quant.quantizers import Identifier, get_quantizer
 from refnn.quant.xnor import lower_value, xnor_convolve, xnor_dot
-from refnn.variables.quantized import Quantize, check_kernel_quantizer
 
-Identifier = str | Quantize | None
 Steps = tuple[Any, ...]  # a convolution's strides, padding and so on
 
 
@@ -46,7 +48,7 @@ class _Quantized:
         pad_values: float = 0.0,
         **kwargs: Any,
     ) -> None:
-        if not isinstance(pad_values, Real):
+        if not isinstance(pad_values, Real) or not math.isfinite(pad_values):
             raise TypeError(f"`pad_values` is the one number to pad with, not {pad_values!r}.")
         self.input_quantizer = get_quantizer(input_quantizer)
         self.kernel_quantizer = get_quantizer(kernel_quantizer)
@@ -54,69 +56,78 @@ class _Quantized:
         self.pad_values = float(pad_values)
         super().__init__(*args, **kwargs)
 
-    def __call__(self, inputs: Any, **options: Any) -> Array:
+    def __call__(self, inputs: ArrayLike, **options: Any) -> Array:
         with PARAMETER_GETTERS.push(self._get_kernel):
             return super().__call__(inputs, **options)  # type: ignore[misc, no-any-return]
 
-    def _get_kernel(self, next_getter: Function, value: Any, context: GetterContext) -> Any:
+    def _get_kernel(self, next_getter: Function, value: PyTree, context: GetterContext) -> PyTree:
         value = next_getter(value)  # any policy casts first
-        if context.module is not self or context.name != "w":  # type: ignore[comparison-overlap]
+        ours = context.module is self and context.name == "w"  # type: ignore[comparison-overlap]
+        if not ours or self.kernel_quantizer is None:
             return value
-        w = read_through(self.kernel_quantizer, value, context, isinstance(self, ConvNDTranspose))
-        return w.unpacked() if isinstance(w, Packed) and not self._can_use_bits(w) else w
+        w = read_parameter(self.kernel_quantizer, value, context)
+        return w if getattr(self, "mask", None) is None else decoded(w)
 
-    def _can_use_bits(self, w: Packed) -> bool:
-        transposed = isinstance(self, ConvNDTranspose)
-        return self._counts(scaled=w.scale is not None) and w.transposed == transposed
-
-    def _counts(self, scaled: bool) -> bool:
-        """Say whether two-valued weights would make each output a whole number, times a scale."""
-        # A transposed kernel's scale lies along its inputs, and so can't be taken out of the sum.
-        uneven = scaled and isinstance(self, ConvNDTranspose)
-        masked = getattr(self, "mask", None) is not None
-        return lower_value(self.input_quantizer) is not None and not (uneven or masked)
-
-    def _product(self, x: Array, w: Any, *steps: Any, **_: Any) -> Array:
+    def _product(self, x: Array, w: Array | Packed, *steps: Any, **_: Any) -> Array:
         x = x if self.input_quantizer is None else self.input_quantizer(x)
-        if isinstance(w, Packed):
-            scale, y = w.scale, _packed_product(self, steps, x, replace(w, scale=None))
-        elif isinstance(self.kernel_quantizer, MagnitudeAwareSign) and self._counts(scaled=True):
-            # Scale after summing, as the bits must. Otherwise a sum of 0 would be a rounding error
-            # of either sign, and the next layer's inputs would change when this one is packed.
-            scale = lax.stop_gradient(channel_scale(w))
-            y = self._plain_product(steps, x, w / jnp.where(scale == 0, 1, scale))
+        if lower_value(self.input_quantizer) is None or precision_of(self.kernel_quantizer) != 1:
+            return self._plain_product(steps, x, decoded(w), self.pad_values)
+        # Both are binary. Take whole sums, as the bits must, and round only afterwards. Otherwise
+        # a sum of 0 would be a rounding error of either sign, which packing would change.
+        if isinstance(self, Convolution):
+            check_dtypes(x.dtype, w.dtype)
+        dtype = jnp.result_type(x, w.dtype)
+        x, (w, scale) = widened(to_dtype(x, dtype)), self._without_scale(w)
+        if self.pad_values in (-1, 0, 1) or not isinstance(self, Convolution):
+            y = self._sums(steps, x, w, self.pad_values)
         else:
-            return self._plain_product(steps, x, w)
-        trailing = y.ndim - 2 if getattr(self, "channel_index", -1) == 1 else 0
-        return y if scale is None else y * scale.reshape(-1, *(1,) * trailing)
+            ones = jnp.ones_like(x[:1])
+            border = self._sums(steps, ones, w, 1) - self._sums(steps, ones, w, 0)
+            y = self._sums(steps, x, w, 0) + self.pad_values * border
+        if scale is not None:
+            trailing = y.ndim - 2 if getattr(self, "channel_index", -1) == 1 else 0
+            y *= scale.reshape(-1, *(1,) * trailing)
+        return to_dtype(y, dtype)
 
-    def _plain_product(self, steps: Steps, x: Array, w: Array) -> Array:
-        padding = {"fill": self.pad_values} if isinstance(self, Convolution) else {}
-        return super()._product(x, w, *steps, **padding)  # type: ignore[misc, no-any-return]
+    def _without_scale(self, w: Array | Packed) -> tuple[Array | Packed, Array | None]:
+        # A transposed kernel's scale lies along its inputs, and so can't be taken out of the sum.
+        transposed = isinstance(self, ConvNDTranspose)
+        if isinstance(w, Packed):
+            if w.transposed == transposed and not (transposed and w.scale is not None):
+                return replace(w, scale=None), w.scale
+            w = w.decode()
+        if transposed or lower_value(self.kernel_quantizer) is not None:
+            return w, None
+        scale = lax.stop_gradient(channel_scale(widened(w)))
+        scale = jnp.where(scale == 0, 1, scale)
+        return w / scale, scale
 
-    def _xnor_product(self, steps: Steps, x: Array, w: Packed) -> Array:
+    def _sums(self, steps: Steps, x: Array, w: Array | Packed, fill: float) -> Array:
+        if not isinstance(w, Packed):
+            return self._plain_product(steps, x, to_dtype(w, x.dtype), fill)
         low = lower_value(self.input_quantizer)
         assert low is not None
-        if isinstance(self, Convolution):
-            return xnor_convolve(x, w, low, self.dimension_numbers, *steps, fill=self.pad_values)
-        return xnor_dot(x, w, low)
 
+        @custom_vjp
+        def xnor_product(x: Array, bits: Array) -> Array:
+            kernel = replace(w, bits=bits)
+            if isinstance(self, Convolution):
+                return xnor_convolve(x, kernel, low, self.dimension_numbers, *steps, fill=fill)
+            return xnor_dot(x, kernel, low)
 
-def _packed_product(layer: _Quantized, steps: Steps, x: Array, w: Packed) -> Array:
-    """Bits have no gradient, so `x` is given the one that the unpacked kernel would give it."""
+        def backward(arguments: tuple[Array, Array], g: Array) -> tuple[Array, None]:
+            """Bits have no gradient, so `x` gets the one that the decoded kernel would give it."""
+            x, bits = arguments
+            kernel = replace(w, bits=bits).decode()
+            return vjp(lambda x: self._sums(steps, x, kernel, fill), x)[1](g)[0], None
 
-    @custom_vjp
-    def xnor_product(x: Array, bits: Array) -> Array:
-        return layer._xnor_product(steps, x, replace(w, bits=bits))
+        xnor_product.defvjp(lambda *arguments: (xnor_product(*arguments), arguments), backward)
+        y: Array = xnor_product(x, w.bits)
+        return y
 
-    def backward(arguments: tuple[Array, Array], g: Array) -> tuple[Array, None]:
-        x, bits = arguments
-        kernel = replace(w, bits=bits).unpacked()
-        return vjp(lambda x: layer._plain_product(steps, x, kernel), x)[1](g)[0], None
-
-    xnor_product.defvjp(lambda *arguments: (xnor_product(*arguments), arguments), backward)
-    y: Array = xnor_product(x, w.bits)
-    return y
+    def _plain_product(self, steps: Steps, x: Array, w: Array, fill: float) -> Array:
+        padding = {"fill": fill} if isinstance(self, Convolution) else {}
+        return super()._product(x, w, *steps, **padding)  # type: ignore[misc, no-any-return]
 
 
 def _constructor(ordinary: type, *kernel_names: str) -> Callable[..., None]:

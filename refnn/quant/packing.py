@@ -4,7 +4,7 @@ Nothing in `params` says which those are, so `pack` traces the model and watches
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,23 +12,36 @@ from refnn import numpy as jnp
 from refnn import tree
 from refnn.core.array import Array
 from refnn.core.dtypes import ArrayType, is_float
-from refnn.core.errors import TracedValueError
-from refnn.core.interceptors import Function
+from refnn.core.errors import TracedValueError, warn
 from refnn.core.trace import Trace, eval_shape
+from refnn.core.typing import Function, PyTree
+from refnn.formats.packed import Packed, is_packed
+from refnn.formats.quantizer import Quantize
+from refnn.formats.reading import quantize
+from refnn.layers.convolution_transposed import ConvNDTranspose
 from refnn.modules.bundles import Bundles
 from refnn.modules.errors import OutsideContextError, describe
-from refnn.quant.getters import BINARY_READS, BinaryRead
-from refnn.quant.packed import Packed, is_packed
+from refnn.modules.hook_contexts import GetterContext
+from refnn.quant.getters import STAND_IN
 from refnn.variables.variable import Variable
 
 Key = tuple[str, str]  # a module's path, and a parameter's name
 
 
+class _Read(NamedTuple):
+    """One read of a parameter through a 1-bit quantizer."""
+
+    quantizer: Quantize
+    value: Array
+    context: GetterContext
+
+
 def pack(apply: Function, params: Mapping[str, Any], /, *args: Any, **kwargs: Any) -> Bundles:
     """Return `params` with the binary weights of `apply(params, *args, **kwargs)` stored as bits.
 
-    The result goes into the same `apply`, and saves and loads like any params. A parameter that
-    is also used in full precision stays as it is. Raises ValueError if there is nothing to pack.
+    The result goes into the same `apply`, and saves and loads like any params. A binary weight
+    that `apply` needs in floats too stays as it is, with a warning. Raises ValueError if there is
+    nothing to pack, or if a 1-bit quantizer gives values, such as NaN, that no bit can stand for.
 
     >>> import refnn as hk
     >>> from refnn.quant.layers import QuantLinear
@@ -44,7 +57,7 @@ def pack(apply: Function, params: Mapping[str, Any], /, *args: Any, **kwargs: An
             f"but it got {describe(apply)} and {describe(params)}."
         )
     # In a quantized scope `apply` sees a view's quantized values, so those are what it must get.
-    params = unpack(tree.map(lambda x: x.exported() if isinstance(x, Variable) else x, params))
+    params = tree.map(lambda x: x.exported() if isinstance(x, Variable) else x, params)
     floats = {
         (path, name): jnp.asarray(x)
         for path, bundle in params.items()
@@ -52,20 +65,30 @@ def pack(apply: Function, params: Mapping[str, Any], /, *args: Any, **kwargs: An
         if isinstance(x, Array | np.ndarray) and is_float(x.dtype)
     }
 
-    def run(entries: Mapping[Key, Any]) -> Any:
-        result = apply(_replaced(params, entries), *args, **kwargs)
+    def run(entries: Mapping[Key, PyTree]) -> list[Array]:
+        inputs, options = tree.map(_traced, (args, kwargs))
+        result = apply(_replaced(params, entries), *inputs, **options)
         return [x for x in tree.leaves(result) if isinstance(x, Array)]
 
-    entries = {
-        key: packed.entry()
-        for key, read in _only_binary(run, floats).items()
-        if (packed := _packed(floats[key], read))
-    }
-    if not entries:
+    only_binary, others = _binary_reads(run, floats)
+    left = dict.fromkeys(others, "is also sliced, or used some other way")
+    entries = {}
+    for key, read in only_binary.items():
+        try:
+            values = quantize(read.quantizer, floats[key].astype(read.value.dtype))
+            packed = _encode("/".join(key), values.astype(floats[key].dtype), read.context)
+        except (OutsideContextError, TracedValueError):
+            left["/".join(key)] = "has a quantizer that depends on more than the weight"
+        else:
+            if packed.scale is None or packed.scale.size < values.size:  # or nothing is saved
+                entries[key] = packed.to_entry()
+    reasons = "".join(f" {name!r} {reason}." for name, reason in left.items())
+    if not entries and not any(map(is_packed, tree.leaves(params, is_leaf=is_packed))):
         raise ValueError(
             "The model has no binary weights to pack: no Quant layer or `quantize_parameters` "
             "getter is the only reader of a parameter, with a quantizer of precision 1 that gives "
             'it two values. Pass a Quant layer `kernel_quantizer="ste_sign"`, or use that getter.'
+            + reasons
         )
     try:
         eval_shape(run, entries)
@@ -74,30 +97,48 @@ def pack(apply: Function, params: Mapping[str, Any], /, *args: Any, **kwargs: An
             "`apply` can't take its packed params. A packed entry is a dict until it reaches its "
             "quantizer, so cast with a mixed-precision Policy, which knows trees and spares bits."
         ) from error
+    if left:
+        warn(f"Some binary weights stay in floats.{reasons}")
     return _replaced(params, entries)
 
 
-def unpack(packed: Any) -> Any:
+def unpack(packed: PyTree) -> PyTree:
     """Return the tree `packed` with each packed entry as an array of its quantized values.
 
     Raises ValueError for an entry that is damaged, or of a newer format.
     """
     return tree.map(
-        lambda x: Packed.read(x).unpacked() if is_packed(x) else x, packed, is_leaf=is_packed
+        lambda x: Packed.from_entry(x).decode() if is_packed(x) else x, packed, is_leaf=is_packed
     )
 
 
-def _packed(latent: Array, read: BinaryRead) -> Packed | None:
-    """A quantizer that has parameters of its own works only in `apply`, so it packs nothing."""
-    try:
-        values = read.quantizer(latent.astype(read.value.dtype))
-    except (OutsideContextError, TracedValueError):
-        return None
-    return Packed.of(jnp.asarray(values, latent.dtype), read.transposed)
+def _traced(x: object) -> object:
+    """Hide an input's data, so that a quantizer that depends on it can't bake it into the bits."""
+    is_data = isinstance(x, Array) or (isinstance(x, np.ndarray) and x.dtype.kind == "f")
+    return jnp.array(jnp.asarray(x)) if is_data else x
 
 
-def _only_binary(run: Function, floats: dict[Key, Array]) -> dict[Key, BinaryRead]:
-    """Find the parameters whose every use is a read through one and the same 1-bit quantizer."""
+def _encode(name: str, values: Array, context: GetterContext) -> Packed:
+    if not jnp.isfinite(values).all():
+        raise ValueError(
+            f"{name!r} can't be packed: quantized, it holds NaN or infinity, which no bit can "
+            "stand for. Training has probably diverged, so pack an earlier checkpoint."
+        )
+    packed = Packed.encode(values, transposed=isinstance(context.module, ConvNDTranspose))
+    if packed is None:
+        raise ValueError(
+            f"{name!r} can't be packed: its quantizer has precision 1, but gives a channel other "
+            "values than -s and s, or 0 and s. Make the weights binary, or to keep them in floats "
+            "give the quantizer another `precision`."
+        )
+    return packed
+
+
+def _binary_reads(run: Function, floats: dict[Key, Array]) -> tuple[dict[Key, _Read], list[str]]:
+    """Find the parameters whose every use is a read through one and the same 1-bit quantizer.
+
+    Also return the names of the others that such a quantizer reads.
+    """
     types = {key: x.type for key, x in floats.items()}
     # A policy casts on the way to the quantizer, which would count as a use. Given each parameter
     # in the dtype that it arrived in, a second trace has no such casts. Lifting shortens names.
@@ -106,7 +147,7 @@ def _only_binary(run: Function, floats: dict[Key, Array]) -> dict[Key, BinaryRea
         key: ArrayType(type.shape, read.value.dtype)
         for read in reads
         for key, type in types.items()
-        if "/{}/{}".format(*key).endswith(f"/{read.full_name}")
+        if "/{}/{}".format(*key).endswith(f"/{read.context.full_name}")
     }
     if types | arrived != types:
         reads, unused = _watch(run, types | arrived)
@@ -115,19 +156,24 @@ def _only_binary(run: Function, floats: dict[Key, Array]) -> dict[Key, BinaryRea
         own = [read for read in reads if read.value is placeholder]
         if own and all(read.quantizer == own[0].quantizer for read in own):
             found[key] = own[0]
-    return found
+    return found, ["/".join(key) for key in arrived if key not in found]
 
 
-def _watch(run: Function, types: dict[Key, ArrayType]) -> tuple[list[BinaryRead], dict[Key, Array]]:
+def _watch(run: Function, types: dict[Key, ArrayType]) -> tuple[list[_Read], dict[Key, Array]]:
     """Trace the model. Return its binary reads, and the parameters that nothing else uses."""
     placeholders: dict[Key, Array] = {}
-    reads: list[BinaryRead] = []
+    reads: list[_Read] = []
 
-    def traced(*arrays: Array) -> Any:
+    def stand_in(quantizer: Quantize, value: Array, context: GetterContext) -> Array:
+        """With this for a read, any use of the parameter that the trace shows is another."""
+        reads.append(_Read(quantizer, value, context))
+        return jnp.ones(value.shape, value.dtype)
+
+    def traced(*arrays: Array) -> PyTree:
         placeholders.update(zip(types, arrays, strict=True))
         return run(placeholders)
 
-    with BINARY_READS.set(reads):
+    with STAND_IN.set(stand_in):
         program = Trace().run(traced, types.values()).program
     used = {*program.outputs, *(i for equation in program.equations for i in equation.inputs)}
     return reads, {key: x for key, x in placeholders.items() if x.buffer not in used}

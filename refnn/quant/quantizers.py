@@ -5,14 +5,15 @@
 
 from dataclasses import dataclass, field
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeAlias
 
 from refnn import numpy as jnp
 from refnn.core.array import Array
+from refnn.formats.quantizer import Quantize, Quantizer, check_precision, check_quantizer
 from refnn.ops.elementwise import widened
-from refnn.quant.base import Quantizer
 from refnn.quant.functions import heaviside, one_or_nan, sign
-from refnn.variables.quantized import Quantize, check_precision, check_quantizer
+
+Identifier: TypeAlias = str | Quantize | None
 
 
 @dataclass(frozen=True)
@@ -240,7 +241,7 @@ _BY_NAME: dict[str, type[Quantizer]] = {
 _BY_NAME |= {kind.__name__: kind for kind in _BY_NAME.values()} | {"DoReFaQuantizer": DoReFa}
 
 
-def get_quantizer(identifier: str | Quantize | None) -> Quantize | None:
+def get_quantizer(identifier: Identifier) -> Quantize | None:
     """Return the quantizer of this name, with its defaults. A callable or None is returned as is.
 
     Anything else raises ValueError.
@@ -259,7 +260,7 @@ def get_quantizer(identifier: str | Quantize | None) -> Quantize | None:
     )
 
 
-def check_size(what: str, value: Any) -> None:
+def check_size(what: str, value: object) -> None:
     """Raise ValueError unless `value`, the argument called `what`, is a number and not negative."""
     if not (isinstance(value, Real) and float(value) >= 0):
         raise ValueError(f"`{what}` must be a number, zero or more, but is {value!r}.")

@@ -6,7 +6,7 @@ from typing import Any
 
 from refnn import numpy as jnp
 from refnn.core.array import Array
-from refnn.core.dtypes import as_dtype
+from refnn.core.dtypes import accumulator, as_dtype
 from refnn.core.errors import ShapeError
 from refnn.quant.quantizers import check_size
 from refnn.variables.variable import Variable
@@ -48,7 +48,7 @@ class FlipRatio:
         self.values_dtype = as_dtype(values_dtype)
         self.name = name
         self.dtype = as_dtype("float32" if dtype is None else dtype)
-        self.total = Variable(0, self.dtype, f"{name}/total", trainable=False)
+        self.total = Variable(0, accumulator(self.dtype), f"{name}/total", trainable=False)
         self.count = Variable(0, "int32", f"{name}/count", trainable=False)
         self._previous: Variable | None = None
 
@@ -72,13 +72,13 @@ class FlipRatio:
         values = jnp.asarray(values).astype(self.values_dtype)
         previous = self._previous_for(values.shape)
         changed = jnp.sum(values != previous) / max(values.size, 1)
-        self.total.assign_add(jnp.where(self.count > 0, changed, 0).astype(self.dtype))
+        self.total.assign_add(jnp.where(self.count > 0, changed, 0).astype(self.total.dtype))
         self.count.assign_add(1)
         previous.assign(values)
 
     def result(self) -> Array:
         """Return the mean so far, which is 0 until there have been two updates."""
-        return self.total / jnp.maximum(self.count - 1, 1)
+        return (self.total / jnp.maximum(self.count - 1, 1)).astype(self.dtype)
 
     def reset_state(self) -> None:
         """Forget every update."""

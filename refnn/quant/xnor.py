@@ -14,9 +14,9 @@ from refnn import numpy as jnp
 from refnn import ops
 from refnn.core.array import Array
 from refnn.core.dtypes import accumulator
-from refnn.lax.convolution import ConvDimensionNumbers, Sliding, check_dtypes
+from refnn.formats.packed import Packed
+from refnn.lax.convolution import ConvDimensionNumbers, Sliding
 from refnn.ops.windows import positions
-from refnn.quant.packed import Packed
 from refnn.quant.quantizers import (
     ApproxSign,
     DoReFa,
@@ -28,7 +28,7 @@ from refnn.quant.quantizers import (
 _DENSE = ConvDimensionNumbers((0, 1), (1, 0), (0, 1))  # a convolution with no spatial axis
 
 
-def lower_value(quantizer: Any) -> int | None:
+def lower_value(quantizer: object) -> int | None:
     """Return -1 or 0 for a quantizer that is known to give only that and +1, and otherwise None."""
     if type(quantizer) is DoReFa and quantizer.k_bit == 1:
         return -1 if quantizer.mode == "weights" else 0
@@ -37,7 +37,7 @@ def lower_value(quantizer: Any) -> int | None:
 
 def xnor_dot(x: Array, w: Packed, low: int) -> Array:
     """`dot(x, w)`, for an `x` of `low` and +1, and a `w` with no scale."""
-    rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1]).astype(jnp.result_type(x, w.dtype))
+    rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
     y = _convolve(rows, w, low, Sliding.of(rows.shape, w.shape, _DENSE, None, "VALID"), 1, 0)
     return y.reshape(*x.shape[:-1], w.shape[-1])
 
@@ -46,7 +46,6 @@ def xnor_convolve(
     x: Array, w: Packed, low: int, layout: ConvDimensionNumbers, *steps: Any, fill: float
 ) -> Array:
     """`convolve(x, w, layout, *steps, fill)`, for an `x` of `low` and +1 and an unscaled `w`."""
-    check_dtypes(x.dtype, w.dtype)
     *steps_along_axes, groups = steps
     sliding = Sliding.of(x.shape, w.shape, layout, *steps_along_axes)
     return sliding.in_layout(_convolve(sliding.channels_last(x), w, low, sliding, groups, fill))

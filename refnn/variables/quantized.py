@@ -4,19 +4,21 @@ One step of training is far too small to move a weight from -1 to +1. So steps a
 value, which is quantized at each read, and the gradient comes back through the quantizer.
 """
 
-from collections.abc import Callable
 from contextlib import AbstractContextManager
-from numbers import Integral
-from typing import Any, Self
+from typing import Self
 
-from refnn import numpy as jnp
 from refnn.core.array import Array
-from refnn.core.errors import warn
 from refnn.core.scope import Scope
+from refnn.formats.quantizer import (
+    Quantize,
+    check_kernel_quantizer,
+    check_precision,
+    check_quantizer,
+    precision_of,
+)
+from refnn.formats.reading import quantize
 from refnn.variables.variable import Variable
 from refnn.variables.view import View
-
-Quantize = Callable[[Array], Array]
 
 _quantizing = Scope("quantized", False, under_jit="key")
 
@@ -37,6 +39,7 @@ class QuantizedVariable(View):
     `quantizer` is any function from an array to one of the same shape. `precision` is the number
     of bits that it leaves, and by default the quantizer's own. Raises ValueError if one isn't that.
 
+    >>> from refnn import numpy as jnp
     >>> w = QuantizedVariable.from_variable(Variable([0.25, -2.5]), jnp.sign, precision=1)
     >>> with quantized_scope(True):
     ...     w.value(), w.latent_variable.value()
@@ -49,7 +52,7 @@ class QuantizedVariable(View):
         super().__init__(variable)
         check_quantizer(quantizer)
         if precision is None or (type(precision) is int and precision == 0):
-            precision = getattr(quantizer, "precision", None)
+            precision = precision_of(quantizer)
         if precision is not None:
             check_precision("precision", precision)
         check_kernel_quantizer(quantizer)
@@ -76,7 +79,7 @@ class QuantizedVariable(View):
     def on_read(self, value: Array) -> Array:
         if self.quantizer is None or not should_quantize():
             return value
-        return jnp.asarray(self.quantizer(value))
+        return quantize(self.quantizer, value)
 
     def exported(self) -> Array:
         """`numpy()` is quantized like any read, though an autocast view below skips its cast."""
@@ -95,29 +98,3 @@ class QuantizedVariable(View):
         text = Variable.__repr__(self).replace(", numpy=", " numpy=")
         kind = "DistributedVariable" if self.innermost.distributed else "Variable"
         return text.replace("Variable", kind, 1)
-
-
-def check_quantizer(quantizer: Any) -> None:
-    """Raise ValueError unless `quantizer` is None or can be called on an array."""
-    if isinstance(quantizer, type):
-        name = quantizer.__name__
-        raise ValueError(f"The `quantizer` is the class {name}. Pass an instance: `{name}(...)`.")
-    if quantizer is not None and not callable(quantizer):
-        raise ValueError(
-            f"`quantizer` must be `callable` or `None`, not {quantizer!r}. "
-            "`refnn.quant.get_quantizer` turns a name into one."
-        )
-
-
-def check_precision(what: str, bits: Any) -> None:
-    """Raise ValueError unless `bits`, the argument called `what`, is a positive integer."""
-    if isinstance(bits, bool) or not isinstance(bits, Integral) or bits < 1:
-        raise ValueError(
-            f"`{what}` must be of type `int` and positive, since it counts bits, but is {bits!r}."
-        )
-
-
-def check_kernel_quantizer(quantizer: Any) -> None:
-    """Warn if `quantizer` says that it is unfit for weights. Call this on attaching it to some."""
-    if reason := getattr(quantizer, "kernel_warning", None):
-        warn(reason)

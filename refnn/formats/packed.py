@@ -1,7 +1,7 @@
-"""A packed entry stands in `params` for an array of two values, at one bit for each element.
+"""A `Packed` is an array of two values at one bit for each element, which decodes itself.
 
-It is a dict of arrays, so whatever can save or trace a tree can save or trace it. Facts that a
-trace must know are kept in its keys and in the types of empty arrays, which also take no bytes:
+In `params` it is an *entry*: a dict of arrays, so whatever can save or trace a tree can save or
+trace it. Facts that a trace must know are kept in the keys and in the types of empty arrays:
 
 packed_v1   empty, [0, *shape]: the version of the format, and the array's shape and dtype
 bits        uint8: all the elements as one run, output by output. A set bit is +1, a clear one -1
@@ -28,7 +28,7 @@ _FLAGS = ("unsigned", "transposed")
 _BITS_OF_BYTES = np.unpackbits(np.arange(256, dtype=BYTE)[:, None], axis=1, bitorder="little")
 
 
-def is_packed(value: Any) -> bool:
+def is_packed(value: object) -> bool:
     """Say whether this is a packed entry, of any version."""
     return isinstance(value, Mapping) and any(
         str(key).startswith("packed_v") and not isinstance(x, Mapping) for key, x in value.items()
@@ -37,7 +37,7 @@ def is_packed(value: Any) -> bool:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Packed:
-    """A packed entry, read. `shape` and `dtype` are those of the array that it stands for."""
+    """`shape` and `dtype` are those of the array that it stands for."""
 
     shape: Shape
     dtype: DType
@@ -47,21 +47,18 @@ class Packed:
     transposed: bool = False
 
     @classmethod
-    def of(cls, values: Array, transposed: bool) -> Self | None:
-        """Pack an array. None if that would lose something, or save nothing."""
-        if not values.size:
-            return None
-        scale = channel_scale(values)
+    def encode(cls, values: Array, transposed: bool) -> Self | None:
+        """Pack an array. None unless each channel holds only 0 and s, or only -s and s."""
         unsigned = bool((values >= 0).all() and (values == 0).any())
         bits = ops.pack_bits(_outputs_first(values > 0, transposed).ravel())
-        for kept in [None, scale][: 1 + (scale.size < values.size)]:
-            packed = cls(values.shape, values.dtype, bits, kept, unsigned, transposed)
-            if (packed.unpacked() == values).all():
+        for scale in (None, channel_scale(values)):
+            packed = cls(values.shape, values.dtype, bits, scale, unsigned, transposed)
+            if (packed.decode() == values).all():
                 return packed
         return None
 
     @classmethod
-    def read(cls, entry: Mapping[str, Any]) -> Self:
+    def from_entry(cls, entry: Mapping[str, Any]) -> Self:
         """Raises ValueError for an entry of another version, or one that has been damaged."""
         if not {MARKER, "bits"} <= entry.keys() <= {MARKER, "bits", "scale", *_FLAGS}:
             raise ValueError(
@@ -79,13 +76,13 @@ class Packed:
             )
         return cls(shape, dtype, bits, scale, *(flag in entry for flag in _FLAGS))
 
-    def entry(self) -> dict[str, Array]:
+    def to_entry(self) -> dict[str, Array]:
         """Return the form that is stored."""
         entry = {MARKER: jnp.zeros((0, *self.shape), self.dtype), "bits": self.bits}
         entry |= {} if self.scale is None else {"scale": self.scale}
         return entry | {flag: jnp.zeros(0, BYTE) for flag in _FLAGS if getattr(self, flag)}
 
-    def unpacked(self) -> Array:
+    def decode(self) -> Array:
         """Return the array that this stands for."""
         flat = jnp.asarray(_BITS_OF_BYTES)[self.bits].ravel()[: math.prod(self.shape)]
         if len(self.shape) > 1:
@@ -96,6 +93,11 @@ class Packed:
         values = flat.astype(self.dtype).reshape(self.shape)
         values = values if self.unsigned else 2 * values - 1
         return values if self.scale is None else values * self.scale
+
+
+def decoded(weight: Array | Packed) -> Array:
+    """Return a weight as an array, however it is stored."""
+    return weight.decode() if isinstance(weight, Packed) else weight
 
 
 def channel_scale(values: Array) -> Array:

@@ -1,0 +1,10 @@
+"""How floats become a few bits, and how those bits are stored.
+
+quantizer  the protocol: values, a made-up slope, and a number of bits
+packed     an array of two values as bits, which decodes itself
+reading    the one way in which a weight, latent or packed, is read through its quantizer
+"""
+
+from refnn.formats.quantizer import Quantizer
+
+__all__ = ["Quantizer"]
