@@ -27,14 +27,10 @@ from refnn import (
     testing,
     tree,
 )
-from refnn.core.array import Array, ShapeDtypeStruct, device_get
-from refnn.core.autodiff import grad, jvp, value_and_grad, vjp
-from refnn.core.custom import custom_vjp
+from refnn.compiler.jit import jit
+from refnn.core.array import Array, device_get
 from refnn.core.dtypes import enable_x64
-from refnn.core.jit import jit
 from refnn.core.placement import use_backend
-from refnn.core.remat import remat
-from refnn.core.trace import make_program
 from refnn.layers.attention import MultiHeadAttention
 from refnn.layers.basic import Linear, Sequential, dropout
 from refnn.layers.batch_norm import BatchNorm
@@ -114,6 +110,12 @@ from refnn.modules.protocols import ModuleProtocol, SupportsCall
 from refnn.modules.sequence import PRNGSequence
 from refnn.modules.stacking import LayerStackTransparencyMapping, layer_stack
 from refnn.modules.transform import TransformedWithState, transform_with_state
+from refnn.transforms.abstract import ShapeDtypeStruct, make_program
+from refnn.transforms.custom import custom_jvp, custom_vjp
+from refnn.transforms.grad import grad, value_and_grad, vjp
+from refnn.transforms.jacobians import hessian, jacfwd, jacrev, linearize
+from refnn.transforms.jvp import jvp
+from refnn.transforms.remat import remat
 from refnn.version import __version__
 
 # fmt: off
@@ -123,8 +125,8 @@ __all__ = [
     "optim", "pad", "random", "testing", "tree",
     # The engine
     "Array", "ShapeDtypeStruct", "device_get", "enable_x64", "use_backend", "__version__",
-    "grad", "value_and_grad", "vjp", "jvp", "custom_vjp", "jit", "eval_shape", "remat",
-    "make_program",
+    "grad", "value_and_grad", "vjp", "jvp", "linearize", "jacfwd", "jacrev", "hessian",
+    "custom_vjp", "custom_jvp", "jit", "eval_shape", "remat", "make_program",
     # Contexts and transforms
     "new_context", "running_init", "transform", "transform_with_state", "without_apply_rng",
     "without_state", "with_empty_state", "Transformed", "TransformedWithState",
@@ -167,15 +169,15 @@ __all__ = [
 
 # These are imported when first used, so that a program waits only for what it needs.
 _ON_DEMAND = ("checkpoint", "distribute", "mixed_precision", "quant", "stack", "variables")
-_EXPLAINING = ("debug_nans", "eval_summary", "explain", "tabulate", "to_dot")
+_DEBUG = ("debug_nans", "eval_summary", "explain", "tabulate", "to_dot")
 
 if TYPE_CHECKING:  # without `__getattr__`, or type checkers would accept any misspelling
-    from refnn.explaining import debug_nans, eval_summary, explain, tabulate, to_dot
+    from refnn.debug import debug_nans, eval_summary, explain, tabulate, to_dot
 else:
 
     def __getattr__(name: str) -> object:
-        if name in _EXPLAINING:
-            return getattr(import_module("refnn.explaining"), name)
+        if name in _DEBUG:
+            return getattr(import_module("refnn.debug"), name)
         if name not in _ON_DEMAND:
             raise AttributeError(f"module 'refnn' has no attribute {name!r}")
         return import_module(f"refnn.{name}")

@@ -6,7 +6,7 @@ from typing import Any
 
 from refnn import random
 from refnn.core.array import Array
-from refnn.core.interceptors import Function
+from refnn.core.typing import Function
 from refnn.modules.transform import transform_with_state
 
 __all__ = ["transform_and_run"]

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 
 import refnn
 from refnn import numpy as jnp
-from refnn.backends.chains import chains
 from refnn.backends.cpu import CpuBackend, compiler
 from refnn.backends.cpu.blocks import BLOCK
-from refnn.backends.interface import Listing, Step
-from refnn.core.jit import MAX_PROGRAMS
+from refnn.backends.fusion import chains
+from refnn.backends.program import Program, Step
+from refnn.compiler.jit import MAX_PROGRAMS
 
 # Each takes two square integer-valued matrices. Views and fresh values mix, to provoke aliasing.
 STEPS = [
@@ -66,9 +66,9 @@ def test_random_programs_are_the_same_compiled(steps, outputs, size):
 
 
 class Recording(CpuBackend):
-    def compile(self, listing):
-        self.ops = [step.op for step in listing.steps]
-        return super().compile(listing)
+    def compile(self, program):
+        self.ops = [step.op for step in program.steps]
+        return super().compile(program)
 
 
 def test_unused_repeated_and_constant_work_is_removed():
@@ -120,8 +120,8 @@ def test_a_small_part_does_not_keep_the_whole_alive(wrap):
 @pytest.fixture
 def compiled(monkeypatch):
     """Check a function under jit against the reference, and return the steps that it became."""
-    listings, assemble = [], compiler.assemble
-    monkeypatch.setattr(compiler, "assemble", lambda x: listings.append(x) or assemble(x))
+    programs, assemble = [], compiler.assemble
+    monkeypatch.setattr(compiler, "assemble", lambda x: programs.append(x) or assemble(x))
 
     def check(function, *args):
         with refnn.use_backend("cpu"):
@@ -131,7 +131,7 @@ def compiled(monkeypatch):
         with refnn.use_backend("reference"):
             expected = function(*refnn.tree.map(jnp.asarray, args))
         refnn.tree.map(np.testing.assert_array_equal, results, expected)
-        return [(step.op, listings[-1].shapes[step.outputs[0]]) for step in listings[-1].steps]
+        return [(step.op, programs[-1].shapes[step.outputs[0]]) for step in programs[-1].steps]
 
     return check
 
@@ -261,6 +261,6 @@ def test_finding_a_long_chain_looks_at_each_step_a_few_times():
             return super().__getattribute__(name)
 
     steps = [Watched("sin", np.sin, {}, (i,), (i + 1,)) for i in range(500)]
-    (chain,) = chains(Listing((0,), {}, steps, (500,), [], []), lambda step: "alike")
+    (chain,) = chains(Program((0,), {}, steps, (500,), []), lambda step: "alike")
     assert (chain.inputs, chain.outputs, chain.steps) == ((0,), (500,), steps)
     assert len(looks) < 20 * len(steps)

@@ -13,8 +13,8 @@ import pytest
 import refnn
 from refnn import backends, tree
 from refnn import numpy as jnp
-from refnn.core.jit import MAX_PROGRAMS
-from refnn.core.operation import Primitive
+from refnn.compiler.jit import MAX_PROGRAMS
+from refnn.ops.primitive import Primitive
 
 
 def python(code, **env):

@@ -90,7 +90,7 @@ def test_a_step_that_raises_leaves_the_scale_alone():
 def test_a_skipped_step_neither_branches_nor_loops():
     w, optimizer = Variable(1.0), LossScaleOptimizer(optim.Adam(1.0), LossScale())
     program = refnn.make_program(lambda: optimizer.minimize(lambda: w * w, [w]))()
-    assert not [e for e in program.equations if isinstance(e.op, refnn.control.bodies.Control)]
+    assert not [e for e in program.equations if isinstance(e.op, refnn.transforms.callback.Control)]
 
 
 def test_the_warning_comes_at_the_hundredth_skip_on_the_host():

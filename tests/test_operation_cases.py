@@ -17,7 +17,7 @@ from refnn.conformance.operations.oracles import consult
 from refnn.conformance.operations.oracles.structural import threefry_block
 from refnn.conformance.operations.recipes import RECIPES, source
 from refnn.conformance.operations.samples import draw, dtypes
-from refnn.core.operation import Primitive, each
+from refnn.ops.primitive import Primitive
 
 OPS = ops.catalog()
 REFERENCE = backends.get("reference")
@@ -143,7 +143,7 @@ def test_the_cipher_oracle_gives_random123s_known_answers():
     ],
 )
 def test_a_wrong_derivative_rule_is_caught_at_its_order(rule, wrong_from_order):
-    exp = Primitive("exp", lambda x: x, each(rule))
+    exp = Primitive("exp", lambda x: x, vjp=[rule])
     args, rng = samples("exp", "float64")[0].args, np.random.default_rng(0)
     if wrong_from_order > 1:
         check_derivatives(exp.results, args, wrong_from_order - 1, rng, "exp")

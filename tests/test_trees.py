@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import refnn
 from refnn import tree
-from refnn.tree.unrolled import Unrolled
+from refnn.compiler.trees import Unrolled
 
 Pair, Twin = namedtuple("Pair", "a b"), namedtuple("Twin", "a b")
 

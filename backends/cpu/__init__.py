@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from refnn.backends.cpu.compiler import compile_listing
+from refnn.backends.cpu.compiler import compile_program
 from refnn.backends.cpu.kernels import BARE
-from refnn.backends.interface import Backend, Executable, Kernel, Listing
+from refnn.backends.interface import Backend, Executable, Kernel
+from refnn.backends.program import Program
 
 # NumPy keeps its error state in a context variable. Running in a copy of this context silences
 # its warnings for a tenth of the cost of `np.errstate`.
@@ -40,5 +41,5 @@ class CpuBackend(Backend):
     def kernel(self, op: str) -> Kernel | None:
         return _KERNELS.get(op)
 
-    def compile(self, listing: Listing) -> Executable:
-        return _quietly(compile_listing(listing, _KERNELS))
+    def compile(self, program: Program) -> Executable:
+        return _quietly(compile_program(program, _KERNELS))

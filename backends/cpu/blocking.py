@@ -9,27 +9,28 @@ from typing import Any
 
 import numpy as np
 
-from refnn.backends.chains import Chain, chains
 from refnn.backends.cpu.assembly import assemble
 from refnn.backends.cpu.blocks import BLOCK
 from refnn.backends.cpu.drafts import Draft
 from refnn.backends.cpu.kernels import ELEMENTWISE
 from refnn.backends.cpu.shortcuts import take_shortcuts
-from refnn.backends.interface import Buffer, Executable, Listing, Shape, Step
+from refnn.backends.fusion import Chain, chains
+from refnn.backends.interface import Buffer, Executable, Shape
+from refnn.backends.program import Program, Step
 
 
-def elementwise_chains(listing: Listing) -> list[Chain]:
+def elementwise_chains(program: Program) -> list[Chain]:
     def kind(step: Step) -> Shape | None:
-        return listing.shapes[step.outputs[0]] if step.op in ELEMENTWISE else None
+        return program.shapes[step.outputs[0]] if step.op in ELEMENTWISE else None
 
-    return chains(listing, kind)
+    return chains(program, kind)
 
 
-def run_in_blocks(listing: Listing) -> Listing:
-    draft = Draft(listing)
-    for chain in elementwise_chains(listing):
+def run_in_blocks(program: Program) -> Program:
+    draft = Draft(program)
+    for chain in elementwise_chains(program):
         if len(chain.steps) > 1 and draft.size(chain.outputs[0]) > BLOCK:
-            draft.add("chain", chain.inputs, chain.outputs, Blocked(listing, chain))
+            draft.add("chain", chain.inputs, chain.outputs, Blocked(program, chain))
         else:
             draft.steps += chain.steps
     return draft.finish()
@@ -38,10 +39,10 @@ def run_in_blocks(listing: Listing) -> Listing:
 class Blocked:
     """The kernel of a chain: the chain itself, compiled for the shape of one block."""
 
-    def __init__(self, listing: Listing, chain: Chain) -> None:
-        self._shape = listing.shapes[chain.outputs[0]]
+    def __init__(self, program: Program, chain: Chain) -> None:
+        self._shape = program.shapes[chain.outputs[0]]
         blocks = list(_cut(self._shape))
-        runs = {shape: _compile(listing, chain, shape) for shape in {shape for _, shape in blocks}}
+        runs = {shape: _compile(program, chain, shape) for shape in {shape for _, shape in blocks}}
         self._blocks = [(index, runs[shape]) for index, shape in blocks]
         # The results may go where an argument was, if it isn't read once they begin to be written.
         writes = [not set(step.outputs).isdisjoint(chain.outputs) for step in chain.steps]
@@ -68,7 +69,7 @@ def _cut(shape: Shape) -> Iterator[tuple[tuple[int | slice, ...], Shape]]:
             yield (*outer, slice(start, start + rows)), (min(rows, length - start), *row)
 
 
-def _compile(listing: Listing, chain: Chain, block: Shape) -> Executable:
+def _compile(program: Program, chain: Chain, block: Shape) -> Executable:
     """Return a function of blocks of the chain's inputs, and of the blocks to write to."""
     values = [*chain.inputs, *(i for step in chain.steps for i in step.outputs)]
     number = {value: i for i, value in enumerate(values)}
@@ -76,7 +77,7 @@ def _compile(listing: Listing, chain: Chain, block: Shape) -> Executable:
     def renumbered(old: tuple[int, ...]) -> tuple[int, ...]:
         return tuple(number[i] for i in old)
 
-    inner = Listing(
+    inner = Program(
         inputs=renumbered(chain.inputs),
         constants={},
         steps=[
@@ -84,7 +85,6 @@ def _compile(listing: Listing, chain: Chain, block: Shape) -> Executable:
             for step in chain.steps
         ],
         outputs=renumbered(chain.outputs),
-        shapes=[listing.shapes[i] and block for i in values],
-        dtypes=[listing.dtypes[i] for i in values],
+        types=[program.types[i].with_shape(program.shapes[i] and block) for i in values],
     )
     return assemble(take_shortcuts(inner), for_chain=True)

@@ -1,4 +1,4 @@
-"""The compiler: a few passes, each from a listing to a listing, and then assembly.
+"""The compiler: a few passes, each from a program to a program, and then assembly.
 
 The passes change where and when a number is computed, never its formula. Only a sum may round
 differently, since the order of its terms follows the layout of its argument.
@@ -18,18 +18,19 @@ from refnn.backends.cpu.kernels import BARE
 from refnn.backends.cpu.rectifiers import rectify_late
 from refnn.backends.cpu.sharing import share_calls
 from refnn.backends.cpu.shortcuts import take_shortcuts
-from refnn.backends.interface import Executable, Kernel, Listing
+from refnn.backends.interface import Executable, Kernel
+from refnn.backends.program import Program
 
 
-def compile_listing(listing: Listing, own: Mapping[str, Kernel]) -> Executable:
+def compile_program(program: Program, own: Mapping[str, Kernel]) -> Executable:
     """`own` has the kernels that are this backend's. A subclass may have replaced some."""
     steps = [
         step._replace(kernel=BARE[step.op])
         if step.kernel is own.get(step.op)
         else step._replace(op="foreign")  # so that no pass assumes anything about it
-        for step in listing.steps
+        for step in program.steps
     ]
-    listing = listing._replace(steps=steps)
+    program = program.replace(steps=steps)
     for improve in (rectify_late, share_calls, run_in_blocks, take_shortcuts):
-        listing = improve(listing)
-    return assemble(listing)
+        program = improve(program)
+    return assemble(program)

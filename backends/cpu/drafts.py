@@ -1,4 +1,4 @@
-"""What the compiler's passes share: a listing that is being written."""
+"""What the compiler's passes share: a program that is being written."""
 
 import math
 from collections.abc import Iterable
@@ -7,16 +7,18 @@ from typing import Any
 import numpy as np
 
 from refnn.backends.cpu.kernels import BARE
-from refnn.backends.interface import Buffer, Kernel, Listing, Shape, Step
+from refnn.backends.dtypes import ArrayType
+from refnn.backends.interface import Buffer, Kernel, Shape
+from refnn.backends.program import Program, Step
 
 
 class Draft:
-    """Starts with the values of `listing`, and with none of its steps."""
+    """Starts with the values of `program`, and with none of its steps."""
 
-    def __init__(self, listing: Listing) -> None:
-        self._listing = listing
-        self.shapes, self.dtypes = list(listing.shapes), list(listing.dtypes)
-        self.constants = dict(listing.constants)
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self.shapes, self.dtypes = list(program.shapes), list(program.dtypes)
+        self.constants = dict(program.constants)
         self.steps: list[Step] = []
 
     def size(self, value: int) -> int:
@@ -45,7 +47,6 @@ class Draft:
     ) -> None:
         self.steps.append(Step(op, kernel or BARE[op], params, tuple(inputs), tuple(outputs)))
 
-    def finish(self) -> Listing:
-        return self._listing._replace(
-            constants=self.constants, steps=self.steps, shapes=self.shapes, dtypes=self.dtypes
-        )
+    def finish(self) -> Program:
+        types = list(map(ArrayType, self.shapes, self.dtypes))
+        return self._program.replace(constants=self.constants, steps=self.steps, types=types)

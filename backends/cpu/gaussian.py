@@ -9,9 +9,9 @@ import math
 import numpy as np
 
 from refnn.backends.cpu.blocks import flat_blocks
-from refnn.backends.cpu.primitives import REFERENCE
 from refnn.backends.cpu.widening import rounded_like
 from refnn.backends.interface import Buffer, Kernel
+from refnn.backends.reference import KERNELS as REFERENCE
 
 _REACH, _STEPS = 4, 2048  # beyond 4, erf rounds to 1 in float32; the table has this many to a unit
 
@@ -27,7 +27,7 @@ def erf(x: Buffer, *, out: Buffer) -> Buffer:
     if not x.shape:  # not by size, which changes as the compiler cuts and joins arrays
         out[...] = math.erf(x)
     elif x.dtype == np.float64:
-        out[...] = REFERENCE.erf(x)
+        out[...] = REFERENCE["erf"](x)
     else:
         values, slopes = _erf_table()
         for source, y in flat_blocks(x, out):
@@ -46,7 +46,7 @@ def erf(x: Buffer, *, out: Buffer) -> Buffer:
 def erfinv(x: Buffer, *, out: Buffer) -> Buffer:
     out = np.empty(x.shape, x.dtype) if out is None else out
     if x.dtype == np.float64:
-        out[...] = REFERENCE.erfinv(x)
+        out[...] = REFERENCE["erfinv"](x)
         return out
     highest, *others = _coefficients()
     for source, y in flat_blocks(x, out):

@@ -13,7 +13,7 @@ from refnn.backends.cpu import (
     sums,
 )
 from refnn.backends.interface import Kernel
-from refnn.backends.reference.kernels import table
+from refnn.backends.reference import KERNELS as REFERENCE
 
 TUNED: dict[str, Kernel] = {
     **primitives.KERNELS,
@@ -29,7 +29,7 @@ TUNED: dict[str, Kernel] = {
 }
 
 # Every kernel, without the wrapper that silences NumPy: a compiled program is wrapped as a whole.
-BARE: dict[str, Kernel] = table(primitives.REFERENCE) | TUNED | {"broadcast": primitives.broadcast}
+BARE: dict[str, Kernel] = REFERENCE | TUNED | {"broadcast": primitives.broadcast}
 BARE |= {op: primitives.detached(BARE[op]) for op in ("slice", "gather")}
 
 # These take `out`. The last two are steps that the compiler makes.

@@ -8,7 +8,7 @@ from refnn.backends.cpu.blocks import BITS, BLOCK, Results, empty_like, flat_blo
 from refnn.backends.cpu.cipher import encrypt
 from refnn.backends.cpu.widening import rounded_like
 from refnn.backends.interface import Buffer, Kernel
-from refnn.backends.reference.kernels import widen
+from refnn.backends.reference.numerics import widen
 
 # gelu(x) is x / (1 + exp(-u)), where u = x * (_LINEAR + _CUBIC * x * x).
 _LINEAR = 2 * math.sqrt(2 / math.pi)

@@ -9,16 +9,15 @@ from refnn.backends.cpu.blocks import BITS, blocks, scalars
 from refnn.backends.cpu.cipher import threefry
 from refnn.backends.cpu.widening import rounded_like
 from refnn.backends.interface import Buffer, Kernel, Shape
-from refnn.backends.reference import kernels as reference
-
-REFERENCE = reference.Kernels(np, "scipy.special")
+from refnn.backends.reference import KERNELS as REFERENCE
+from refnn.backends.reference.numerics import as_slices, check_range, widen
 
 
 def unslice(x: Buffer, *, shape: Shape, ranges: tuple[range, ...], out: Buffer = None) -> Buffer:
     out = np.empty(shape, x.dtype) if out is None else out
     if x.size < math.prod(shape):
         out[...] = 0
-    out[reference.as_slices(ranges)] = x
+    out[as_slices(ranges)] = x
     return out
 
 
@@ -31,7 +30,7 @@ def scatter_add(x: Buffer, updates: Buffer, *indices: Buffer, out: Buffer) -> Bu
     out = np.empty(x.shape, x.dtype) if out is None else out
     out[...] = x
     for index, size in zip(indices, x.shape):
-        reference.check_range(index, size)
+        check_range(index, size)
     if not updates.size:
         return out
     # `add.at` is five times as fast with one index into a flat array.
@@ -46,8 +45,8 @@ def scatter_add(x: Buffer, updates: Buffer, *indices: Buffer, out: Buffer) -> Bu
 def cast(x: Buffer, *, dtype: np.dtype[Any], out: Buffer = None) -> Buffer:
     out = np.empty(x.shape, dtype) if out is None else out
     if x.dtype.kind not in "biu":
-        x = REFERENCE.cast(x, dtype=dtype) if dtype.kind in "iu" else x
-        x = x if dtype == np.float32 else reference.widen(x)
+        x = REFERENCE["cast"](x, dtype=dtype) if dtype.kind in "iu" else x
+        x = x if dtype == np.float32 else widen(x)
     out[...] = x
     return out
 
@@ -100,7 +99,13 @@ def detached(select: Kernel) -> Kernel:
 
 
 # These ufuncs compute 16-bit floats in float32 by themselves, and so need no wrapper.
-_UFUNCS = {*reference.ARITHMETIC, *reference.COMPARISONS, *reference.EXACT} - {"matmul", "where"}
+_UFUNCS = [
+    *("add", "subtract", "multiply", "divide", "floor_divide", "remainder", "power", "negative"),
+    *("abs", "sign", "floor", "maximum", "minimum", "nextafter"),
+    *("sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "arctan2"),
+    *("equal", "not_equal", "less", "less_equal"),
+    *("invert", "bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift"),
+]
 
 ELEMENTWISE: dict[str, Kernel] = {
     **{op: getattr(np, op) for op in _UFUNCS},

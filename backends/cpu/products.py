@@ -9,7 +9,7 @@ import numpy as np
 from refnn.backends.cpu.blocks import BLOCK, blocks
 from refnn.backends.cpu.primitives import cast
 from refnn.backends.interface import Buffer, Kernel, Shape
-from refnn.backends.reference.kernels import widen
+from refnn.backends.reference.numerics import widen
 
 
 def _for_blas(x: Buffer) -> Buffer:

@@ -6,25 +6,25 @@ The two are equal because relu never reverses an order, and the second rectifies
 from collections import defaultdict
 
 from refnn.backends.cpu.drafts import Draft
-from refnn.backends.interface import Listing, Step, pruned
+from refnn.backends.program import Program, Step
 
 Outputs = tuple[int, ...]
 
 
-def rectify_late(listing: Listing) -> Listing:
+def rectify_late(program: Program) -> Program:
     readers: dict[int, list[Step]] = defaultdict(list)
-    for step in listing.steps:
+    for step in program.steps:
         for i in step.inputs:
             readers[i].append(step)
 
-    draft = Draft(listing)
+    draft = Draft(program)
     replaced: dict[Outputs, list[Step]] = {}
-    for step in listing.steps:
+    for step in program.steps:
         if step.op == "relu":
-            replaced |= _reordered(draft, step, readers, listing.outputs)
-    for step in listing.steps:
+            replaced |= _reordered(draft, step, readers, program.outputs)
+    for step in program.steps:
         draft.steps += map(_without_input, replaced.get(step.outputs, [step]))
-    return pruned(draft.finish())
+    return draft.finish().pruned()
 
 
 def _reordered(

@@ -8,19 +8,20 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from refnn.backends.chains import Chain
 from refnn.backends.cpu.blocking import elementwise_chains
 from refnn.backends.cpu.blocks import BLOCK, Results
 from refnn.backends.cpu.drafts import Draft
 from refnn.backends.cpu.kernels import ELEMENTWISE
-from refnn.backends.interface import Buffer, Listing, Shape
+from refnn.backends.fusion import Chain
+from refnn.backends.interface import Buffer, Shape
+from refnn.backends.program import Program
 
 SMALL = 4096  # elements. Above it, laying the arrays end to end costs more than the calls.
 _CALLS = {"adam_update": 16, "gelu": 8, "gelu_grad": 12, "sigmoid": 8}  # any other makes about one
 
 
-def share_calls(listing: Listing) -> Listing:
-    draft = Draft(listing)
+def share_calls(program: Program) -> Program:
+    draft = Draft(program)
     waiting: dict[Hashable, list[Chain]] = {}
     promised: dict[int, Hashable] = {}  # a value, and the waiting group that will make it
 
@@ -33,7 +34,7 @@ def share_calls(listing: Listing) -> Listing:
         else:
             draft.steps += group[0].steps
 
-    for chain in elementwise_chains(listing):
+    for chain in elementwise_chains(program):
         for i in chain.inputs:
             if i in promised:
                 flush(promised[i])

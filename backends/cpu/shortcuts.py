@@ -15,15 +15,16 @@ from refnn.backends.cpu.primitives import is_scrap
 from refnn.backends.cpu.products import suits_dot
 from refnn.backends.cpu.sums import ones
 from refnn.backends.cpu.widening import is_plain
-from refnn.backends.interface import Buffer, Listing, Step
-from refnn.backends.reference.kernels import as_slices
+from refnn.backends.interface import Buffer
+from refnn.backends.program import Program, Step
+from refnn.backends.reference.numerics import as_slices
 
 
-def take_shortcuts(listing: Listing) -> Listing:
-    draft = Draft(listing)
+def take_shortcuts(program: Program) -> Program:
+    draft = Draft(program)
     written: set[int] = set()  # and so contiguous
     transposed: set[int] = set()
-    for step in listing.steps:
+    for step in program.steps:
         source = step.inputs[0] if step.inputs else None
         plain = step.op in WRITING and is_plain(*[draft.dtypes[i] for i in step.inputs])
         if plain and step.op == "matmul":

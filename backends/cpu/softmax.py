@@ -9,7 +9,7 @@ from refnn.backends.cpu.blocks import BITS, Results, as_matrix, blocks, empty_li
 from refnn.backends.cpu.sums import row_sums
 from refnn.backends.cpu.widening import rounded_like
 from refnn.backends.interface import Buffer, Kernel
-from refnn.backends.reference.kernels import check_range, widen
+from refnn.backends.reference.numerics import check_range, widen
 
 _MASKED_LOGIT = -1e30
 

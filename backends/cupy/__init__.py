@@ -9,7 +9,7 @@ one eager operation or for a whole program. Read the files in this order:
     plan.py       a list of launches, and the function that replays it
     formulas.py   elementwise expressions, and the kernels that are generated for them
     operations/   the plan of each operation
-    compiler.py   the plan of a listing, in which a chain of elementwise steps is one kernel
+    compiler.py   the plan of a program, in which a chain of elementwise steps is one kernel
     device.py     all that touches CuPy; availability.py says why it can't be had
 """
 
@@ -18,10 +18,11 @@ from typing import Any, cast
 
 from numpy.typing import NDArray
 
-from refnn.backends.cupy.compiler import compile_listing, eager_kernel
+from refnn.backends.cupy.compiler import compile_program, eager_kernel
 from refnn.backends.cupy.device import open_device
 from refnn.backends.cupy.operations import COMPOSITES, PRIMITIVES
-from refnn.backends.interface import Backend, Buffer, Executable, Kernel, Listing
+from refnn.backends.interface import Backend, Buffer, Executable, Kernel
+from refnn.backends.program import Program
 from refnn.backends.registry import get
 
 __all__ = ["CupyBackend"]
@@ -69,9 +70,9 @@ class CupyBackend(Backend):
     def kernel(self, op: str) -> Kernel | None:
         return self._kernels.get(op)
 
-    def compile(self, listing: Listing) -> Executable:
+    def compile(self, program: Program) -> Executable:
         # A subclass may have replaced a kernel, and then nothing is known about it.
-        return compile_listing(self._device, listing, set(self._kernels.values()), self._fuse)
+        return compile_program(self._device, program, set(self._kernels.values()), self._fuse)
 
     def synchronize(self, buffer: Buffer) -> None:
         self._device.synchronize()

@@ -1,17 +1,18 @@
-"""Plans one eager operation or a whole listing, once for each layout of its arguments."""
+"""Plans one eager operation or a whole program, once for each layout of its arguments."""
 
 import functools
 from collections import Counter
 from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
-from refnn.backends.chains import Chain, chains
 from refnn.backends.cupy.device import Device
 from refnn.backends.cupy.formulas import Value, evaluate
 from refnn.backends.cupy.operations import COMPOSITES, FORMULAS, PRIMITIVES, UNREAD, Planner
 from refnn.backends.cupy.plan import Layout, Plan
 from refnn.backends.cupy.tensors import BOOL, Shape, Tensor
-from refnn.backends.interface import Buffer, Executable, Kernel, Listing, Step
+from refnn.backends.fusion import Chain, chains
+from refnn.backends.interface import Buffer, Executable, Kernel
+from refnn.backends.program import Program, Step
 
 MAX_PLANS = 512  # for each eager kernel or program; the one unused for longest makes way
 MAX_ARRAYS = 16  # that a fused kernel reads and writes, so that it stays within its registers
@@ -32,16 +33,16 @@ def eager_kernel(device: Device, planner: Planner) -> Kernel:
     return kernel
 
 
-def compile_listing(
-    device: Device, listing: Listing, own: Container[Kernel], fuse: bool
+def compile_program(
+    device: Device, program: Program, own: Container[Kernel], fuse: bool
 ) -> Executable:
     """Steps whose kernels are in `own` are planned. Any other is called on buffers."""
-    steps = [_reading_less(step) if step.kernel in own else step for step in listing.steps]
-    listing = listing._replace(steps=steps)
+    steps = [_reading_less(step) if step.kernel in own else step for step in program.steps]
+    program = program.replace(steps=steps)
 
     @functools.lru_cache(MAX_PLANS)
     def planned(*layouts: Layout) -> Executable:
-        return _Planning(Plan(device), listing, own, fuse).finish(layouts)
+        return _Planning(Plan(device), program, own, fuse).finish(layouts)
 
     return lambda *buffers: device.run(planned, buffers, {})
 
@@ -59,35 +60,35 @@ def _as_tuple(result: Any) -> tuple[Value, ...]:
 
 
 class _Planning:
-    def __init__(self, plan: Plan, listing: Listing, own: Container[Kernel], fuse: bool) -> None:
-        self.plan, self.listing, self.own, self.fuse = plan, listing, own, fuse
+    def __init__(self, plan: Plan, program: Program, own: Container[Kernel], fuse: bool) -> None:
+        self.plan, self.program, self.own, self.fuse = plan, program, own, fuse
         self.tensors: dict[int, Tensor] = {}
-        self.readers = Counter([*listing.outputs, *(i for s in listing.steps for i in s.inputs)])
+        self.readers = Counter([*program.outputs, *(i for s in program.steps for i in s.inputs)])
         # `all` of a whole array, as in a check for infinities, joins the chain that makes it.
-        self.tests = {s.inputs[0]: s.outputs[0] for s in listing.steps if self._is_all(s)}
+        self.tests = {s.inputs[0]: s.outputs[0] for s in program.steps if self._is_all(s)}
 
     def finish(self, layouts: Sequence[Layout]) -> Executable:
-        listing, plan = self.listing, self.plan
-        self.tensors |= {i: plan.argument(layout) for i, layout in zip(listing.inputs, layouts)}
-        self.tensors |= {i: plan.constant(buffer) for i, buffer in listing.constants.items()}
-        for chain in chains(listing, self._kind):
+        program, plan = self.program, self.plan
+        self.tensors |= {i: plan.argument(layout) for i, layout in zip(program.inputs, layouts)}
+        self.tensors |= {i: plan.constant(buffer) for i, buffer in program.constants.items()}
+        for chain in chains(program, self._kind):
             step = chain.steps[0]
             if step.kernel not in self.own:
                 self._call(step)
             elif step.outputs[0] not in self.tensors:  # or it is a test that joined a chain
                 for piece in _pieces(chain):
                     self._plan(piece)
-        return plan.finish([self.tensors[i] for i in listing.outputs])
+        return plan.finish([self.tensors[i] for i in program.outputs])
 
     def _kind(self, step: Step) -> Shape | None:
         fuses = self.fuse and step.kernel in self.own and step.op in FORMULAS
-        return self.listing.shapes[step.outputs[0]] if fuses else None
+        return self.program.shapes[step.outputs[0]] if fuses else None
 
     def _is_all(self, step: Step) -> bool:
         if step.op != "min" or step.kernel not in self.own:
             return False
         (result,) = step.outputs
-        return self.listing.dtypes[result] == BOOL and not self.listing.shapes[result]
+        return self.program.dtypes[result] == BOOL and not self.program.shapes[result]
 
     def _plan(self, chain: Chain) -> None:
         values: dict[int, Value] = {i: self.tensors[i] for i in chain.inputs}
@@ -109,7 +110,7 @@ class _Planning:
             result = kernel(*buffers, **params)
             return [*map(contiguous, (result,) if count == 1 else result)]
 
-        types = [(self.listing.shapes[i], self.listing.dtypes[i]) for i in step.outputs]
+        types = [(self.program.shapes[i], self.program.dtypes[i]) for i in step.outputs]
         results = self.plan.call_on_buffers(call, [self.tensors[i] for i in step.inputs], types)
         self.tensors.update(zip(step.outputs, results, strict=True))
 

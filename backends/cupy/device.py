@@ -17,7 +17,7 @@ from refnn.backends.cupy.formulas import copy
 from refnn.backends.cupy.plan import Layout, Plan
 from refnn.backends.cupy.tensors import DType
 from refnn.backends.interface import Buffer, Executable
-from refnn.backends.reference.kernels import check_range
+from refnn.backends.reference.numerics import check_range
 
 # Without fused multiply-adds a generated kernel rounds just where eager operations do.
 _OPTIONS = ("--std=c++17", "--fmad=false")

@@ -22,7 +22,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from refnn.backends.cupy import sources
 from refnn.backends.cupy.tensors import DType, Shape, Tensor, ceil_div, row_major
-from refnn.backends.interface import Buffer, Executable, last_uses
+from refnn.backends.interface import Buffer, Executable
+from refnn.backends.program import last_uses
 
 if TYPE_CHECKING:
     from refnn.backends.cupy.device import Device

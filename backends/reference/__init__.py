@@ -1,9 +1,10 @@
-"""The reference backend: the spec in code."""
+"""The reference backend: the spec in code. Each kernel stands beside its rules, in `refnn.ops`."""
 
 import numpy as np
 
 from refnn.backends.interface import Backend, Kernel
-from refnn.backends.reference.kernels import Kernels, table
+
+KERNELS: dict[str, Kernel] = {}  # of every primitive, by name. `refnn.ops` fills it.
 
 
 class ReferenceBackend(Backend):
@@ -13,9 +14,7 @@ class ReferenceBackend(Backend):
 
     def __init__(self) -> None:
         # Infinities and NaN are results like any other, so NumPy mustn't warn about them.
-        quietly = np.errstate(all="ignore")
-        kernels = table(Kernels(np, "scipy.special"))
-        self._kernels = {op: quietly(kernel) for op, kernel in kernels.items()}
+        self._kernels = {op: np.errstate(all="ignore")(kernel) for op, kernel in KERNELS.items()}
 
     def kernel(self, op: str) -> Kernel | None:
         return self._kernels.get(op)

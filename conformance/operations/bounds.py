@@ -14,13 +14,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from refnn import backends
+from refnn.backends.program import Program
 from refnn.conformance.compare import ulps
 from refnn.conformance.operations.makers import Data, float_info
 from refnn.core.dtypes import ArrayType, DType, accumulator, is_float
 from refnn.core.interpreter import Params
 from refnn.core.operation import Operation
-from refnn.core.program import Program
-from refnn.core.trace import Trace
+from refnn.transforms.trace import Trace
 
 # Each element of the result is an element of an argument, or zero.
 MOVES = {"broadcast", "concatenate", "gather", "reshape", "scatter_set", "slice", "transpose"}
@@ -103,7 +103,7 @@ def _estimate(op: Operation, args: Sequence[_Estimate], params: Params) -> list[
     program, constants = _definition(op, *types, **params)
     known = dict(zip(program.inputs, [*args, *constants], strict=True))
     stored = functools.cache(lambda i: _stored(known[i]))  # once, however often it is read
-    for inner, inner_params, inputs, outputs in program.equations:
+    for inner, inner_params, inputs, outputs, _ in program.equations:
         operands = [known[i] if inner.definition else stored(i) for i in inputs]
         known.update(zip(outputs, _estimate(inner, operands, inner_params), strict=True))
     return [known[i] for i in program.outputs]

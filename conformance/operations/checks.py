@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from refnn.backends import Backend
+from refnn.compiler.jit import jit
 from refnn.conformance.compare import assert_identical, assert_within, note_share
 from refnn.conformance.operations.bounds import MOVES, Truth, truth
 from refnn.conformance.operations.makers import Data
 from refnn.conformance.operations.samples import Sample
 from refnn.core.array import Array
 from refnn.core.dtypes import ArrayType, is_float
-from refnn.core.jit import jit
 
 # The operations for which IEEE 754 says which sign a zero result has.
 KEEP_SIGNED_ZEROS = MOVES | {"abs", "add", "bitcast", "cast", "divide", "floor", "multiply"}

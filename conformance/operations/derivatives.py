@@ -12,8 +12,8 @@ from refnn.conformance.operations.makers import Data
 from refnn.conformance.operations.samples import Sample
 from refnn.core.array import Array, from_host
 from refnn.core.autodiff import or_zeros, pull_back
-from refnn.core.composite import Composite
 from refnn.core.dtypes import is_float
+from refnn.ops.composite import Composite
 
 Function = Callable[..., Sequence[Array]]
 

@@ -24,9 +24,10 @@ from refnn.core.dtypes import accumulator, is_float
 from refnn.core.interpreter import EVALUATE, Observer, Params, interpreter
 from refnn.core.operation import Operation
 from refnn.core.placement import use_backend
-from refnn.core.watching import WATCHERS, current_site
-from refnn.explaining.inspection import inspecting
+from refnn.debug.inspection import inspecting
+from refnn.debug.watchers import unwatched
 from refnn.ops import catalog
+from refnn.transforms.sites import current_site
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,7 +143,7 @@ class Checker(Observer):
                 raise error from None
 
     def _truths(self, sample: Sample) -> list[Truth]:
-        with use_backend(self.against), interpreter.set(EVALUATE), WATCHERS.set(None):
+        with use_backend(self.against), interpreter.set(EVALUATE), unwatched():
             truths = truth(*sample)
             if self.against is backends.get("reference"):
                 return truths

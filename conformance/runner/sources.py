@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from types import CodeType, FrameType
 
 from refnn import backends
-from refnn.backends.reference import kernels, windows
+from refnn.backends.reference import KERNELS
 from refnn.conformance.adapters import own_adapter
 from refnn.conformance.clauses import Clause
 from refnn.conformance.plugin import Subject
@@ -41,9 +41,10 @@ def implementation(suite: Suite, clause: Clause, cases: Sequence[Case]) -> list[
 
 
 def _meaning(name: str) -> CodeType:
-    """A composite's definition, or a primitive's reference kernel, or the table that has it."""
-    method = getattr(kernels.Kernels, name, None) or getattr(windows.WindowKernels, name, None)
-    code: CodeType = inspect.unwrap(catalog()[name].definition or method or kernels.table).__code__
+    """A composite's definition, or a primitive's reference kernel, or else its class."""
+    op = catalog()[name]
+    meaning = inspect.unwrap(op.definition or KERNELS[name])
+    code: CodeType = getattr(meaning, "__code__", type(op).__init__.__code__)
     return code
 
 

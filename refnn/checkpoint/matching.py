@@ -13,10 +13,11 @@ from refnn.checkpoint.copies import Copies
 from refnn.checkpoint.files import Contents
 from refnn.checkpoint.layout import Tensor
 from refnn.checkpoint.nodes import Place, label, places, static_data
-from refnn.core.array import Array, ShapeDtypeStruct
+from refnn.core.array import Array
 from refnn.core.dtypes import ArrayType, accumulator, is_float
 from refnn.core.typing import PyTree
 from refnn.distribute.values import PerReplica
+from refnn.transforms.abstract import ShapeDtypeStruct
 from refnn.variables import Variable
 
 Leaves = Mapping[Place, Any]

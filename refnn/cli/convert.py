@@ -12,9 +12,10 @@ from refnn.checkpoint.importers.dispatch import OWN_FORMAT, load_any
 from refnn.checkpoint.importers.trax import as_text
 from refnn.checkpoint.nodes import Place, rebuild
 from refnn.cli.inspect import fail, totals
-from refnn.core.array import ShapeDtypeStruct, from_host
+from refnn.core.array import from_host
 from refnn.core.placement import use_backend
-from refnn.explaining.wording import printable
+from refnn.debug.wording import printable
+from refnn.transforms.abstract import ShapeDtypeStruct
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

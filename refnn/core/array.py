@@ -6,7 +6,6 @@ for values of the program that is being written.
 
 from __future__ import annotations
 
-import dataclasses
 import math
 import operator
 from collections.abc import Iterator, Sequence
@@ -23,6 +22,9 @@ from refnn.core.errors import TracedValueError
 from refnn.core.interpreter import Interpreter, current
 from refnn.core.operators import Operators
 from refnn.core.placement import current_backend
+from refnn.core.typing import ArrayLike, DTypeLike, PyTree
+
+_DLPACK_CPU = 1
 
 
 class Array(Operators):
@@ -87,7 +89,7 @@ class Array(Operators):
         view.flags.writeable = False
         return view
 
-    def item(self, *index: Any) -> Any:
+    def item(self, *index: int) -> Any:
         """Return one element, by default the only one, as a Python number."""
         return self.numpy().item(*index)
 
@@ -115,26 +117,26 @@ class Array(Operators):
             "`refnn.numpy`, or make the argument static: `jit(f, static_argnums=...)`."
         )
 
-    def _undifferentiated(self, conversion: str) -> NDArray[Any]:
+    def _refuse_to_drop_gradient(self, conversion: str) -> None:
         if not self.traced and current().differentiates(self):
             raise TracedValueError(
                 f"Converting this {self.type} to {conversion} would silently drop its gradient. "
                 "Compute with `refnn.numpy`, or say that you mean it with `x.numpy()` or "
                 "`x.item()`."
             )
-        return self.numpy()
 
     def _scalar(self) -> NDArray[Any]:
         if self.shape:
             raise TypeError(f"Only a 0-d array converts to a Python number, not {self.type}.")
         return self.numpy()
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        return np.asarray(self._undifferentiated("NumPy"), dtype, copy=copy)
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        self._refuse_to_drop_gradient("NumPy")
+        return np.asarray(self.numpy(), dtype, copy=copy)
 
     def __float__(self) -> float:
-        data = self._undifferentiated("a float")
-        return float(self._scalar() if self.shape else data)
+        self._refuse_to_drop_gradient("a float")
+        return float(self._scalar())
 
     def __int__(self) -> int:
         return int(self._scalar())
@@ -155,20 +157,24 @@ class Array(Operators):
     def __iter__(self) -> Iterator[Array]:
         return (self[i] for i in range(len(self)))
 
-    def __setitem__(self, index: Any, value: Any) -> NoReturn:
+    def __setitem__(self, index: object, value: object) -> NoReturn:
         raise TypeError("Arrays are immutable. For `x[i] = y`, write `x = x.at[i].set(y)`.")
 
     def __dlpack__(self, **options: Any) -> Any:
-        self._undifferentiated("DLPack")
-        return self._backend().to_dlpack(self.buffer).__dlpack__(**options)
+        self._refuse_to_drop_gradient("DLPack")
+        export = self._backend().to_dlpack(self.buffer)
+        if export.__dlpack_device__()[0] == _DLPACK_CPU:  # consumers write, even to read-only data
+            export = self.numpy() if options.get("copy") is False else self.numpy().copy()
+        return export.__dlpack__(**options)
 
     def __dlpack_device__(self) -> Any:
         return self._backend().to_dlpack(self.buffer).__dlpack_device__()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return from_host, (self._undifferentiated("a pickle"), self.dtype, self.type.weak)
+        self._refuse_to_drop_gradient("a pickle")
+        return from_host, (self.numpy(), self.dtype, self.type.weak)
 
-    def __deepcopy__(self, memo: Any = None) -> Array:
+    def __deepcopy__(self, memo: object = None) -> Array:
         return self  # immutable, and a real copy would be cut off from its gradient
 
     __copy__ = __deepcopy__
@@ -206,7 +212,9 @@ class Mutable(Operators):
         raise NotImplementedError
 
 
-def from_host(value: Any, dtype: Any = None, weak: bool = False) -> Array:
+def from_host(
+    value: np.typing.ArrayLike, dtype: DTypeLike | None = None, weak: bool = False
+) -> Array:
     """Copy host data to the backend in force. Without a `dtype`, 64 bits narrow to 32.
 
     An integer that doesn't survive the narrowing raises OverflowError.
@@ -227,7 +235,7 @@ def from_host(value: Any, dtype: Any = None, weak: bool = False) -> Array:
     return Array(ArrayType(copy.shape, target, weak), backend, backend.from_host(copy))
 
 
-def as_array(leaf: Any) -> Array:
+def as_array(leaf: ArrayLike) -> Array:
     """Return a leaf of a tree as an Array. Python's ints and floats become weak ones."""
     if isinstance(leaf, Array):
         return leaf
@@ -238,49 +246,19 @@ def as_array(leaf: Any) -> Array:
     return from_host(leaf, weak=not isinstance(leaf, np.ndarray | np.generic | bool))
 
 
-def read_variables(values: Any) -> Any:
+def read_variables(values: PyTree) -> PyTree:
     """Return a tree with each variable in it read, under the scopes in force."""
     if type(values) is Array or not any(isinstance(x, Mutable) for x in tree.leaves(values)):
         return values
     return tree.map(lambda x: x.value() if isinstance(x, Mutable) else x, values)
 
 
-def flatten_arrays(values: Any) -> tuple[list[Array], tree.Structure]:
+def flatten_arrays(values: PyTree) -> tuple[list[Array], tree.Structure]:
     """Flatten a tree whose leaves must all be arrays or numbers."""
     leaves, structure = tree.flatten(values)
     return [x if type(x) is Array else as_array(x) for x in leaves], structure
 
 
-def device_get(x: Any) -> Any:
+def device_get(x: PyTree) -> PyTree:
     """Return the tree `x` with each Array replaced by a NumPy array."""
     return tree.map(lambda leaf: np.array(leaf) if isinstance(leaf, Operators) else leaf, x)
-
-
-@dataclasses.dataclass(frozen=True, init=False)
-class ShapeDtypeStruct:
-    """A shape and a dtype. `eval_shape` returns these, and takes them in place of arrays."""
-
-    shape: Shape
-    dtype: DType
-    weak_type: bool
-
-    def __init__(self, shape: Any, dtype: Any, *, weak_type: bool = False) -> None:
-        sizes = tuple(map(operator.index, shape))
-        vars(self).update(shape=sizes, dtype=as_dtype(dtype), weak_type=weak_type)
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    def __len__(self) -> int:
-        if not self.shape:
-            raise TypeError("A 0-d array has no length.")
-        return self.shape[0]
-
-    def __repr__(self) -> str:
-        weak = ", weak_type=True" * self.weak_type
-        return f"ShapeDtypeStruct(shape={self.shape}, dtype={self.dtype}{weak})"

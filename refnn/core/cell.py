@@ -5,9 +5,9 @@ outputs of its program, and every program stays pure.
 """
 
 import threading
-from typing import Any
 
 from refnn.core.interpreter import Interpreter, current
+from refnn.core.typing import PyTree
 
 # Held from a read to the write that depends on it, so that threads lose no update.
 UPDATING = threading.RLock()
@@ -21,15 +21,17 @@ class Cell:
 
     __slots__ = ("home", "name", "value")
 
-    def __init__(self, value: Any, name: str = "a cell", home: Interpreter | None = None) -> None:
+    def __init__(
+        self, value: PyTree, name: str = "a cell", home: Interpreter | None = None
+    ) -> None:
         self.value = value
         self.name = name
         self.home = home or current().bottom
 
-    def get(self) -> Any:
+    def get(self) -> PyTree:
         return current().read(self)
 
-    def set(self, value: Any) -> None:
+    def set(self, value: PyTree) -> None:
         current().write(self, value)
 
     def __repr__(self) -> str:

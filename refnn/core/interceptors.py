@@ -4,21 +4,29 @@ Each interceptor is handed `next`, which runs the rest of the stack and then the
 change the arguments or the result, call `next` several times, or not call it at all.
 """
 
+from __future__ import annotations
+
+import functools
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 from refnn.core.scope import Scope
-from refnn.core.watching import WATCHERS, announce
+from refnn.core.typing import Function
 
-Function = Callable[..., Any]
+T = TypeVar("T")
+Link: TypeAlias = Callable[[Function, Function, Any], Function]
+
+
+def _with_next(interceptor: Function, next: Function, context: object) -> Function:
+    return functools.partial(interceptor, next, context)
 
 
 class InterceptorStack:
     """The interceptors of one kind that are in force, outermost first.
 
     Kinds differ only in how an interceptor is called: `link(interceptor, next, context)` returns
-    the function that stands in for `next`.
+    the function that stands in for `next`. By default it calls `interceptor(next, context, ...)`.
 
     >>> getters = InterceptorStack("getters", lambda get, next, _: lambda x: get(next, x))
     >>> with getters.push(lambda next, x: next(x + 1)), getters.push(lambda next, x: next(x * 10)):
@@ -26,15 +34,15 @@ class InterceptorStack:
     '20'
     """
 
-    def __init__(self, name: str, link: Callable[[Function, Function, Any], Function]) -> None:
+    def __init__(self, name: str, link: Link = _with_next) -> None:
         self.name = name
         self._stack: Scope[tuple[Function, ...]] = Scope(name, (), under_jit="key")
-        self._link = link
+        self.link = link
         self.installed: Scope[Function | None] = Scope(f"installed among {name}", None)
 
     def __bool__(self) -> bool:
         """Say whether `around` would do anything, so that a caller can spare itself the work."""
-        return bool(self._stack.get() or WATCHERS.get())
+        return bool(self._stack.get() or DEBUGGER.get())
 
     @property
     def in_force(self) -> tuple[Function, ...]:
@@ -61,10 +69,15 @@ class InterceptorStack:
         self._stack.assign(pushed if interceptor is None else (interceptor, *pushed))
         self.installed.assign(interceptor)
 
-    def around(self, function: Function, context: Any) -> Function:
+    def around(self, function: Callable[..., T], context: object) -> Callable[..., T]:
         """Return `function` wrapped in every interceptor, each of which is shown `context`."""
-        function = announce(function, "innermost", self)
+        if debugger := DEBUGGER.get():
+            return debugger(self, function, context)
         for interceptor in reversed(self._stack.get()):
-            link = self._link(interceptor, function, context)
-            function = announce(link, "interceptor", interceptor)
-        return announce(function, self.name, context)
+            function = self.link(interceptor, function, context)
+        return function
+
+
+# A debugger links the interceptors itself, and so can stand between any two.
+DEBUGGER: Scope[Callable[[InterceptorStack, Function, Any], Function] | None]
+DEBUGGER = Scope("debugger", None, under_jit="inline")

@@ -6,17 +6,22 @@ it down. Interpreters stack up in a scope, and every transformation is one more 
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
+from refnn.backends.program import Params as Params
 from refnn.core.scope import Scope
+from refnn.core.threads import OPEN, elsewhere, entered, joined, published
+from refnn.core.typing import PyTree
 
 if TYPE_CHECKING:
     from refnn.core.array import Array
     from refnn.core.cell import Cell
     from refnn.core.operation import Operation
 
-Params = Mapping[str, Any]
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class Interpreter:
@@ -24,17 +29,34 @@ class Interpreter:
 
     def apply(self, op: Operation, args: Sequence[Array], params: Params) -> Sequence[Array]:
         """Return the operation's results, as new Array objects."""
+        if entered() != OPEN:  # another thread is differentiating, and this may be its work
+            for other in elsewhere():
+                if any(map(other.follows, args)):
+                    with joined(other):
+                        return other.apply(op, args, params)
         return op.evaluate(args, params)
 
-    def read(self, cell: Cell) -> Any:
+    def read(self, cell: Cell) -> PyTree:
+        if OPEN and not entered():  # likewise, unless this thread is differentiating too
+            for other in elsewhere():
+                if other.follows_cell(cell):
+                    with joined(other):
+                        return other.read(cell)
         return cell.value
 
-    def write(self, cell: Cell, value: Any) -> None:
+    def write(self, cell: Cell, value: PyTree) -> None:
         cell.value = value
+
+    def defer(self, rule: Callable[P, T]) -> Callable[P, T]:
+        """Return a derivative rule that will run later, for the sake of the latest operation.
+
+        An interpreter that cares which line an operation comes from can wrap it.
+        """
+        return rule
 
     def differentiates(self, array: Array) -> bool:
         """Say whether this interpreter, or one outside it, is differentiating `array`."""
-        return False
+        return any(other.follows(array) and not other.shared for other in elsewhere())
 
     def tracing(self, trace: Interpreter) -> bool:
         """Say whether `trace` is at the bottom of this interpreter, or is outside that."""
@@ -45,27 +67,46 @@ class Interpreter:
         """The interpreter at which a call ends up: the plain one, or a trace."""
         return self
 
-    def __deepcopy__(self, memo: Any) -> Interpreter:
+    def __deepcopy__(self, memo: object) -> Interpreter:
         return self  # a copy of a cell has the same home
 
 
 class Observer(Interpreter):
     """Passes everything on to the interpreter that was in force when it was made."""
 
+    shared = False  # whether other threads may have uses of their own for what it follows
+    entered: list[Observer]
+
     def __init__(self) -> None:
         self.below = current()
+
+    def follows(self, array: Array) -> bool:
+        """Say whether this very interpreter is differentiating `array`."""
+        return False
+
+    def follows_cell(self, cell: Cell) -> bool:
+        return False
+
+    @contextmanager
+    def differentiating(self) -> Iterator[None]:
+        """Be in force for a `with` block, and in other threads for the values that it follows."""
+        with interpreter.set(self), published(self) if self.bottom is EVALUATE else nullcontext():
+            yield
 
     def apply(self, op: Operation, args: Sequence[Array], params: Params) -> Sequence[Array]:
         return self.below.apply(op, args, params)
 
-    def read(self, cell: Cell) -> Any:
+    def read(self, cell: Cell) -> PyTree:
         return self.below.read(cell)
 
-    def write(self, cell: Cell, value: Any) -> None:
+    def write(self, cell: Cell, value: PyTree) -> None:
         self.below.write(cell, value)
 
+    def defer(self, rule: Callable[P, T]) -> Callable[P, T]:
+        return self.below.defer(rule)
+
     def differentiates(self, array: Array) -> bool:
-        return self.below.differentiates(array)
+        return self.follows(array) or self.below.differentiates(array)
 
     @property
     def bottom(self) -> Interpreter:

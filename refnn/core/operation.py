@@ -5,49 +5,61 @@ It takes arrays by position and static parameters by keyword, and has rules:
 infer(*types, **params)
     The type of the result, or a list of them. It raises if the arguments don't fit.
 vjp(cotangents, results, args, needed, **params)
-    A cotangent for each argument, given one for each result. None stands for zero. The rule is
-    written in operations, so it can be differentiated in its turn.
+    Reverse mode: a cotangent for each argument, given one for each result.
+jvp(tangents, results, args, **params)
+    Forward mode: a tangent for each result, given one for each argument.
 batch(mapped, *args, **params)
     The result for many rows at once. `mapped` says which arguments have a leading axis of rows.
     An operation with several results returns them, and a flag for each.
+
+In a derivative None stands for zero. Rules are written in operations, so they can be
+differentiated and batched in their turn.
 """
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn, TypeAlias
 
-from refnn import backends
-from refnn.backends.interface import Backend, Buffer, Kernel
+from refnn.backends.dtypes import ArrayType
+from refnn.backends.interface import Backend, Kernel, check_result
 from refnn.core.array import Array
-from refnn.core.dtypes import ArrayType
-from refnn.core.interpreter import EVALUATE, Params, current, interpreter
+from refnn.core.interpreter import EVALUATE, Interpreter, Params, current, interpreter
 from refnn.core.placement import current_backend
 
-Cotangents = Sequence[Array | None]
-Rule = Callable[..., Any]
+Derivatives: TypeAlias = Sequence[Array | None]  # tangents or cotangents
+Flags: TypeAlias = Sequence[bool]
+Rule: TypeAlias = Callable[..., Any]
+Derivative: TypeAlias = Callable[..., Derivatives]
 
 _type_of = operator.attrgetter("type")
 
 
 class Operation:
-    """Runs as a kernel where the backend has one, and otherwise as its `definition`."""
+    """Runs as a kernel where the backend has one, and otherwise as its `definition`.
+
+    A rule that is left out raises when it is needed. An operation whose derivative is zero, such
+    as `floor`, says `differentiable=False`.
+    """
 
     def __init__(
         self,
         name: str,
         infer: Rule,
-        vjp: Callable[..., Cotangents] | None = None,
+        vjp: Derivative | None = None,
+        jvp: Derivative | None = None,
         batch: Rule | None = None,
         definition: Rule | None = None,
+        differentiable: bool = True,
     ) -> None:
         self.name = name
         self.infer = infer
-        self.vjp = vjp
+        self.vjp = vjp or self._missing("vjp")
+        self.jvp = jvp or self._missing("jvp")
         self.batch = batch
         self.definition = definition
+        self.differentiable = differentiable
 
     def __call__(self, *args: Array, **params: Any) -> Array:
         """Return the first result, which for most operations is the only one."""
@@ -76,72 +88,40 @@ class Operation:
         backend = current_backend()
         if kernel := self.kernel(backend):
             buffers = [x.buffer if x.home is backend else x.buffer_on(backend) for x in args]
-            results = kernel(*buffers, **params)
+            result = kernel(*buffers, **params)
             if type(types) is ArrayType:  # nearly every eager operation ends here
-                return (Array(types, backend, results),)
-            buffers = [results] if len(types) == 1 else results
+                return (Array(types, backend, check_result(self.name, backend, result, types)),)
+            buffers = [result] if len(types) == 1 else result
         else:
             with interpreter.set(EVALUATE):
                 buffers = [x.buffer_on(backend) for x in self.expand(args, params)]
             types = self.result_types(args, params)
-        return [Array(t, backend, buffer) for t, buffer in zip(types, buffers, strict=True)]
+        pairs = zip(buffers, types, strict=True)
+        return [Array(t, backend, check_result(self.name, backend, x, t)) for x, t in pairs]
+
+    # The two ways to be differentiated. A loop overrides them, to do more than run and look back.
+
+    def record(
+        self, below: Interpreter, args: Sequence[Array], needed: Flags, params: Params
+    ) -> tuple[Sequence[Array], Derivative]:
+        """Run for a tape. Return the results, and the `vjp` to call later."""
+        return below.apply(self, args, params), self.vjp
+
+    def push_forward(
+        self, args: Sequence[Array], tangents: Derivatives, params: Params
+    ) -> tuple[Sequence[Array], Derivatives]:
+        """Return the results, and their tangents."""
+        results = self.results(*args, **params)
+        return results, self.jvp(tangents, results, args, **params)
+
+    def _missing(self, rule: str) -> Derivative:
+        def refuse(*args: object, **params: object) -> NoReturn:
+            raise NotImplementedError(
+                f"{self.name} has no `{rule}` rule, so it can't be differentiated this way. Give "
+                "it one, declare it `differentiable=False`, or pass it `stop_gradient(x)`."
+            )
+
+        return refuse
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__.lower()} {self.name}>"
-
-
-class Primitive(Operation):
-    """An operation that isn't made of others. Its meaning is the reference backend's kernel."""
-
-    def __init__(
-        self,
-        name: str,
-        infer: Rule,
-        vjp: Callable[..., Cotangents] | None = None,
-        batch: Rule | None = None,
-    ) -> None:
-        @functools.lru_cache(maxsize=512)
-        def checked(*types: ArrayType, **params: Any) -> Any:
-            result = infer(*types, **params)
-            parts = result if type(result) in (list, tuple) else [result]
-            if not all(type(part) is ArrayType for part in parts):
-                raise TypeError(
-                    f"The `infer` of {name} returned {result!r}, not a type. Make one from an "
-                    "argument's, as in `x.with_shape(shape)`."
-                )
-            return result
-
-        super().__init__(name, checked, vjp, batch)
-
-    def kernel(self, backend: Backend) -> Kernel:
-        return backend.kernel(self.name) or functools.partial(self._through_host, backend)
-
-    def _through_host(self, backend: Backend, /, *buffers: Buffer, **params: Any) -> Any:
-        reference = backends.get("reference")
-        kernel = reference.kernel(self.name)
-        if kernel is None:
-            raise NotImplementedError(f"Neither {backend} nor the reference has a {self.name!r}.")
-        result = kernel(*map(backend.to_host, buffers), **params)
-        return backend.from_host(reference.to_host(result))
-
-
-def each(*rules: Rule | None) -> Callable[..., Cotangents]:
-    """Make a `vjp` from one `rule(g, result, *args, **params)` for each argument.
-
-    An argument with None for its rule, or with no rule, gets no gradient.
-    """
-
-    def vjp(
-        cotangents: Cotangents,
-        results: Sequence[Array],
-        args: Sequence[Array],
-        needed: Sequence[bool],
-        **params: Any,
-    ) -> Cotangents:
-        g, result = cotangents[0], results[0]
-        return [
-            rule(g, result, *args, **params) if rule and need else None
-            for rule, need in zip(rules, needed, strict=False)
-        ]
-
-    return vjp
+        return f"<operation {self.name}>"

@@ -5,11 +5,9 @@ interceptors, the interpreter. They stand on `contextvars`, so a new thread star
 defaults, and an asyncio task from a copy of its creator's values.
 """
 
-import sys
-import threading
 from collections.abc import Callable
 from contextlib import ContextDecorator
-from contextvars import Context, ContextVar, copy_context
+from contextvars import ContextVar
 from typing import Any, Generic, Literal, TypeVar
 
 T = TypeVar("T")
@@ -68,20 +66,3 @@ class _Holding(ContextDecorator, Generic[T]):
 
     def _recreate_cm(self) -> "_Holding[T]":  # as a decorator, each call gets its own
         return _Holding(self._variable, self._value)
-
-
-def _start_without_scopes(
-    thread: threading.Thread, start: Callable[[threading.Thread], None] = threading.Thread.start
-) -> None:
-    """Start a thread that inherits the context variables of other libraries, and none of ours."""
-    inherited = Context()
-    for variable, value in copy_context().items():
-        if not variable.name.startswith("refnn."):
-            inherited.run(variable.set, value)
-    inherited.run(start, thread)
-
-
-# On free-threaded Python a thread inherits its starter's context, so a pool would keep a block's
-# scopes for ever. Once it runs, that can't be told from a context that was handed to it on purpose.
-if getattr(sys.flags, "thread_inherit_context", False):
-    threading.Thread.start = _start_without_scopes  # type: ignore[method-assign, assignment]

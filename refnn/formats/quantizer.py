@@ -12,11 +12,11 @@ from typing import TypeAlias
 
 from refnn import numpy as jnp
 from refnn.core.array import Array
-from refnn.core.custom import custom_vjp
 from refnn.core.dtypes import is_float
 from refnn.core.errors import warn
 from refnn.core.typing import ArrayLike
 from refnn.ops.elementwise import to_dtype
+from refnn.transforms.custom import custom_vjp
 
 Quantize: TypeAlias = Callable[[Array], Array]
 

@@ -10,7 +10,7 @@ from refnn.core.array import Array
 from refnn.core.dtypes import as_dtype, is_float
 from refnn.core.errors import ShapeError
 from refnn.numpy.shapes import as_axis, as_shape
-from refnn.ops.shapes import slice_axis
+from refnn.ops.slicing import slice_axis
 
 
 def select(pred: Any, on_true: Any, on_false: Any) -> Array:

@@ -5,10 +5,10 @@ from operator import itemgetter
 
 from refnn import numpy as jnp
 from refnn import tree
-from refnn.control.scanning import scan_length
 from refnn.core.dtypes import accumulator
 from refnn.core.typing import PyTree
 from refnn.modules.control import scan
+from refnn.transforms.control.scan import scan_length
 
 Core = Callable[[PyTree, PyTree], tuple[PyTree, PyTree]]
 

@@ -17,9 +17,8 @@ from typing import Any
 from refnn import tree
 from refnn.core.array import Mutable
 from refnn.core.dtypes import as_dtype, is_float
-from refnn.core.interceptors import Function
 from refnn.core.scope import Scope
-from refnn.core.typing import DTypeLike, PyTree
+from refnn.core.typing import DTypeLike, Function, PyTree
 from refnn.mixed_precision.policy import Policy
 from refnn.modules import hooks
 from refnn.modules.frame import FRAME

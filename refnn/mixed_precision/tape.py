@@ -9,23 +9,24 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from refnn import tree
-from refnn.control.looping import while_loop
 from refnn.core.array import Array
 from refnn.core.autodiff import Source
-from refnn.core.identities import overwrite, stop_gradient
+from refnn.core.identities import stop_gradient
 from refnn.core.interpreter import current
-from refnn.core.operation import Cotangents
+from refnn.core.operation import Derivatives
 from refnn.distribute.peers import peers
 from refnn.distribute.replicas import current_replica, meet
 from refnn.mixed_precision.loss_scale import LossScale, check_loss_scale, unscaled
 from refnn.mixed_precision.scales import DynamicLossScale, all_finite
+from refnn.ops.elementwise import overwrite
+from refnn.transforms.control.while_loop import while_loop
 from refnn.variables import GradientTape
 
-Backward = Callable[[Array], Cotangents]  # from a scale to unscaled gradients
+Backward = Callable[[Array], Derivatives]  # from a scale to unscaled gradients
 
 
 class _Attempt(NamedTuple):
-    gradients: list[Cotangents]  # of each replica
+    gradients: list[Derivatives]  # of each replica
     used: Array  # the scale that they were computed at
     adjusted: DynamicLossScale
     again: Array
@@ -55,7 +56,7 @@ class LossScaleGradientTape(GradientTape):
 
     def _differentiate(
         self, targets: Sequence[Array], seeds: Sequence[Array], sources: Sequence[Source]
-    ) -> Cotangents:
+    ) -> Derivatives:
         backward: Backward = functools.partial(self._backward_at, targets, seeds, sources)
         gradients = backward(self._scale())
         if not self._scale.dynamic:
@@ -76,11 +77,11 @@ class LossScaleGradientTape(GradientTape):
         seeds: Sequence[Array],
         sources: Sequence[Source],
         scale: Array,
-    ) -> Cotangents:
+    ) -> Derivatives:
         scaled = [(seed * scale).astype(seed.dtype) for seed in seeds]
         return list(unscaled(self._backward(targets, scaled, sources), scale))
 
-    def _retry_together(self, replicas: list[tuple[Backward, Cotangents]]) -> _Attempt:
+    def _retry_together(self, replicas: list[tuple[Backward, Derivatives]]) -> _Attempt:
         def retry(failed: _Attempt) -> _Attempt:
             scale = failed.adjusted
             return _judged([backward(scale.loss_scale) for backward, _ in replicas], scale)
@@ -92,7 +93,7 @@ class LossScaleGradientTape(GradientTape):
         return last
 
 
-def _judged(gradients: list[Cotangents], scale: DynamicLossScale) -> _Attempt:
+def _judged(gradients: list[Derivatives], scale: DynamicLossScale) -> _Attempt:
     finite = peers().all(all_finite(gradients), "checks scaled gradients")
     again = ~finite & (scale.loss_scale > scale.min_loss_scale)
     return _Attempt(gradients, scale.loss_scale, scale.adjust(finite), again)

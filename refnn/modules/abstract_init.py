@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import ParamSpec, TypeVar
 
-from refnn.core import trace
 from refnn.core.array import Array
 from refnn.core.typing import Function, PyTree
 from refnn.modules.frame import FRAME, current_frame
+from refnn.transforms import abstract
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -37,7 +37,7 @@ def eval_shape(fun: Function, /, *args: PyTree, **kwargs: PyTree) -> PyTree:
     (3, 2)
     """
     with scratch_names():
-        return trace.eval_shape(fun, *args, **kwargs)
+        return abstract.eval_shape(fun, *args, **kwargs)
 
 
 def optimize_rng_use(fun: Callable[P, T]) -> Callable[P, T]:

@@ -9,11 +9,10 @@ Outside a context none of them does anything.
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
 
 from refnn.core.array import read_variables
-from refnn.core.interceptors import Function
 from refnn.core.scope import Scope
+from refnn.core.typing import Function, PyTree
 from refnn.modules.abstract_init import scratch_names
 from refnn.modules.context import Context
 from refnn.modules.frame import FRAME
@@ -26,8 +25,10 @@ REPEATING: Scope[Context | None] = Scope("repeating", None)
 
 def as_body(function: Function) -> Function:
     """Make `function` use up no names, return values, and end with a full reserve of keys."""
+    if not callable(function):
+        raise TypeError(f"The branches and bodies must be functions, but one is {function!r}.")
 
-    def body(*args: Any) -> Any:
+    def body(*args: PyTree) -> PyTree:
         with scratch_names():
             result = read_variables(function(*args))
         _fill_reserve()

@@ -12,8 +12,6 @@ from typing import Protocol
 
 from refnn import numpy as jnp
 from refnn import random, tree
-from refnn.control.bodies import check_carry
-from refnn.control.scanning import scan
 from refnn.core.array import Array
 from refnn.core.errors import ShapeError
 from refnn.core.typing import Function, PyTree
@@ -23,6 +21,8 @@ from refnn.modules.frame import current_frame
 from refnn.modules.keys import maybe_next_rng_key
 from refnn.modules.lifting import lift_with_state, transparent_lift_with_state
 from refnn.modules.transform import transform_with_state
+from refnn.transforms.control.bodies import check_carry
+from refnn.transforms.control.scan import scan
 
 
 class LayerStackTransparencyMapping(Protocol):

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from refnn import ops
-from refnn.core.array import Array, ShapeDtypeStruct, from_host
+from refnn.core.array import Array, from_host
 from refnn.core.dtypes import DType, accumulator, as_dtype, is_float
 from refnn.numpy.arithmetic import floor
 from refnn.numpy.checks import narrowed
 from refnn.numpy.conversion import PYTHON_TYPES, ArrayLike, DTypeLike, asarray, astype, convert
 from refnn.numpy.promotion import constant, float_dtype, promoted, result_type
 from refnn.numpy.shapes import ShapeLike, as_shape, broadcast_to, concatenate, moveaxis, reshape
+from refnn.transforms.abstract import ShapeDtypeStruct
 
 
 def full(shape: ShapeLike, fill_value: ArrayLike, dtype: DTypeLike = None) -> Array:

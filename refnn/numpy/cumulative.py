@@ -10,7 +10,7 @@ from refnn.numpy.promotion import as_number
 from refnn.numpy.reductions import as_terms
 from refnn.numpy.shapes import as_axis, broadcast_to, concatenate, moveaxis, ravel, refuse_out
 from refnn.ops.elementwise import widened
-from refnn.ops.shapes import slice_axis
+from refnn.ops.slicing import slice_axis
 
 
 def _line(a: ArrayLike, axis: int | None, dtype: DTypeLike) -> tuple[Array, int]:

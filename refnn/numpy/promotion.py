@@ -83,11 +83,11 @@ def pair(x: ArrayLike, y: ArrayLike) -> Sequence[Array]:
             if dtype == y.type.dtype:
                 return x, y
         elif not weak and dtype.kind in _ABSORBING.get(type(y), ""):
-            return x, constant(y, dtype)
+            return x, constant(y, dtype, weak=False)
     elif type(y) is Array:
         _, dtype, weak = y.type
         if not weak and dtype.kind in _ABSORBING.get(type(x), ""):
-            return constant(x, dtype), y
+            return constant(x, dtype, weak=False), y
     return promoted(x, y)
 
 

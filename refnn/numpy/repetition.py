@@ -11,7 +11,8 @@ from refnn.numpy.creation import zeros
 from refnn.numpy.cumulative import cumsum
 from refnn.numpy.indexing import take
 from refnn.numpy.shapes import ShapeLike, as_axis, as_shape, broadcast_to, expand_dims, ravel
-from refnn.ops.shapes import slice_axis, to_shape
+from refnn.ops.shapes import to_shape
+from refnn.ops.slicing import slice_axis
 
 
 def tile(A: ArrayLike, reps: ShapeLike) -> Array:

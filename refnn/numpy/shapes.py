@@ -15,7 +15,8 @@ from refnn.core.errors import ShapeError
 from refnn.numpy.conversion import ArrayLike, DTypeLike, asarray
 from refnn.numpy.promotion import promoted
 from refnn.ops import rules
-from refnn.ops.shapes import slice_axis, to_shape
+from refnn.ops.shapes import to_shape
+from refnn.ops.slicing import slice_axis
 
 ShapeLike: TypeAlias = Any  # a size, or a sequence of sizes
 Axes: TypeAlias = int | Sequence[int]

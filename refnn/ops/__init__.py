@@ -1,14 +1,14 @@
 """Every operation that a backend can have a kernel for.
 
-Only `catalog` is public. The operations are strict about dtypes and layouts, and are meant to be
-called through `refnn.numpy` and the layers.
+`catalog` lists them, and `Primitive` and `Elementwise` add your own. The built-in ones are strict
+about dtypes and layouts, and are meant to be called through `refnn.numpy` and the layers.
 """
 
-from refnn.core.composite import Composite, Trainable
-from refnn.core.operation import Operation, Primitive
+from refnn.backends.reference import KERNELS
+from refnn.core.operation import Operation
 from refnn.ops.bits import pack_bits as pack_bits
 from refnn.ops.bits import xnor_matmul as xnor_matmul
-from refnn.ops.cipher import threefry as threefry
+from refnn.ops.composite import Composite, Trainable
 from refnn.ops.composites import adam_update as adam_update
 from refnn.ops.composites import attention as attention
 from refnn.ops.composites import batch_norm as batch_norm
@@ -18,6 +18,10 @@ from refnn.ops.composites import layer_norm as layer_norm
 from refnn.ops.composites import relu as relu
 from refnn.ops.composites import softmax as softmax
 from refnn.ops.composites import softmax_cross_entropy as softmax_cross_entropy
+from refnn.ops.convolution import conv as conv
+from refnn.ops.convolution import conv_input_grad as conv_input_grad
+from refnn.ops.convolution import conv_weight_grad as conv_weight_grad
+from refnn.ops.elementwise import Elementwise
 from refnn.ops.elementwise import abs as abs
 from refnn.ops.elementwise import add as add
 from refnn.ops.elementwise import arctan2 as arctan2
@@ -66,6 +70,11 @@ from refnn.ops.indexing import scatter_min as scatter_min
 from refnn.ops.indexing import scatter_set as scatter_set
 from refnn.ops.linalg import matmul as matmul
 from refnn.ops.linalg import orthonormalize as orthonormalize
+from refnn.ops.pooling import max_pool as max_pool
+from refnn.ops.pooling import max_pool_grad as max_pool_grad
+from refnn.ops.pooling import sum_pool as sum_pool
+from refnn.ops.pooling import sum_pool_grad as sum_pool_grad
+from refnn.ops.primitive import BUILT_IN, Primitive
 from refnn.ops.reductions import argmax as argmax
 from refnn.ops.reductions import argmin as argmin
 from refnn.ops.reductions import argsort as argsort
@@ -73,22 +82,16 @@ from refnn.ops.reductions import cumsum as cumsum
 from refnn.ops.reductions import max as max
 from refnn.ops.reductions import min as min
 from refnn.ops.shapes import broadcast as broadcast
-from refnn.ops.shapes import concatenate as concatenate
 from refnn.ops.shapes import iota as iota
 from refnn.ops.shapes import reshape as reshape
-from refnn.ops.shapes import slice as slice
 from refnn.ops.shapes import sum as sum
 from refnn.ops.shapes import transpose as transpose
-from refnn.ops.shapes import unslice as unslice
-from refnn.ops.windows import conv as conv
-from refnn.ops.windows import conv_input_grad as conv_input_grad
-from refnn.ops.windows import conv_weight_grad as conv_weight_grad
-from refnn.ops.windows import max_pool as max_pool
-from refnn.ops.windows import max_pool_grad as max_pool_grad
-from refnn.ops.windows import sum_pool as sum_pool
-from refnn.ops.windows import sum_pool_grad as sum_pool_grad
+from refnn.ops.slicing import concatenate as concatenate
+from refnn.ops.slicing import slice as slice
+from refnn.ops.slicing import unslice as unslice
+from refnn.ops.threefry import threefry as threefry
 
-__all__ = ["catalog"]
+__all__ = ["Elementwise", "Primitive", "catalog"]
 
 
 def catalog() -> dict[str, Operation]:
@@ -102,3 +105,11 @@ def catalog() -> dict[str, Operation]:
     found: list[Operation] = [x for x in globals().values() if isinstance(x, Primitive | Composite)]
     found += [op.gradient for op in found if isinstance(op, Trainable)]
     return {op.name: op for op in sorted(found, key=lambda op: op.name)}
+
+
+BUILT_IN.update(catalog())
+KERNELS.update(
+    (name, op.reference)
+    for name, op in catalog().items()
+    if isinstance(op, Primitive) and op.reference
+)

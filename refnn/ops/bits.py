@@ -8,12 +8,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from refnn.backends.interface import Buffer
 from refnn.core.array import Array
 from refnn.core.dtypes import ArrayType
 from refnn.core.errors import ShapeError
-from refnn.core.operation import Primitive
 from refnn.ops.elementwise import scalar
-from refnn.ops.shapes import all_with_rows, broadcast, concatenate, to_shape, transpose
+from refnn.ops.primitive import Primitive
+from refnn.ops.shapes import all_with_rows, broadcast, to_shape, transpose
+from refnn.ops.slicing import concatenate
 
 BYTE, COUNT = np.dtype(np.uint8), np.dtype(np.int32)
 
@@ -28,8 +30,18 @@ def _pack_type(x: ArrayType) -> ArrayType:
     return ArrayType((*x.shape[:-1], bytes_for(x.shape[-1])), BYTE)
 
 
+def _pack_bits(x: Buffer) -> Buffer:
+    packed = np.zeros((*x.shape[:-1], bytes_for(x.shape[-1])), np.uint8)
+    for place in range(8):
+        bits = x[..., place::8].astype(np.uint8)
+        packed[..., : bits.shape[-1]] |= bits << place
+    return packed
+
+
 # Element i of the last axis becomes bit i % 8, from the least, of byte i // 8.
-pack_bits: Primitive = Primitive("pack_bits", _pack_type, batch=lambda _, x: pack_bits(x))
+pack_bits: Primitive = Primitive(
+    "pack_bits", _pack_type, _pack_bits, batch=lambda _, x: pack_bits(x)
+)
 
 
 def _xnor_type(x: ArrayType, w: ArrayType, size: int, columns: int) -> ArrayType:
@@ -41,6 +53,19 @@ def _xnor_type(x: ArrayType, w: ArrayType, size: int, columns: int) -> ArrayType
             f"bits, but got {x} and {w}."
         )
     return ArrayType((*x.shape[:2], columns), COUNT)
+
+
+def _xnor_matmul(x: Buffer, w: Buffer, size: int, columns: int) -> Buffer:
+    groups, rows, width = x.shape
+    starts = size * np.arange(groups * columns).reshape(groups, 1, columns)
+    w = np.concatenate([w, np.zeros(1, w.dtype)]).astype(np.int32)
+    differences = np.zeros((groups, rows, columns), np.int32)
+    for i in range(width):
+        at = starts // 8 + i  # a column may start anywhere, so its byte straddles two
+        byte = (w[at] | w[at + 1] << 8) >> starts % 8
+        counted = 2 ** min(8, size - 8 * i) - 1
+        differences += np.bitwise_count((x[:, :, i, None] ^ byte) & counted)
+    return size - 2 * differences
 
 
 def _xnor_rows(mapped: Sequence[bool], x: Array, w: Array, size: int, columns: int) -> Array:
@@ -59,4 +84,4 @@ def _xnor_rows(mapped: Sequence[bool], x: Array, w: Array, size: int, columns: i
 
 # Takes rows [G, M, bytes] and all of [G, columns, size] as one run of bits, to [G, M, columns].
 # Rounding each column up to whole bytes would nearly double a 3x3 depthwise kernel.
-xnor_matmul: Primitive = Primitive("xnor_matmul", _xnor_type, batch=_xnor_rows)
+xnor_matmul: Primitive = Primitive("xnor_matmul", _xnor_type, _xnor_matmul, batch=_xnor_rows)

@@ -9,10 +9,9 @@ import math
 import numpy as np
 
 from refnn.core.array import Array
-from refnn.core.composite import Composite, Trainable
 from refnn.core.errors import ShapeError
 from refnn.core.identities import stop_gradient
-from refnn.ops.cipher import threefry
+from refnn.ops.composite import Composite, Trainable
 from refnn.ops.elementwise import (
     exp,
     log,
@@ -29,6 +28,7 @@ from refnn.ops.indexing import INT32, gather
 from refnn.ops.linalg import matmul
 from refnn.ops.reductions import max
 from refnn.ops.shapes import broadcast, iota, reshape, sum, transpose
+from refnn.ops.threefry import threefry
 
 MASKED_LOGIT = -1e30
 

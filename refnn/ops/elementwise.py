@@ -1,42 +1,100 @@
 """Primitives that work on each element alone.
 
 Their arguments broadcast against each other, and must already have one dtype: promotion is the
-business of `refnn.numpy`. A derivative rule is `lambda g, result, *args`, one for each argument.
+business of `refnn.numpy`.
 """
 
+import functools
+import importlib
 import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from refnn.backends.interface import Buffer, Kernel
+from refnn.backends.reference.numerics import rounded_once, widen
 from refnn.core.array import Array, from_host
 from refnn.core.dtypes import BOOL, ArrayType, DType, accumulator
 from refnn.core.errors import ShapeError
-from refnn.core.operation import Primitive, Rule, each
+from refnn.core.identities import first, stop_gradient
+from refnn.core.operation import Flags, Operation, Rule
+from refnn.ops.primitive import Primitive
 from refnn.ops.rules import ANY, BITS, FLOAT, INTEGER, NUMBER, broadcast_shapes, common_type
-from refnn.ops.shapes import align_rows, unbroadcast
+from refnn.ops.shapes import align_rows, all_with_rows, broadcast, unbroadcast
 
 
-def elementwise(name: str, kinds: str, *vjps: Rule | None, infer: Rule | None = None) -> Primitive:
-    """Make a primitive for dtypes of these `kinds`. With no `vjps` its derivative is zero."""
+class Elementwise(Primitive):
+    """A `Primitive` that works on each element alone, and so needs only its partial derivatives.
 
-    def result_type(*types: ArrayType, **params: Any) -> ArrayType:
-        shape = broadcast_shapes(name, *(t.shape for t in types))
-        element: ArrayType = infer(*types, **params) if infer else common_type(name, kinds, *types)
-        return element.with_shape(shape)
+    Its arguments broadcast, and must have one dtype, of the `kinds` that NumPy's letters name.
+    `reference` gets 16-bit floats as float32, and its result is rounded once.
 
-    def batch(mapped: Sequence[bool], *args: Array, **params: Any) -> Array:
-        return primitive(*align_rows(args, mapped), **params)
+    Each of `partials` is `rule(d, result, *args, **params)`, for one argument. It returns `d` times
+    that partial derivative, and serves both modes. None says that the derivative is zero, and a
+    lone None says so of every argument.
 
-    def summed(rule: Rule, i: int) -> Rule:
-        return lambda g, y, *args, **params: unbroadcast(rule(g, y, *args, **params), args[i].shape)
+    >>> sinh = Elementwise("sinh", np.sinh, lambda d, y, x: d * jnp.sqrt(1 + y * y))
+    >>> float(refnn.grad(sinh)(0.0)), float(refnn.jacfwd(sinh)(0.0))
+    (1.0, 1.0)
+    """
 
-    vjp = each(*[rule and summed(rule, i) for i, rule in enumerate(vjps)]) if vjps else None
-    primitive = Primitive(name, result_type, vjp, batch)
-    return primitive
+    def __init__(
+        self,
+        name: str,
+        reference: Kernel,
+        *partials: Rule | None,
+        kinds: str = FLOAT,
+        infer: Rule | None = None,
+    ) -> None:
+        """With `infer`, that gives the result's dtype, and `reference` is used as it is."""
+
+        def result_type(*types: ArrayType, **params: Any) -> ArrayType:
+            shape = broadcast_shapes(name, *(t.shape for t in types))
+            element = infer(*types, **params) if infer else common_type(name, kinds, *types)
+            return ArrayType(shape, element.dtype, element.weak)
+
+        rules = list(enumerate(partials))
+        super().__init__(
+            name,
+            result_type,
+            reference if infer else rounded_once(reference),
+            vjp=[rule and functools.partial(self._cotangent, rule, i) for i, rule in rules],
+            jvp=[rule and functools.partial(self._tangent, rule) for _, rule in rules],
+            batch=self._batch,
+            differentiable=partials != (None,),
+        )
+        # The derivatives of arithmetic round once anyway. The others take several steps.
+        self._widens = kinds == FLOAT
+
+    def _cotangent(
+        self, rule: Rule, i: int, g: Array, y: Array, /, *args: Array, **params: Any
+    ) -> Array:
+        shape, dtype, _ = args[i].type
+        return to_dtype(unbroadcast(self._times(rule, g, y, args, params), shape), dtype)
+
+    def _tangent(self, rule: Rule, t: Array, y: Array, /, *args: Array, **params: Any) -> Array:
+        t = to_dtype(self._times(rule, t, y, args, params), y.dtype)
+        return t if t.shape == y.shape else broadcast(t, shape=y.shape)
+
+    def _times(self, rule: Rule, d: Array, y: Array, args: Sequence[Array], params: Any) -> Array:
+        if self._widens and y.type.dtype.itemsize == 2:
+            d, args = widened(d), list(map(widened, args))
+            y = self(*args, **params)
+        product: Array = rule(d, y, *args, **params)
+        return product
+
+    def _batch(self, mapped: Flags, /, *args: Array, **params: Any) -> Array:
+        return self(*align_rows(args, mapped), **params)
 
 
-def _comparison(name: str) -> Primitive:
-    return elementwise(name, ANY, infer=lambda *xs: ArrayType(common_type(name, ANY, *xs)[0], BOOL))
+def _comparison(name: str) -> Elementwise:
+    return Elementwise(
+        name,
+        lambda x, y: getattr(np, name)(widen(x), widen(y)),
+        None,
+        infer=lambda *xs: ArrayType(common_type(name, ANY, *xs).shape, BOOL),
+    )
 
 
 def _where_type(condition: ArrayType, x: ArrayType, y: ArrayType) -> ArrayType:
@@ -55,6 +113,10 @@ def scalar(value: float, like: Array) -> Array:
     return from_host(value, like.dtype)
 
 
+def zeros(type: ArrayType) -> Array:
+    return broadcast(from_host(0, type.dtype, type.weak), shape=type.shape)
+
+
 def to_dtype(x: Array, dtype: DType) -> Array:
     return x if x.type.dtype == dtype else cast(x, dtype=dtype)
 
@@ -69,72 +131,107 @@ def only_where(condition: Array, x: Array) -> Array:
     return where(condition, x, scalar(0, x))
 
 
-def _share(g: Array, result: Array, mine: Array, other: Array) -> Array:
-    """The cotangent of one argument of `maximum` or `minimum`. A tie gives each of them half."""
-    return only_where(mine == result, where(other == result, g / 2, g))
+def _share(d: Array, result: Array, mine: Array, other: Array) -> Array:
+    """The partial of `maximum` or `minimum`. A tie gives each argument half."""
+    return only_where(mine == result, where(other == result, d / 2, d))
 
 
-def _power_base(g: Array, result: Array, x: Array, y: Array) -> Array:
+def _power_base(d: Array, result: Array, x: Array, y: Array) -> Array:
     # The derivative of x**0 is 0 even at x = 0, where the formula would give 0 * inf.
-    return g * y * power(x, where((x == 0) & (y == 0), y, y - 1))
+    return d * y * power(x, where((x == 0) & (y == 0), y, y - 1))
 
 
-def _power_exponent(g: Array, result: Array, x: Array, y: Array) -> Array:
-    return g * result * log(where(x == 0, scalar(1, x), x))
+def _power_exponent(d: Array, result: Array, x: Array, y: Array) -> Array:
+    return d * result * log(where(x == 0, scalar(1, x), x))
 
 
-cast: Primitive = elementwise(
-    "cast",
-    ANY,
-    lambda g, y, x, dtype: cast(g, dtype=x.dtype),
-    infer=lambda x, dtype: ArrayType((), dtype),
-)
-bitcast = elementwise("bitcast", NUMBER, infer=_bitcast_type)
-where: Primitive = elementwise(
+def _cast(x: Buffer, dtype: DType) -> Buffer:
+    x = widen(x)
+    if x.dtype.kind != "f" or dtype.kind not in "iu":
+        return x.astype(dtype)
+    # C leaves this undefined out of range. Here it saturates, and NaN becomes 0.
+    limits = np.iinfo(dtype)
+    low, high = x <= float(limits.min), x >= float(limits.max + 1)
+    whole = np.where(low | high | np.isnan(x), 0, x).astype(dtype)
+    return np.where(low, dtype.type(limits.min), np.where(high, dtype.type(limits.max), whole))
+
+
+def _sigmoid(x: Buffer) -> Buffer:
+    small = np.exp(-np.abs(x))  # can't overflow, whichever the sign of x
+    return np.where(x < 0, small, 1) / (1 + small)
+
+
+def _special(name: str) -> Kernel:
+    """A function of SciPy's, which is slow to import."""
+    return lambda x: getattr(importlib.import_module("scipy.special"), name)(x)
+
+
+def _same(d: Array, *_: object, **__: object) -> Array:
+    return d
+
+
+def _negated(d: Array, *_: object) -> Array:
+    return -d
+
+
+cast = Elementwise("cast", _cast, _same, kinds=ANY, infer=lambda x, dtype: ArrayType((), dtype))
+bitcast = Elementwise("bitcast", lambda x, dtype: x.view(dtype), None, infer=_bitcast_type)
+where: Elementwise = Elementwise(
     "where",
-    ANY,
+    np.where,
     None,
-    lambda g, z, condition, x, y: only_where(condition, g),
-    lambda g, z, condition, x, y: where(condition, scalar(0, g), g),
+    lambda d, z, condition, x, y: only_where(condition, d),
+    lambda d, z, condition, x, y: where(condition, scalar(0, d), d),
+    kinds=ANY,
     infer=_where_type,
 )
 
-negative = elementwise("negative", NUMBER, lambda g, y, x: -g)
-add = elementwise("add", NUMBER, lambda g, z, x, y: g, lambda g, z, x, y: g)
-subtract = elementwise("subtract", NUMBER, lambda g, z, x, y: g, lambda g, z, x, y: -g)
-multiply = elementwise("multiply", NUMBER, lambda g, z, x, y: g * y, lambda g, z, x, y: g * x)
-divide = elementwise("divide", FLOAT, lambda g, z, x, y: g / y, lambda g, z, x, y: -(g * z) / y)
-floor_divide = elementwise("floor_divide", NUMBER)
-remainder = elementwise("remainder", NUMBER, lambda g, z, x, y: g, lambda g, z, x, y: -g * (x // y))
-power = elementwise("power", FLOAT, _power_base, _power_exponent)
-maximum = elementwise("maximum", ANY, _share, lambda g, z, x, y: _share(g, z, y, x))
-minimum = elementwise("minimum", ANY, _share, lambda g, z, x, y: _share(g, z, y, x))
+negative = Elementwise("negative", np.negative, _negated, kinds=NUMBER)
+add = Elementwise("add", np.add, _same, _same, kinds=NUMBER)
+subtract = Elementwise("subtract", np.subtract, _same, _negated, kinds=NUMBER)
+multiply = Elementwise(
+    "multiply", np.multiply, lambda d, z, x, y: d * y, lambda d, z, x, y: d * x, kinds=NUMBER
+)
+divide = Elementwise("divide", np.divide, lambda d, z, x, y: d / y, lambda d, z, x, y: -(d * z) / y)
+floor_divide = Elementwise("floor_divide", np.floor_divide, None, kinds=NUMBER)
+remainder = Elementwise(
+    "remainder", np.remainder, _same, lambda d, z, x, y: -d * (x // y), kinds=NUMBER
+)
+power = Elementwise("power", np.power, _power_base, _power_exponent)
+maximum = Elementwise(
+    "maximum", np.maximum, _share, lambda d, z, x, y: _share(d, z, y, x), kinds=ANY
+)
+minimum = Elementwise(
+    "minimum", np.minimum, _share, lambda d, z, x, y: _share(d, z, y, x), kinds=ANY
+)
 
-abs = elementwise("abs", NUMBER, lambda g, y, x: where(x >= 0, g, -g))
-sign = elementwise("sign", NUMBER)
-floor = elementwise("floor", FLOAT)
-round = elementwise("round", FLOAT)
-nextafter = elementwise("nextafter", FLOAT)
+abs = Elementwise("abs", np.abs, lambda d, y, x: where(x >= 0, d, -d), kinds=NUMBER)
+sign = Elementwise("sign", np.sign, None, kinds=NUMBER)
+floor = Elementwise("floor", np.floor, None)
+round = Elementwise("round", np.rint, None)
+nextafter = Elementwise(
+    "nextafter", np.nextafter, None, infer=functools.partial(common_type, "nextafter", FLOAT)
+)
 
 _ERF_SLOPE = 2 / math.sqrt(math.pi)  # at 0
 
-sqrt = elementwise("sqrt", FLOAT, lambda g, y, x: g / (2 * y))
-rsqrt = elementwise("rsqrt", FLOAT, lambda g, y, x: g * (-0.5 * y / x))
-exp = elementwise("exp", FLOAT, lambda g, y, x: g * y)
-expm1 = elementwise("expm1", FLOAT, lambda g, y, x: g * exp(x))
-log = elementwise("log", FLOAT, lambda g, y, x: g / x)
-log1p = elementwise("log1p", FLOAT, lambda g, y, x: g / (1 + x))
-sin = elementwise("sin", FLOAT, lambda g, y, x: g * cos(x))
-cos: Primitive = elementwise("cos", FLOAT, lambda g, y, x: -g * sin(x))
-tanh = elementwise("tanh", FLOAT, lambda g, y, x: g * (1 - y * y))
-sigmoid = elementwise("sigmoid", FLOAT, lambda g, y, x: g * (y * (1 - y)))
-erf = elementwise("erf", FLOAT, lambda g, y, x: g * _ERF_SLOPE * exp(-x * x))
-erfinv = elementwise("erfinv", FLOAT, lambda g, y, x: g / _ERF_SLOPE * exp(y * y))
-arctan2 = elementwise(
+sqrt = Elementwise("sqrt", np.sqrt, lambda d, y, x: d / (2 * y))
+rsqrt = Elementwise("rsqrt", lambda x: 1 / np.sqrt(x), lambda d, y, x: d * (-0.5 * y / x))
+exp = Elementwise("exp", np.exp, lambda d, y, x: d * y)
+expm1 = Elementwise("expm1", np.expm1, lambda d, y, x: d * exp(x))
+log = Elementwise("log", np.log, lambda d, y, x: d / x)
+log1p = Elementwise("log1p", np.log1p, lambda d, y, x: d / (1 + x))
+sin = Elementwise("sin", np.sin, lambda d, y, x: d * cos(x))
+cos: Elementwise = Elementwise("cos", np.cos, lambda d, y, x: -d * sin(x))
+tanh = Elementwise("tanh", np.tanh, lambda d, y, x: d * (1 - y * y))
+sigmoid = Elementwise("sigmoid", _sigmoid, lambda d, y, x: d * (y * (1 - y)))
+erf = Elementwise("erf", _special("erf"), lambda d, y, x: d * _ERF_SLOPE * exp(-x * x))
+erfinv = Elementwise("erfinv", _special("erfinv"), lambda d, y, x: d / _ERF_SLOPE * exp(y * y))
+arctan2 = Elementwise(
     "arctan2",
-    FLOAT,
-    lambda g, z, y, x: g * x / (x * x + y * y),
-    lambda g, z, y, x: -g * y / (x * x + y * y),
+    np.arctan2,
+    lambda d, z, y, x: d * x / (x * x + y * y),
+    lambda d, z, y, x: -d * y / (x * x + y * y),
 )
 
 equal = _comparison("equal")
@@ -142,9 +239,19 @@ not_equal = _comparison("not_equal")
 less = _comparison("less")
 less_equal = _comparison("less_equal")
 
-invert = elementwise("invert", BITS)
-bitwise_and = elementwise("bitwise_and", BITS)
-bitwise_or = elementwise("bitwise_or", BITS)
-bitwise_xor = elementwise("bitwise_xor", BITS)
-left_shift = elementwise("left_shift", INTEGER)
-right_shift = elementwise("right_shift", INTEGER)
+invert = Elementwise("invert", np.invert, kinds=BITS)
+bitwise_and = Elementwise("bitwise_and", np.bitwise_and, kinds=BITS)
+bitwise_or = Elementwise("bitwise_or", np.bitwise_or, kinds=BITS)
+bitwise_xor = Elementwise("bitwise_xor", np.bitwise_xor, kinds=BITS)
+left_shift = Elementwise("left_shift", np.left_shift, kinds=INTEGER)
+right_shift = Elementwise("right_shift", np.right_shift, kinds=INTEGER)
+
+# What an assignment stores: the new value, whose derivative is that of the old one.
+overwrite: Operation = Operation(
+    "overwrite",
+    lambda old, new: old,
+    vjp=first,
+    jvp=first,
+    batch=lambda mapped, *args: overwrite(*all_with_rows(args, mapped)),
+    definition=lambda old, new: stop_gradient(new),
+)

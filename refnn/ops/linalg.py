@@ -3,10 +3,14 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
+from refnn.backends.interface import Buffer
+from refnn.backends.reference.numerics import rounded_once
 from refnn.core.array import Array
 from refnn.core.dtypes import ArrayType
 from refnn.core.errors import ShapeError
-from refnn.core.operation import Primitive, each
+from refnn.ops.primitive import Primitive
 from refnn.ops.rules import FLOAT, NUMBER, broadcast_shapes, common_type
 from refnn.ops.shapes import align_rows, reshape, transpose, unbroadcast
 
@@ -36,11 +40,13 @@ def _matmul_rows(mapped: Sequence[bool], x: Array, y: Array) -> Array:
 matmul: Primitive = Primitive(
     "matmul",
     _matmul_type,
-    each(
+    rounded_once(np.matmul),
+    vjp=[
         lambda g, z, x, y: unbroadcast(matmul(g, _transposed(y)), x.shape),
         lambda g, z, x, y: unbroadcast(matmul(_transposed(x), g), y.shape),
-    ),
-    _matmul_rows,
+    ],
+    linear=True,
+    batch=_matmul_rows,
 )
 
 
@@ -50,13 +56,14 @@ def _orthonormalize_type(x: ArrayType) -> ArrayType:
     return common_type("orthonormalize", FLOAT, x)
 
 
-def _no_derivative(*_: Array) -> Array:
-    raise NotImplementedError(
-        "orthonormalize serves initializers, and has no derivative. Use `lax.stop_gradient`."
-    )
+@rounded_once
+def _orthonormalize(x: Buffer) -> Buffer:
+    q, r = np.linalg.qr(x)
+    return np.where(r.diagonal(axis1=-2, axis2=-1)[..., None, :] < 0, -q, q)
 
 
-# The Q of the QR decomposition in which R has a positive diagonal: what Gram-Schmidt gives.
+# The Q of the QR decomposition in which R has a positive diagonal: what Gram-Schmidt gives. It
+# serves initializers, and has no derivative rules.
 orthonormalize: Primitive = Primitive(
-    "orthonormalize", _orthonormalize_type, each(_no_derivative), lambda _, x: orthonormalize(x)
+    "orthonormalize", _orthonormalize_type, _orthonormalize, batch=lambda _, x: orthonormalize(x)
 )

@@ -1,11 +1,16 @@
 """Primitives that combine or order the elements along axes. `sum` is in `shapes`."""
 
+import numpy as np
+
+from refnn.backends.interface import Buffer
+from refnn.backends.reference.numerics import rounded_once, widen
 from refnn.core.array import Array
 from refnn.core.dtypes import ArrayType, DType, Shape, accumulator
-from refnn.core.operation import Primitive, each
-from refnn.ops.elementwise import to_dtype
+from refnn.ops.elementwise import only_where, to_dtype, widened
+from refnn.ops.primitive import Primitive
 from refnn.ops.rules import NUMBER, common_type, shifted
-from refnn.ops.shapes import reduced_shape, slice_axis, sum, with_reduced_axes
+from refnn.ops.shapes import reduced_shape, sum, with_reduced_axes
+from refnn.ops.slicing import slice_axis
 
 
 def _extreme_shape(name: str, x: ArrayType, axes: Shape, keepdims: bool) -> Shape:
@@ -22,12 +27,20 @@ def _share_among_ties(g: Array, y: Array, x: Array, axes: Shape, keepdims: bool)
     return to_dtype(share * chosen, g.dtype)  # a NaN ties with nothing, so its gradient is NaN
 
 
+def _mean_of_ties(t: Array, y: Array, x: Array, axes: Shape, keepdims: bool) -> Array:
+    chosen, wide = x == with_reduced_axes(y, x, axes), widened(t)
+    ties = sum(to_dtype(chosen, wide.dtype), axes=axes, keepdims=keepdims)
+    return to_dtype(sum(only_where(chosen, wide), axes=axes, keepdims=keepdims) / ties, t.dtype)
+
+
 def _extreme(name: str) -> Primitive:
     primitive: Primitive = Primitive(
         name,
         lambda x, axes, keepdims: x.with_shape(_extreme_shape(name, x, axes, keepdims)),
-        each(_share_among_ties),
-        lambda _, x, axes, keepdims: primitive(x, axes=shifted(axes), keepdims=keepdims),
+        rounded_once(lambda x, axes, keepdims: getattr(np, name)(x, axes, keepdims=keepdims)),
+        vjp=[_share_among_ties],
+        jvp=[_mean_of_ties],
+        batch=lambda _, x, axes, keepdims: primitive(x, axes=shifted(axes), keepdims=keepdims),
     )
     return primitive
 
@@ -36,8 +49,14 @@ def _position_of_extreme(name: str) -> Primitive:
     def infer(x: ArrayType, axis: int, dtype: DType) -> ArrayType:
         return ArrayType(_extreme_shape(name, x, (axis,), keepdims=False), dtype)
 
+    def reference(x: Buffer, axis: int, dtype: DType) -> Buffer:
+        return getattr(np, name)(widen(x), axis).astype(dtype)
+
     primitive: Primitive = Primitive(
-        name, infer, batch=lambda _, x, axis, dtype: primitive(x, axis=axis + 1, dtype=dtype)
+        name,
+        infer,
+        reference,
+        batch=lambda _, x, axis, dtype: primitive(x, axis=axis + 1, dtype=dtype),
     )
     return primitive
 
@@ -53,13 +72,16 @@ def _reverse(x: Array, axis: int) -> Array:
 cumsum: Primitive = Primitive(
     "cumsum",
     lambda x, axis: common_type("cumsum", NUMBER, x),
-    each(lambda g, y, x, axis: _reverse(cumsum(_reverse(g, axis), axis=axis), axis)),
-    lambda _, x, axis: cumsum(x, axis=axis + 1),
+    rounded_once(lambda x, axis: np.cumsum(x, axis)),
+    vjp=[lambda g, y, x, axis: _reverse(cumsum(_reverse(g, axis), axis=axis), axis)],
+    linear=True,
+    batch=lambda _, x, axis: cumsum(x, axis=axis + 1),
 )
 
 # The stable ascending order of the last axis, with NaN at the end.
 argsort: Primitive = Primitive(
     "argsort",
     lambda x, dtype: ArrayType(x.shape, dtype),
+    lambda x, dtype: np.argsort(widen(x), axis=-1, kind="stable").astype(dtype),
     batch=lambda _, x, dtype: argsort(x, dtype=dtype),
 )

@@ -35,5 +35,5 @@ def broadcast_shapes(name: str, *shapes: Shape) -> Shape:
 
 
 def shifted(axes: Shape) -> Shape:
-    """Return the same axes of an array that has gained a leading axis of rows."""
+    """Return the same axes of an array that has gained a batch axis."""
     return tuple(axis + 1 for axis in axes)

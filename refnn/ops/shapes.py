@@ -3,18 +3,17 @@
 All are linear, so the derivative of each is another of them, run the other way.
 """
 
-import builtins
-import itertools
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
+from refnn.backends.reference.numerics import rounded_once
 from refnn.core.array import Array
 from refnn.core.dtypes import ArrayType, Shape
 from refnn.core.errors import ShapeError
-from refnn.core.operation import Cotangents, Primitive, each
-from refnn.ops.rules import ANY, NUMBER, broadcast_shapes, common_type, shifted
-
-Ranges = tuple[range, ...]
+from refnn.ops.primitive import Primitive
+from refnn.ops.rules import NUMBER, broadcast_shapes, common_type, shifted
 
 
 def _reshape_type(x: ArrayType, shape: Shape) -> ArrayType:
@@ -29,8 +28,10 @@ def _reshape_type(x: ArrayType, shape: Shape) -> ArrayType:
 reshape: Primitive = Primitive(
     "reshape",
     _reshape_type,
-    each(lambda g, y, x, shape: reshape(g, shape=x.shape)),
-    lambda _, x, shape: reshape(x, shape=(len(x), *shape)),
+    lambda x, shape: x.reshape(shape),
+    vjp=[lambda g, y, x, shape: reshape(g, shape=x.shape)],
+    linear=True,
+    batch=lambda _, x, shape: reshape(x, shape=(len(x), *shape)),
 )
 
 
@@ -43,8 +44,10 @@ def _transpose_type(x: ArrayType, axes: Shape) -> ArrayType:
 transpose: Primitive = Primitive(
     "transpose",
     _transpose_type,
-    each(lambda g, y, x, axes: transpose(g, axes=tuple(map(axes.index, range(len(axes)))))),
-    lambda _, x, axes: transpose(x, axes=(0, *shifted(axes))),
+    lambda x, axes: x.transpose(axes),
+    vjp=[lambda g, y, x, axes: transpose(g, axes=tuple(map(axes.index, range(len(axes)))))],
+    linear=True,
+    batch=lambda _, x, axes: transpose(x, axes=(0, *shifted(axes))),
 )
 
 
@@ -57,8 +60,10 @@ def _broadcast_type(x: ArrayType, shape: Shape) -> ArrayType:
 broadcast: Primitive = Primitive(
     "broadcast",
     _broadcast_type,
-    each(lambda g, y, x, shape: unbroadcast(g, x.shape)),
-    lambda _, x, shape: broadcast(with_row_rank(x, len(shape)), shape=(len(x), *shape)),
+    lambda x, shape: np.broadcast_to(x, shape),
+    vjp=[lambda g, y, x, shape: unbroadcast(g, x.shape)],
+    linear=True,
+    batch=lambda _, x, shape: broadcast(with_row_rank(x, len(shape)), shape=(len(x), *shape)),
 )
 
 
@@ -78,84 +83,23 @@ sum: Primitive = Primitive(
     lambda x, axes, keepdims: common_type("sum", NUMBER, x).with_shape(
         reduced_shape(x.shape, axes, keepdims)
     ),
-    each(lambda g, y, x, axes, keepdims: broadcast(with_reduced_axes(g, x, axes), shape=x.shape)),
-    lambda _, x, axes, keepdims: sum(x, axes=shifted(axes), keepdims=keepdims),
+    rounded_once(lambda x, axes, keepdims: np.sum(x, axes, keepdims=keepdims)),
+    vjp=[lambda g, y, x, axes, keepdims: broadcast(with_reduced_axes(g, x, axes), shape=x.shape)],
+    linear=True,
+    batch=lambda _, x, axes, keepdims: sum(x, axes=shifted(axes), keepdims=keepdims),
 )
 
-
-def _sliced_shape(shape: Shape, ranges: Ranges) -> Shape:
-    if len(shape) != len(ranges) or not all(
-        not r or (0 <= r[0] < n and 0 <= r[-1] < n) for r, n in zip(ranges, shape, strict=True)
-    ):
-        raise IndexError(f"{ranges} doesn't lie within an array of shape {shape}.")
-    return tuple(map(len, ranges))
-
-
-def _unslice_type(x: ArrayType, shape: Shape, ranges: Ranges) -> ArrayType:
-    if _sliced_shape(shape, ranges) != x.shape:
-        raise ShapeError(f"{x} doesn't fill {ranges}.")
-    return x.with_shape(shape)
-
-
-# `slice` takes a range of each axis, and `unslice` puts such a slice back among zeros.
-slice: Primitive = Primitive(
-    "slice",
-    lambda x, ranges: x.with_shape(_sliced_shape(x.shape, ranges)),
-    each(lambda g, y, x, ranges: unslice(g, shape=x.shape, ranges=ranges)),
-    lambda _, x, ranges: slice(x, ranges=(range(len(x)), *ranges)),
-)
-unslice: Primitive = Primitive(
-    "unslice",
-    _unslice_type,
-    each(lambda g, y, x, shape, ranges: slice(g, ranges=ranges)),
-    lambda _, x, shape, ranges: unslice(x, shape=(len(x), *shape), ranges=(range(len(x)), *ranges)),
-)
-
-
-def _concatenate_type(*parts: ArrayType, axis: int) -> ArrayType:
-    if len({(len(x.shape), x.shape[:axis], x.shape[axis + 1 :]) for x in parts}) > 1:
-        raise ShapeError(
-            f"To concatenate along axis {axis}, all other axes must agree, but the arrays are "
-            f"{', '.join(map(str, parts))}."
-        )
-    shape = list(parts[0].shape)
-    shape[axis] = builtins.sum(x.shape[axis] for x in parts)
-    return common_type("concatenate", ANY, *parts).with_shape(shape)
-
-
-def _concatenate_vjp(
-    cotangents: Sequence[Array],
-    _: object,
-    parts: Sequence[Array],
-    needed: Sequence[bool],
-    axis: int,
-) -> Cotangents:
-    bounds = itertools.pairwise([0, *itertools.accumulate(x.shape[axis] for x in parts)])
-    return [
-        slice_axis(cotangents[0], axis, range(*bound)) if need else None
-        for bound, need in zip(bounds, needed, strict=True)
-    ]
-
-
-concatenate: Primitive = Primitive(
-    "concatenate",
-    _concatenate_type,
-    _concatenate_vjp,
-    lambda mapped, *parts, axis: concatenate(*all_with_rows(parts, mapped), axis=axis + 1),
-)
 
 # 0, 1, ..., size - 1, made on the backend.
-iota = Primitive("iota", lambda size, dtype: ArrayType((size,), dtype))
+iota = Primitive(
+    "iota",
+    lambda size, dtype: ArrayType((size,), dtype),
+    lambda size, dtype: np.arange(size).astype(dtype),
+)
 
 
 def to_shape(x: Array, shape: Shape) -> Array:
     return x if x.shape == shape else reshape(x, shape=shape)
-
-
-def slice_axis(x: Array, axis: int, indices: range) -> Array:
-    ranges = list(map(range, x.shape))
-    ranges[axis] = indices
-    return slice(x, ranges=tuple(ranges))
 
 
 def unbroadcast(g: Array, shape: Shape) -> Array:
@@ -167,7 +111,7 @@ def unbroadcast(g: Array, shape: Shape) -> Array:
     return to_shape(sum(g, axes=(*range(added), *stretched), keepdims=False), shape)
 
 
-# For batching rules. A *mapped* argument has a leading axis of rows, and the others are shared.
+# For batching rules. A *mapped* argument has a leading batch axis, and the others are shared.
 
 
 def with_row_rank(x: Array, rank: int) -> Array:

@@ -7,14 +7,16 @@ from collections.abc import Callable
 from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.core.dtypes import is_float
+from refnn.core.interceptors import InterceptorStack
 from refnn.core.scope import Scope
 from refnn.core.typing import Function, PyTree
-from refnn.core.watching import announce
 from refnn.formats.packed import Packed, decoded, is_packed
 from refnn.formats.quantizer import Quantize, check_kernel_quantizer, precision_of
 from refnn.formats.reading import quantize
 from refnn.modules.hook_contexts import GetterContext
 from refnn.quant.quantizers import Identifier, get_quantizer
+
+QUANTIZERS = InterceptorStack("quantizer")
 
 Where = Callable[[GetterContext], bool]
 
@@ -65,4 +67,4 @@ def read_parameter(quantizer: Quantize, stored: PyTree, context: GetterContext) 
         return value
     if precision_of(quantizer) == 1 and (stand_in := STAND_IN.get()):
         return stand_in(quantizer, value, context)
-    return announce(functools.partial(quantize, quantizer), "quantizer", quantizer)(value)
+    return QUANTIZERS.around(functools.partial(quantize, quantizer), quantizer)(value)

@@ -11,8 +11,6 @@ from typing import Any
 from refnn import lax
 from refnn import numpy as jnp
 from refnn.core.array import Array
-from refnn.core.autodiff import vjp
-from refnn.core.custom import custom_vjp
 from refnn.core.typing import ArrayLike, Function, PyTree
 from refnn.formats.packed import Packed, channel_scale, decoded
 from refnn.formats.quantizer import Quantize, check_kernel_quantizer, precision_of
@@ -29,6 +27,8 @@ from refnn.ops.elementwise import to_dtype, widened
 from refnn.quant.getters import read_parameter
 from refnn.quant.quantizers import Identifier, get_quantizer
 from refnn.quant.xnor import lower_value, xnor_convolve, xnor_dot
+from refnn.transforms.custom import custom_vjp
+from refnn.transforms.grad import vjp
 
 Steps = tuple[Any, ...]  # a convolution's strides, padding and so on
 

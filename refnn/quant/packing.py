@@ -13,7 +13,6 @@ from refnn import tree
 from refnn.core.array import Array
 from refnn.core.dtypes import ArrayType, is_float
 from refnn.core.errors import TracedValueError, warn
-from refnn.core.trace import Trace, eval_shape
 from refnn.core.typing import Function, PyTree
 from refnn.formats.packed import Packed, is_packed
 from refnn.formats.quantizer import Quantize
@@ -23,6 +22,8 @@ from refnn.modules.bundles import Bundles
 from refnn.modules.errors import OutsideContextError, describe
 from refnn.modules.hook_contexts import GetterContext
 from refnn.quant.getters import STAND_IN
+from refnn.transforms.abstract import eval_shape
+from refnn.transforms.trace import Trace
 from refnn.variables.variable import Variable
 
 Key = tuple[str, str]  # a module's path, and a parameter's name

@@ -15,7 +15,8 @@ from refnn.core.dtypes import ArrayType, Shape, as_dtype, narrow, x64
 from refnn.core.errors import ShapeError
 from refnn.numpy import shapes
 from refnn.ops.elementwise import to_dtype
-from refnn.ops.shapes import slice_axis, to_shape
+from refnn.ops.shapes import to_shape
+from refnn.ops.slicing import slice_axis
 
 _WORD = np.dtype(np.uint32)
 _KEY = ArrayType((2,), _WORD)

@@ -14,10 +14,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from refnn import tree
 from refnn.core.array import Array
-from refnn.core.custom import custom_vjp
+from refnn.core.interceptors import InterceptorStack
 from refnn.core.interpreter import Interpreter, current, interpreter
 from refnn.core.scope import Scope
-from refnn.core.watching import announce
 from refnn.random.keys import fold_in
 from refnn.stack.bindings import (
     EMPTY_STATE,
@@ -32,6 +31,9 @@ from refnn.stack.bindings import (
 )
 from refnn.stack.errors import LayerError, Step, StructureError, describe_stack
 from refnn.stack.shapes import Stack, as_stack, from_stack, signature
+from refnn.transforms.custom import custom_vjp
+
+LAYERS = InterceptorStack("layer")
 
 if TYPE_CHECKING:
     from refnn.stack.base import Layer
@@ -47,7 +49,7 @@ INITIALIZING: Scope[Initialization | None] = Scope("layer initialization", None)
 
 def run(layer: Layer, inputs: Any, key: LazyKey, beneath: Stack = ()) -> Any:
     """Return a layer's outputs. `beneath` is the rest of the stack, to show in an error."""
-    return announce(_run, "layer", layer)(layer, inputs, key, beneath)
+    return LAYERS.around(_run, layer)(layer, inputs, key, beneath)
 
 
 def _run(layer: Layer, inputs: Any, key: LazyKey, beneath: Stack) -> Any:

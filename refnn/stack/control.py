@@ -8,16 +8,16 @@ from typing import Any
 
 from refnn import numpy as jnp
 from refnn import tree
-from refnn.control.branching import switch
-from refnn.control.scanning import scan, scan_length
 from refnn.core.array import Array, as_array
-from refnn.core.remat import remat
 from refnn.random.keys import fold_in
 from refnn.stack.base import Layer, PureLayer
 from refnn.stack.bindings import binding
 from refnn.stack.calls import check_count, run_sublayer
 from refnn.stack.combinators import Combinator, Serial, checked
 from refnn.stack.shapes import Stack, as_stack, from_stack
+from refnn.transforms.control.scan import scan, scan_length
+from refnn.transforms.control.switch import cond
+from refnn.transforms.remat import remat
 
 
 class _Wrapper(Combinator):
@@ -163,7 +163,7 @@ class Cond(Combinator):
                 "`.any()` or `.all()`."
             )
         branches = [lambda: run_sublayer(self, 1, rest), lambda: run_sublayer(self, 2, rest)]
-        return from_stack(switch((chosen == 0).astype(jnp.int32), branches, "Cond"))
+        return from_stack(cond(chosen, *branches))
 
 
 class Cache(_Wrapper):

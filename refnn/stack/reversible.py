@@ -10,8 +10,6 @@ from typing import Any, NamedTuple
 from refnn import numpy as jnp
 from refnn import tree
 from refnn.core.array import as_array
-from refnn.core.autodiff import vjp
-from refnn.core.identities import barrier
 from refnn.random.keys import fold_in
 from refnn.stack.base import Layer
 from refnn.stack.bindings import binding, first_uses, gather, scatter
@@ -19,6 +17,8 @@ from refnn.stack.calls import apply_plainly, blaming, check_count, rerunning, ru
 from refnn.stack.combinators import Combinator, Serial, checked, stack_effect
 from refnn.stack.routing import selection_depth, selection_name
 from refnn.stack.shapes import Stack, as_stack, from_stack
+from refnn.transforms.grad import vjp
+from refnn.transforms.remat import barrier
 
 Reversal = tuple[Any, tuple[Any, Any]]  # the inputs, and the gradients of inputs and weights
 

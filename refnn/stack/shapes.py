@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from refnn import tree
-from refnn.core.array import ShapeDtypeStruct, as_array
+from refnn.core.array import as_array
 from refnn.core.dtypes import DType, Shape, as_dtype, narrow
-from refnn.core.trace import eval_shape
+from refnn.transforms.abstract import ShapeDtypeStruct, eval_shape
 
 Stack = tuple[Any, ...]
 

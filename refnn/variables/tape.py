@@ -13,12 +13,12 @@ from typing import Any, Self
 from refnn import numpy as jnp
 from refnn import tree
 from refnn.core.array import Array, Mutable
-from refnn.core.autodiff import Note, Source, Tape, or_zeros
+from refnn.core.autodiff import Source, Tape, or_zeros
 from refnn.core.cell import Cell
 from refnn.core.errors import ShapeError
 from refnn.core.identities import alias
-from refnn.core.interpreter import current, interpreter
-from refnn.core.operation import Cotangents
+from refnn.core.interpreter import Params, current, interpreter
+from refnn.core.operation import Derivatives, Operation
 from refnn.variables.variable import OWNERS, Variable
 
 
@@ -28,27 +28,33 @@ class _Recorder(Tape):
     def __init__(self, watches_accessed: bool) -> None:
         super().__init__()
         self.watches_accessed = watches_accessed
-        self.paused = False
+        self.paused, self.shared = False, True
 
     def clear(self) -> None:
-        self.notes, self.live, self.reads, self._watched = [], set(), {}, []
+        self.entries, self.live, self.reads, self._watched = [], set(), {}, []
 
-    def record(self, note: Note) -> None:
-        if not self.paused:
-            super().record(note)
+    def follows(self, array: Array) -> bool:
+        return not self.paused and super().follows(array)
+
+    def follows_cell(self, cell: Cell) -> bool:
+        return not self.paused and (cell in self.reads or self._trainable(cell) is not None)
+
+    def apply(self, op: Operation, args: Sequence[Array], params: Params) -> Sequence[Array]:
+        if self.paused:
+            return self.below.apply(op, args, params)
+        return super().apply(op, args, params)
 
     def read(self, cell: Cell) -> Any:
         if self.paused:  # the alias parts the value from any write that was recorded
             value = self.below.read(cell)
             return alias(value) if cell in self.reads else value
-        if self.watches_accessed and cell not in self.reads:
-            variable = OWNERS.get(cell)
-            if variable is not None and variable.trainable:
-                self.watch(variable)
+        if cell not in self.reads and (variable := self._trainable(cell)) is not None:
+            self.watch(variable)
         return super().read(cell)
 
-    def differentiates(self, array: Array) -> bool:
-        return self.below.differentiates(array) if self.paused else super().differentiates(array)
+    def _trainable(self, cell: Cell) -> Variable | None:
+        variable = OWNERS.get(cell) if self.watches_accessed else None
+        return variable if variable is not None and variable.trainable else None
 
 
 class GradientTape:
@@ -77,7 +83,7 @@ class GradientTape:
         self._tape.below = current()
         self._tape.paused = self._spent = False
         self._block = ExitStack()
-        self._block.enter_context(interpreter.set(self._tape))
+        self._block.enter_context(self._tape.differentiating())
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -157,17 +163,17 @@ class GradientTape:
 
     def _differentiate(
         self, targets: Sequence[Array], seeds: Sequence[Array], sources: Sequence[Source]
-    ) -> Cotangents:
+    ) -> Derivatives:
         """What `gradient` does with its checked, flat arguments. A subclass may do more."""
         if self._persistent:
             return self._backward(targets, seeds, sources)
-        return self._tape.backward(self._tape.notes, targets, seeds, sources)  # frees as it goes
+        return self._tape.backward(self._tape.entries, targets, seeds, sources)  # frees as it goes
 
     def _backward(
         self, targets: Sequence[Array], seeds: Sequence[Array], sources: Sequence[Source]
-    ) -> Cotangents:
+    ) -> Derivatives:
         """Run one backward pass and keep the recording. It may be called in a traced body."""
-        return self._tape.backward(list(self._tape.notes), targets, seeds, sources)
+        return self._tape.backward(list(self._tape.entries), targets, seeds, sources)
 
     def _targets(self, target: Any) -> list[Array]:
         if target is None:

@@ -19,14 +19,16 @@ from refnn.core.array import Array
 from refnn.core.cell import UPDATING, Cell
 from refnn.core.dtypes import DType, as_dtype
 from refnn.core.errors import ShapeError
-from refnn.core.escape import lasting_cell
-from refnn.core.identities import overwrite
+from refnn.core.interceptors import InterceptorStack
 from refnn.core.interpreter import EVALUATE, current, interpreter
 from refnn.core.placement import current_backend
-from refnn.core.watching import announce
+from refnn.ops.elementwise import overwrite
+from refnn.transforms.constants import lasting_cell
 from refnn.variables.creation import CREATORS, constructor
 from refnn.variables.operands import as_stored
 from refnn.variables.writes import Change, Write, Writes
+
+READS = InterceptorStack("variable")
 
 SYNCHRONIZATIONS = ("auto", "none", "on_write", "on_read")
 AGGREGATIONS = ("none", "sum", "mean", "only_first_replica")
@@ -126,7 +128,7 @@ class Variable(Writes, metaclass=_VariableType):
 
     def value(self) -> Array:
         """Read the variable, under the scopes in force. Later writes leave the result alone."""
-        return announce(self.stored, "variable", self)()
+        return READS.around(self.stored, self)()
 
     def update(self, change: Change, *operands: Array) -> None:
         """Store `change(stored value, *operands)`, which must keep the shape and the dtype."""

@@ -9,9 +9,11 @@ from typing import Any
 from refnn.core.array import Array
 from refnn.core.cell import Cell
 from refnn.core.dtypes import DType
-from refnn.core.watching import announce
+from refnn.core.interceptors import InterceptorStack
 from refnn.variables.variable import Variable
 from refnn.variables.writes import Change
+
+VIEWS = InterceptorStack("view")
 
 
 class View(Variable):
@@ -37,7 +39,7 @@ class View(Variable):
         return value
 
     def value(self) -> Array:
-        return announce(self.on_read, "view", self)(self._variable.value())
+        return VIEWS.around(self.on_read, self)(self._variable.value())
 
     def stored(self) -> Array:
         return self._variable.stored()

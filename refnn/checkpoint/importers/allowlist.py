@@ -19,10 +19,10 @@ from refnn.checkpoint.importers.pickles import Call, Graph, parse
 from refnn.checkpoint.importers.sources import Source, corrupt, quoted
 from refnn.checkpoint.layout import Unreadable
 from refnn.checkpoint.nodes import MAX_DEPTH
-from refnn.core.array import ShapeDtypeStruct
 from refnn.core.dtypes import as_dtype
 from refnn.core.typing import PyTree
 from refnn.optim import base, moments, transformations
+from refnn.transforms.abstract import ShapeDtypeStruct
 
 # Globals that have moved between releases, or come in families, get one name here.
 _ALIASES = {

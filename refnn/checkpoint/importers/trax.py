@@ -11,9 +11,10 @@ from refnn.checkpoint.importers.allowlist import unpickle
 from refnn.checkpoint.importers.arrays import as_value
 from refnn.checkpoint.importers.npy import read_records
 from refnn.checkpoint.importers.sources import opened
-from refnn.core.array import Array, ShapeDtypeStruct
+from refnn.core.array import Array
 from refnn.core.dtypes import as_dtype
 from refnn.core.typing import PyTree
+from refnn.transforms.abstract import ShapeDtypeStruct
 
 
 def load_trax(path: FileName) -> dict[str, PyTree]:

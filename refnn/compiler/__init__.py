@@ -1,0 +1,10 @@
+"""The compiler: `jit`, and fast loops. It changes when and where a result is computed, not what.
+
+lowering  from a traced function to a backend's executable
+control   kernels for loops and branches, which run compiled bodies
+trees     straight-line code that splits and joins the trees of one structure
+call      runs a traced call again, with little Python around it
+jit       traces once for each kind of call
+"""
+
+from refnn.compiler import control as control

@@ -1,0 +1,23 @@
+"""Ways to watch a run. None of them changes its result.
+
+In reading order:
+
+    watchers.py      stands between the interceptors, to see each step of a run
+    history.py       a watcher that keeps those steps, as a tree
+    wording.py       values as short text, and text that shows well anywhere
+    explanation.py   `explain` tells that tree
+    inspection.py    an interpreter that shows each operation to a function
+    nans.py          `debug_nans`
+    placeholders.py  runs a model without data, for the rest:
+    summary.py       `eval_summary` lists the modules in a history
+    tables.py        `tabulate`
+    graphs.py        `to_dot`
+"""
+
+from refnn.debug.explanation import explain
+from refnn.debug.graphs import to_dot
+from refnn.debug.nans import debug_nans
+from refnn.debug.summary import eval_summary
+from refnn.debug.tables import tabulate
+
+__all__ = ["debug_nans", "eval_summary", "explain", "tabulate", "to_dot"]

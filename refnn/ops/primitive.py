@@ -1,0 +1,162 @@
+"""A primitive is an operation that isn't made of others. Its meaning is its reference kernel."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from refnn.backends.interface import Backend, Buffer, Kernel
+from refnn.core.array import Array
+from refnn.core.dtypes import ArrayType
+from refnn.core.operation import Derivative, Derivatives, Flags, Operation, Rule
+
+Rules: TypeAlias = Sequence[Rule | None] | Derivative
+
+BUILT_IN: set[str] = set()  # the names that backends have kernels for. `refnn.ops` fills it.
+
+
+class Primitive(Operation):
+    """A new operation, which works under every transformation and on every backend.
+
+    It is called with Arrays by position, and with static, hashable parameters by keyword.
+
+    `infer(*types, **params)` returns the type of the result, or raises if the arguments don't fit.
+    A type has `shape` and `dtype`; `x.with_shape(shape)` and `x._replace(dtype=...)` make another.
+
+    `reference(*arrays, **params)` computes it in NumPy, unless the backend has a kernel of this
+    `name`. A result of another shape or dtype than `infer` gave raises TypeError.
+
+    `vjp` has a `rule(g, result, *args, **params)` for each argument, which returns that argument's
+    cotangent. `jvp` has a `rule(t, result, *args, **params)` for each, which returns what that
+    argument's tangent adds to the result's; `linear=True` stands for the rules of an operation
+    that is linear in each float argument. None in place of a rule says that the derivative is
+    zero, and `differentiable=False` says so of all. A rule that is left out raises
+    NotImplementedError when it is needed.
+
+    `batch(mapped, *args, **params)` computes a batch of rows at once, where `mapped` says which
+    arguments have a leading batch axis. Without it, `vmap` loops over the rows.
+
+    For several results, `infer` returns a list of types, `reference` a tuple, and `.results(...)`
+    all of them. `vjp` and `jvp` are then one function each, as `refnn.core.operation` describes.
+
+    >>> flip = Primitive(
+    ...     "flip",
+    ...     infer=lambda x: x,
+    ...     reference=lambda x: x[::-1],
+    ...     vjp=[lambda g, result, x: flip(g)],
+    ...     linear=True,
+    ... )
+    >>> refnn.grad(lambda x: flip(x)[0])(jnp.zeros(3))
+    Array([0., 0., 1.], dtype=float32)
+    """
+
+    def __init__(
+        self,
+        name: str,
+        infer: Rule,
+        reference: Kernel | None = None,
+        *,
+        vjp: Rules | None = None,
+        jvp: Rules | None = None,
+        batch: Rule | None = None,
+        linear: bool = False,
+        differentiable: bool = True,
+    ) -> None:
+        if reference is not None and name in BUILT_IN:
+            raise ValueError(
+                f"Backends already have a kernel named {name!r}, which would run in place of "
+                "yours. Choose a name that `refnn.ops.catalog()` doesn't have."
+            )
+
+        @functools.lru_cache(maxsize=512)
+        def checked(*types: ArrayType, **params: Any) -> Any:
+            result = infer(*types, **params)
+            parts = result if type(result) in (list, tuple) else [result]
+            if not all(type(part) is ArrayType for part in parts):
+                raise TypeError(
+                    f"The `infer` of {name} returned {result!r}, not a type. Make one from an "
+                    "argument's, as in `x.with_shape(shape)`."
+                )
+            return result
+
+        if isinstance(vjp, Sequence):
+            vjp = functools.partial(self._each_cotangent, vjp)
+        if isinstance(jvp, Sequence):
+            jvp = functools.partial(self._summed_tangents, jvp)
+        jvp = self._linear_tangent if linear else jvp
+        super().__init__(name, checked, vjp, jvp, batch, differentiable=differentiable)
+        self.reference = reference
+
+    def kernel(self, backend: Backend) -> Kernel:
+        return backend.kernel(self.name) or functools.partial(self._through_host, backend)
+
+    def _through_host(self, backend: Backend, /, *buffers: Buffer, **params: Any) -> Any:
+        if self.reference is None:
+            raise NotImplementedError(
+                f"{backend} has no kernel for {self.name!r}. Give the primitive a `reference`."
+            )
+        with np.errstate(all="ignore"):
+            result = self.reference(*map(backend.to_host, buffers), **params)
+        if type(result) is tuple:
+            return tuple(backend.from_host(np.asarray(part)) for part in result)
+        return backend.from_host(np.asarray(result))
+
+    def _each_cotangent(
+        self,
+        rules: Sequence[Rule | None],
+        cotangents: Derivatives,
+        results: Sequence[Array],
+        args: Sequence[Array],
+        needed: Flags,
+        /,
+        **params: Any,
+    ) -> Derivatives:
+        if len(results) > 1 or True in needed[len(rules) :]:
+            self._missing("vjp")()
+        g, y = cotangents[0], results[0]
+        return [
+            self._like(x, rule(g, y, *args, **params), "vjp") if rule and need else None
+            for rule, x, need in zip(rules, args, needed, strict=False)
+        ]
+
+    def _summed_tangents(
+        self,
+        rules: Sequence[Rule | None],
+        tangents: Derivatives,
+        results: Sequence[Array],
+        args: Sequence[Array],
+        /,
+        **params: Any,
+    ) -> Derivatives:
+        if len(results) > 1 or any(t is not None for t in tangents[len(rules) :]):
+            self._missing("jvp")()
+        y, pairs = results[0], zip(rules, tangents, strict=False)
+        terms = [rule(t, y, *args, **params) for rule, t in pairs if rule and t is not None]
+        return [self._like(y, functools.reduce(operator.add, terms), "jvp") if terms else None]
+
+    def _linear_tangent(
+        self,
+        tangents: Derivatives,
+        results: Sequence[Array],
+        args: Sequence[Array],
+        /,
+        **params: Any,
+    ) -> Derivatives:
+        moving = [(i, t) for i, t in enumerate(tangents) if t is not None]
+        terms = [self.results(*args[:i], t, *args[i + 1 :], **params) for i, t in moving]
+        return [functools.reduce(operator.add, parts) for parts in zip(*terms)]
+
+    def _like(self, x: Array, derivative: Array, rule: str) -> Array:
+        if derivative.type[:2] != x.type[:2]:
+            raise TypeError(
+                f"A `{rule}` rule of {self.name} returned {derivative.type} for a {x.type}. They "
+                "must agree: sum over the axes that were broadcast, and cast with `astype`."
+            )
+        return derivative
+
+    def __repr__(self) -> str:
+        return f"<primitive {self.name}>"

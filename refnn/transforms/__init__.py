@@ -1,0 +1,18 @@
+"""Transformations: functions from functions to functions. They know cells, and no modules.
+
+In reading order:
+
+grad       `grad` and `vjp` put a tape around a function
+jvp        forward mode, an interpreter that carries tangents along
+signature  a tree of arrays without their data
+trace      an interpreter that writes a program down, with the source line of each step (`sites`)
+abstract   `eval_shape` and `make_program`, whose arguments may be `static`
+constants  a value that is needed while it is still being traced
+callback   an operation that is a Python function of data
+batching   rewrites a program to work on many rows at once
+vmap       its public form
+jacobians  `jacfwd`, `jacrev` and `hessian`
+remat      trades memory for a second run
+custom     derivative rules of the user's own
+control    loops and branches
+"""

@@ -1,0 +1,94 @@
+"""What the differentiating functions ask of their arguments, and of the function's result."""
+
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+from refnn import tree
+from refnn.core.array import Array, Mutable, as_array, flatten_arrays, from_host
+from refnn.core.dtypes import is_float
+from refnn.core.errors import ShapeError
+from refnn.core.typing import Function, PyTree
+
+Argnums: TypeAlias = int | Sequence[int]
+
+
+def check_function(name: str, fun: Function, holomorphic: bool = False) -> None:
+    if not callable(fun):
+        raise TypeError(f"{name} takes a function, as in {name}(f)(x), but got {fun!r}.")
+    if holomorphic:
+        raise TypeError("holomorphic=True needs complex numbers, which refnn doesn't have.")
+
+
+def choose(
+    name: str, fun: Function, argnums: Argnums, args: Sequence[PyTree], kwargs: Mapping[str, PyTree]
+) -> tuple[Function, PyTree]:
+    """Return `fun` as a function of one value, and that: the argument at `argnums`, or a tuple."""
+    single = isinstance(argnums, int)
+    positions = [argnums] if isinstance(argnums, int) else list(argnums)
+    if not all(-len(args) <= i < len(args) for i in positions):
+        raise TypeError(
+            f"{name} was asked for argnums={argnums}, but the call has {len(args)} positional "
+            "arguments. Pass what you differentiate by position."
+        )
+    positions = [i % len(args) for i in positions]
+    if len(set(positions)) < len(positions):
+        raise ValueError(f"argnums={argnums} names an argument twice.")
+
+    def of_chosen(chosen: PyTree) -> PyTree:
+        replaced = dict(zip(positions, [chosen] if single else chosen, strict=True))
+        return fun(*[replaced.get(i, arg) for i, arg in enumerate(args)], **kwargs)
+
+    return of_chosen, args[positions[0]] if single else tuple([args[i] for i in positions])
+
+
+def check_floats(name: str, values: PyTree, what: str = "arguments") -> None:
+    for x in tree.leaves(values):
+        dtype = (x.cells[0].value if isinstance(x, Mutable) else as_array(x)).dtype
+        if not is_float(dtype):
+            raise TypeError(
+                f"{name} needs floating-point {what}, but got {dtype}. Write 2.0 for 2, cast "
+                "with `.astype(float)`, or choose another argument with argnums."
+            )
+
+
+def split_aux(output: PyTree, has_aux: bool) -> tuple[PyTree, tuple[PyTree, ...]]:
+    """Return the output proper, and `(aux,)` or `()`."""
+    if not has_aux:
+        return output, ()
+    if not isinstance(output, tuple | list) or len(output) != 2:
+        raise TypeError(
+            f"With has_aux=True the function must return a pair (output, aux), not {output!r}."
+        )
+    return output[0], (output[1],)
+
+
+def check_scalar(output: PyTree) -> Array:
+    if type(output) is not Array and (structure := tree.structure(output)) != tree.structure(0):
+        raise TypeError(
+            f"grad needs a function that returns one scalar, but this returns {structure}. "
+            "To return more, return (value, aux) and pass has_aux=True."
+        )
+    value = as_array(output)
+    if value.shape or not is_float(value.dtype):
+        raise TypeError(
+            f"grad needs a function that returns a float scalar, but this returns "
+            f"{value.type}. Reduce it with `.sum()` or `.mean()`, or use vjp."
+        )
+    return value
+
+
+def match_types(
+    what: str, values: PyTree, structure: tree.Structure, like: Sequence[Array]
+) -> list[Array]:
+    """Flatten tangents or cotangents, which must mirror the values that they belong to."""
+    (arrays, found), leaves = flatten_arrays(values), tree.leaves(values)
+    if found != structure:
+        raise TypeError(f"{what} must have the structure {structure}, not {found}.")
+    for i, (given, wanted) in enumerate(zip(arrays, like, strict=True)):
+        if given.shape != wanted.shape or (given.dtype != wanted.dtype and not given.type.weak):
+            raise ShapeError(f"{what} must match: expected {wanted.type}, but got {given.type}.")
+        if type(leaves[i]) is float and given.dtype != wanted.dtype:  # rounded only once
+            arrays[i] = from_host(leaves[i], wanted.dtype)
+        elif given.dtype != wanted.dtype:
+            arrays[i] = given.astype(wanted.dtype)
+    return arrays

@@ -1,0 +1,92 @@
+"""Batching replays a program on many rows at once, with each operation's `batch` rule.
+
+A *mapped* value has a leading batch axis, with a row for each call. The others are shared by all
+rows, and what is computed from shared values alone is computed once.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import TypeAlias, cast
+
+from refnn import ops
+from refnn.backends.program import Program, Step
+from refnn.core.array import Array
+from refnn.core.dtypes import ArrayType
+from refnn.core.interpreter import Params
+from refnn.core.operation import Flags, Operation
+from refnn.ops.elementwise import zeros
+from refnn.transforms.callback import Control, Flat, callback, callback_op
+from refnn.transforms.sites import run_at
+from refnn.transforms.trace import Equation, Trace
+
+Batched: TypeAlias = tuple[Sequence[Array], Flags]
+
+
+def run_batched(program: Program, args: Sequence[Array], mapped: Flags) -> Batched:
+    """Return the program's outputs, and which of them are mapped."""
+
+    def apply(step: Step, inputs: list[tuple[Array, bool]]) -> list[tuple[Array, bool]]:
+        op, params, _, _, site = cast(Equation, step.kernel)
+        found = run_at(site, _apply, op, [x for x, _ in inputs], [m for _, m in inputs], params)
+        return list(zip(*found, strict=True))
+
+    outputs = program.evaluate(apply, list(zip(args, mapped, strict=True)))
+    return [y for y, _ in outputs], [flag for _, flag in outputs]
+
+
+def call_batched(function: Flat, args: Sequence[Array], mapped: Flags) -> Batched:
+    """Like `run_batched`, for a pure function of flat arrays."""
+    closure = Trace().run(function, list(map(row_type, args, mapped)))
+    hidden = closure.hidden_inputs()
+    return run_batched(closure.program, [*args, *hidden], [*mapped, *[False] * len(hidden)])
+
+
+def _apply(op: Operation, args: Sequence[Array], mapped: Flags, params: Params) -> Batched:
+    if not any(mapped):
+        results = op.results(*args, **params)
+        return results, [False] * len(results)
+    if op is callback_op and params["batch"]:
+        return cast(Batched, params["batch"](mapped, *args))
+    if op.batch:
+        result = op.batch(mapped, *args, **params)
+        return ([result], [True]) if isinstance(result, Array) else result
+    if op.definition and not isinstance(op, Control):
+        return call_batched(lambda *row: op.expand(row, params), args, mapped)
+    return _row_by_row(op, args, mapped, params)
+
+
+def _row_by_row(op: Operation, args: Sequence[Array], mapped: Flags, params: Params) -> Batched:
+    """The rule of last resort: a loop over the rows."""
+    rows, one = batch_size(args, mapped), op.infer(*map(row_type, args, mapped), **params)
+    types = [batch_type(t, rows) for t in ([one] if type(one) is ArrayType else one)]
+
+    def loop(*args: Array) -> list[Array]:
+        call = functools.partial(op.results, **params)
+        found = [call(*[x[i] if m else x for x, m in zip(args, mapped)]) for i in range(rows)]
+        return [ops.concatenate(*[y[None] for y in ys], axis=0) for ys in zip(*found)]
+
+    return callback(loop, args, types) if rows else list(map(zeros, types)), [True] * len(types)
+
+
+def row_type(x: Array, mapped: bool = True) -> ArrayType:
+    return x.type.with_shape(x.shape[1:]) if mapped else x.type
+
+
+def batch_type(row: ArrayType, rows: int) -> ArrayType:
+    return row.with_shape((rows, *row.shape))
+
+
+def batch_size(args: Sequence[Array], mapped: Flags) -> int:
+    return len(args[list(mapped).index(True)])
+
+
+def map_as(wanted: Flags, rows: int, values: Sequence[Array], mapped: Flags) -> list[Array]:
+    """Repeat each shared value that is `wanted` mapped."""
+    return [
+        ops.broadcast(x, shape=(rows, *x.shape)) if want and not has else x
+        for want, x, has in zip(wanted, values, mapped, strict=True)
+    ]
+
+
+def map_all(rows: int, values: Sequence[Array], mapped: Flags) -> list[Array]:
+    return map_as([True] * len(values), rows, values, mapped)

@@ -1,0 +1,123 @@
+"""Some operations need data to run, such as a loop that decides when to stop.
+
+Such an operation is written down whole when it is traced, and its definition runs only when the
+program does. The simplest is a callback, whose definition is any Python function of arrays.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from refnn.backends.interface import Backend, Buffer, Kernel
+from refnn.core.array import Array
+from refnn.core.autodiff import or_zeros, pull_back
+from refnn.core.dtypes import ArrayType
+from refnn.core.interpreter import EVALUATE, Params, interpreter
+from refnn.core.operation import Derivatives, Flags, Operation, Rule
+from refnn.core.placement import use_backend
+from refnn.transforms.jvp import push_forward
+
+Flat: TypeAlias = Callable[..., Sequence[Array]]  # from arrays to arrays
+
+
+class Control(Operation):
+    """An operation whose definition needs data, and so can't be expanded in a program.
+
+    A compiler may set `run(backend, *buffers, **params)`, a faster way to the same results.
+    """
+
+    run: Callable[..., Sequence[Buffer]] | None = None
+
+    def kernel(self, backend: Backend) -> Kernel | None:
+        if (run := self.run) is None:
+            return None
+
+        def kernel(*buffers: Buffer, **params: Any) -> Any:
+            results = run(backend, *buffers, **params)
+            return results[0] if len(results) == 1 else tuple(results)
+
+        return kernel
+
+
+def callback(
+    function: Flat, args: Sequence[Array], types: Sequence[ArrayType], batch: Rule | None = None
+) -> Sequence[Array]:
+    """Return `function(*args)`, which has these types, and is called only once there are data.
+
+    `function` must be pure. `batch(mapped, *args)` may say how to do it for many rows at once.
+    """
+    takes = tuple(x.type for x in args)
+    return callback_op.results(*args, function=function, types=(takes, tuple(types)), batch=batch)
+
+
+class _Callback(Control):
+    def push_forward(
+        self, args: Sequence[Array], tangents: Derivatives, params: Params
+    ) -> tuple[Sequence[Array], Derivatives]:
+        count, types = len(args), params["types"][1]
+        present = [t is not None for t in tangents]
+
+        def forward(*values: Array) -> list[Array]:
+            ys, ts = push_forward(
+                params["function"], values[:count], spread(values[count:], present)
+            )
+            return [*ys, *or_zeros(ts, ys)]
+
+        found = callback(forward, [*args, *compact(tangents)], 2 * types)
+        return found[: len(types)], found[len(types) :]
+
+
+def _vjp(
+    cotangents: Derivatives,
+    results: Sequence[Array],
+    args: Sequence[Array],
+    needed: Flags,
+    function: Flat,
+    **_: object,
+) -> Derivatives:
+    count, present = len(args), [g is not None for g in cotangents]
+
+    def backward(*values: Array) -> list[Array]:
+        found = pull_back(function, values[:count], needed, spread(values[count:], present))
+        return compact(only(or_zeros(found, values[:count]), needed))
+
+    types = [x.type for x in compact(only(args, needed))]
+    return spread(callback(backward, [*args, *compact(cotangents)], types), needed)
+
+
+def _run(
+    backend: Backend,
+    *buffers: Buffer,
+    function: Flat,
+    types: tuple[Sequence[ArrayType], Sequence[ArrayType]],
+    batch: object,
+) -> list[Buffer]:
+    with interpreter.set(EVALUATE), use_backend(backend):
+        args = [Array(t, backend, x) for t, x in zip(types[0], buffers, strict=True)]
+        return [y.buffer_on(backend) for y in function(*args)]
+
+
+callback_op = _Callback(
+    "callback",
+    lambda *_, function, types, batch: types[1],
+    _vjp,
+    definition=lambda *args, function, types, batch: function(*args),
+)
+callback_op.run = _run
+
+
+def only(values: Derivatives, flags: Flags) -> list[Array | None]:
+    """Put None in place of the values that aren't flagged."""
+    return [x if flag else None for x, flag in zip(values, flags, strict=True)]
+
+
+def compact(values: Derivatives) -> list[Array]:
+    """Leave out each None."""
+    return [x for x in values if x is not None]
+
+
+def spread(values: Sequence[Array], flags: Flags) -> list[Array | None]:
+    """Undo `compact`, given where the values stood."""
+    rest = iter(values)
+    return [next(rest) if flag else None for flag in flags]

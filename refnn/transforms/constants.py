@@ -1,0 +1,40 @@
+"""A variable made while tracing outlives the trace, so it needs a real value at once."""
+
+from refnn.backends.program import Program
+from refnn.core.array import Array
+from refnn.core.cell import Cell
+from refnn.core.identities import stop_gradient
+from refnn.core.interpreter import EVALUATE, current, interpreter
+from refnn.transforms.signature import Signature
+from refnn.transforms.trace import Trace
+
+
+def lasting_cell(value: Array, name: str) -> Cell:
+    """Return a cell that belongs to no trace. ValueError if `value` needs a traced argument."""
+    trace = current().bottom
+    while isinstance(trace, Trace):
+        trace.repeatable = False  # replaying the program wouldn't make another cell
+        trace = trace.outer.bottom
+    return Cell(_computed(value, name), name, home=EVALUATE)
+
+
+def _computed(array: Array, name: str) -> Array:
+    """Run the part of its trace that `array` depends on."""
+    trace = array.home
+    if not isinstance(trace, Trace):
+        with interpreter.set(EVALUATE):
+            return stop_gradient(array)
+    program = Program((), {}, trace.steps, (array.buffer,), trace.types).pruned()
+    sources = {array.buffer, *(i for step in program.steps for i in step.inputs)}
+    sources -= {i for step in program.steps for i in step.outputs}
+    known = {number: outer for outer, number in trace.captured.values()}
+    for cell, (_, placeholders) in trace.reads.items():
+        known.update(zip(trace.numbers(placeholders), Signature.split(trace.outer.read(cell))[0]))
+    if not sources <= known.keys():
+        raise ValueError(
+            f"The initial value of {name!r} depends on a traced argument, so it has no data yet. "
+            "Make the variable from shapes and constants alone, and `assign` to it afterwards."
+        )
+    inputs = [_computed(known[number], name) for number in sources]
+    with interpreter.set(EVALUATE):
+        return program.replace(inputs=tuple(sources))(*inputs)[0]

@@ -1,0 +1,178 @@
+"""A body is traced once, and then run as often as the data calls for.
+
+The cells that it writes become explicit values: a loop carries them, and a branch returns them.
+"""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from typing import NamedTuple, TypeVar
+
+from refnn import tree
+from refnn.backends.program import Program
+from refnn.core.array import Array, as_array, from_host, read_variables
+from refnn.core.cell import Cell
+from refnn.core.dtypes import ArrayType, accumulator, promote
+from refnn.core.errors import ShapeError
+from refnn.core.identities import alias
+from refnn.core.operation import Flags
+from refnn.core.typing import ArrayLike, Function, PyTree
+from refnn.ops.elementwise import to_dtype
+from refnn.transforms.signature import Signature
+from refnn.transforms.trace import Trace, trace
+
+T = TypeVar("T")
+
+
+def cut(values: Sequence[T], *counts: int) -> list[list[T]]:
+    """Cut off runs of these lengths, and then the rest."""
+    bounds = [0, *itertools.accumulate(counts), len(values)]
+    return [list(values[start:stop]) for start, stop in itertools.pairwise(bounds)]
+
+
+def settle(flags: Flags, spread: Callable[[Flags], Iterable[bool]]) -> list[bool]:
+    """Raise flags on a loop's carry until one more step would raise no other."""
+    while True:
+        raised = [a or b for a, b in zip(flags, spread(flags), strict=False)]
+        if raised == list(flags):
+            return raised
+        flags = raised
+
+
+def check_same(
+    what: str, cell: Cell | None, first: Signature, second: Signature, dtypes: bool = True
+) -> None:
+    """Raise unless two trees agree in structure, shapes and dtypes. `what` has two `{}`."""
+    if first.structure == second.structure and all(
+        a.shape == b.shape and (a.dtype == b.dtype or not dtypes)
+        for a, b in zip(first.types, second.types, strict=True)
+    ):
+        return
+    if cell is None:
+        repair = "Give both the same structure, shapes and dtypes, with `astype` if need be."
+        raise ShapeError(f"{what.format(first, second)}. {repair}")
+    raise ShapeError(
+        f"{what.format(first, second)} for {cell.name!r}, where () means that it doesn't exist. "
+        "Make each parameter and state entry beforehand, and keep its shape and dtype."
+    )
+
+
+class Loop(NamedTuple):
+    """A step function, traced to a pure program.
+
+    `body` maps (carry, rows, constants) to (carry, outputs). The carry ends with the cells.
+    """
+
+    body: Program
+    carry: list[Array]
+    constants: list[Array]
+    cells: list[Cell]
+    structure: tree.Structure  # of (carry, cells, outputs)
+
+    def finish(self, results: Iterable[Array]) -> tuple[PyTree, PyTree]:
+        """Write the cells from the loop's results, and return its last carry and its outputs."""
+        carry, values, outputs = self.structure.unflatten(results)
+        for cell, value in zip(self.cells, values, strict=True):
+            cell.set(value)
+        return carry, outputs
+
+
+def trace_loop(name: str, step: Function, init: PyTree, row: Signature) -> Loop:
+    """Trace `step(carry, row) -> (carry, output)`, and check that the carry keeps its types."""
+    with ExitStack() as undo:  # casting a cell is for the sake of a loop that will run
+        while True:
+            arrays, carry = Signature.split(init)
+            closure = trace(step, _joined(carry, row))
+            cells = list(closure.writes)
+            before = [init, *(cell.get() for cell in cells)]
+            after = [_first(closure.result), *closure.writes.values()]
+            init, *firmed = map(_firmed, before, after)
+            if all(map(operator.is_, [init, *firmed], before)):
+                break
+            for cell, old, new in zip(cells, before[1:], firmed, strict=True):
+                undo.callback(cell.set, old)
+                cell.set(new)
+        for owner, value, signature in zip([None, *cells], before, after, strict=True):
+            check_same(_changed_carry(name), owner, Signature.split(value)[1], signature)
+        undo.pop_all()
+
+    def explicit(carry: PyTree, values: list[PyTree], row: PyTree) -> PyTree:
+        for cell, value in zip(cells, values, strict=True):
+            cell.set(value)
+        carry, output = closure(*tree.leaves((carry, row)))
+        return carry, [cell.get() for cell in cells], output
+
+    held_arrays, held = Signature.split(before[1:])
+    pure = trace(explicit, _joined(carry, held, row))
+    body = pure.program.replace(outputs=pure.program.outputs[: len(pure.result.types)])
+    return Loop(body, [*arrays, *held_arrays], pure.hidden_inputs(), cells, pure.result.structure)
+
+
+def check_carry(name: str, before: PyTree, after: PyTree) -> PyTree:
+    """Check one step of a loop on its own. Return `before`, with the dtypes of the next step."""
+    given, result = Signature.split(before)[1], Signature.split(after)[1]
+    firmed = _firmed(before, result)
+    # Until the Python scalars in the carry have their dtypes, the rest may be off too.
+    check_same(_changed_carry(name), None, given, result, dtypes=firmed is before)
+    return firmed
+
+
+def _changed_carry(name: str) -> str:
+    return f"The body of {name} takes {{}} but returns {{}}"
+
+
+def _joined(*parts: Signature) -> Signature:
+    """Return the signature of a tuple of trees."""
+    outline = tuple(structure.unflatten([0] * len(types)) for structure, types in parts)
+    return Signature(tree.structure(outline), tuple(t for part in parts for t in part.types))
+
+
+def _first(pair: Signature) -> Signature:
+    structure = tree.structure(pair.structure.unflatten([0] * len(pair.types))[0])
+    return Signature(structure, pair.types[: structure.num_leaves])
+
+
+def _firmed(value: PyTree, result: Signature) -> PyTree:
+    """A carry that starts as a Python scalar takes the dtype that one step gives it.
+
+    So does a 16-bit one that the step widens, such as an average that was stored in 16 bits.
+    """
+    value = read_variables(value)  # a state entry that is set goes on as an array
+    arrays, signature = Signature.split(value)
+    if signature.structure != result.structure:
+        return value
+    pairs = zip(signature.types, result.types, strict=True)
+    wanted = [
+        promote(old[1:], new[1:]) if old.weak or new.dtype == accumulator(old.dtype) else old[1:]
+        for old, new in pairs
+    ]
+    if wanted == [t[1:] for t in signature.types]:
+        return value
+    cast = [  # a Python number is rounded only once
+        from_host(leaf, dtype, weak)
+        if type(leaf) is float
+        else alias(to_dtype(x, dtype), weak=weak)
+        for leaf, x, (dtype, weak) in zip(tree.leaves(value), arrays, wanted, strict=True)
+    ]
+    return signature.structure.unflatten(cast)
+
+
+def dry_run(function: Callable[..., Iterable[bool]], types: Sequence[ArrayType]) -> list[bool]:
+    """Call `function` on placeholders, for the sake of the flags that it returns."""
+    flags: list[bool] = []
+    Trace().run(lambda *args: flags.extend(function(*args)), types)
+    return flags
+
+
+def as_arrays(values: PyTree) -> PyTree:
+    return tree.map(as_array, values)
+
+
+def as_integer(what: str, value: ArrayLike) -> Array:
+    array = as_array(value)
+    if array.shape or array.dtype.kind not in "iu":
+        raise TypeError(f"{what} must be one integer, not {array.type}.")
+    return array
