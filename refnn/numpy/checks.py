@@ -9,7 +9,7 @@ from refnn.core.array import Array
 from refnn.core.dtypes import DType
 from refnn.core.operation import Operation
 from refnn.ops.elementwise import scalar, to_dtype
-from refnn.ops.shapes import all_with_rows
+from refnn.ops.shapes import all_batched
 
 
 class _Check(Operation):
@@ -23,13 +23,13 @@ class _Check(Operation):
         return kernel
 
 
-def _check_rows(mapped: Sequence[bool], *args: Array, **params: object) -> Array:
-    return check(*all_with_rows(args, mapped), **params)
+def _check_batch(mapped: Sequence[bool], *args: Array, **params: object) -> Array:
+    return check(*all_batched(args, mapped), **params)
 
 
 # `check(x, holds, error=, message=)` returns the integers x if the booleans, of their shape, are
 # all true. Otherwise it raises the error, with the first culprit in place of any {} in the message.
-check: Operation = _Check("check", lambda x, holds, **_: x, batch=_check_rows)
+check: Operation = _Check("check", lambda x, holds, **_: x, batch=_check_batch)
 
 
 def overflow_message(dtype: DType) -> str:

@@ -14,7 +14,7 @@ from refnn.core.dtypes import ArrayType
 from refnn.core.errors import ShapeError
 from refnn.ops.elementwise import scalar
 from refnn.ops.primitive import Primitive
-from refnn.ops.shapes import all_with_rows, broadcast, to_shape, transpose
+from refnn.ops.shapes import all_batched, broadcast, to_shape, transpose
 from refnn.ops.slicing import concatenate
 
 BYTE, COUNT = np.dtype(np.uint8), np.dtype(np.int32)
@@ -68,15 +68,15 @@ def _xnor_matmul(x: Buffer, w: Buffer, size: int, columns: int) -> Buffer:
     return size - 2 * differences
 
 
-def _xnor_rows(mapped: Sequence[bool], x: Array, w: Array, size: int, columns: int) -> Array:
+def _xnor_batch(mapped: Sequence[bool], x: Array, w: Array, size: int, columns: int) -> Array:
     if not mapped[1]:
-        rows, groups, count, width = x.shape
-        tall = to_shape(transpose(x, axes=(1, 0, 2, 3)), (groups, rows * count, width))
+        batch, groups, rows, width = x.shape
+        tall = to_shape(transpose(x, axes=(1, 0, 2, 3)), (groups, batch * rows, width))
         y = xnor_matmul(tall, w, size=size, columns=columns)
-        return transpose(to_shape(y, (groups, rows, count, columns)), axes=(1, 0, 2, 3))
+        return transpose(to_shape(y, (groups, batch, rows, columns)), axes=(1, 0, 2, 3))
     # Each run of bits ends in its own spare ones, so the runs can't be joined into one.
-    x, w = all_with_rows([x, w], mapped)
-    results = [xnor_matmul(*row, size=size, columns=columns)[None] for row in zip(x, w)]
+    x, w = all_batched([x, w], mapped)
+    results = [xnor_matmul(*pair, size=size, columns=columns)[None] for pair in zip(x, w)]
     if not results:
         return broadcast(scalar(0, x).astype(COUNT), shape=(*x.shape[:-1], columns))
     return concatenate(*results, axis=0)
@@ -84,4 +84,4 @@ def _xnor_rows(mapped: Sequence[bool], x: Array, w: Array, size: int, columns: i
 
 # Takes rows [G, M, bytes] and all of [G, columns, size] as one run of bits, to [G, M, columns].
 # Rounding each column up to whole bytes would nearly double a 3x3 depthwise kernel.
-xnor_matmul: Primitive = Primitive("xnor_matmul", _xnor_type, _xnor_matmul, batch=_xnor_rows)
+xnor_matmul: Primitive = Primitive("xnor_matmul", _xnor_type, _xnor_matmul, batch=_xnor_batch)

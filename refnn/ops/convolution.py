@@ -20,7 +20,7 @@ from refnn.core.errors import ShapeError
 from refnn.ops.elementwise import scalar
 from refnn.ops.primitive import Primitive
 from refnn.ops.rules import NUMBER, common_type
-from refnn.ops.shapes import all_with_rows, broadcast, to_shape, transpose
+from refnn.ops.shapes import all_batched, broadcast, to_shape, transpose
 from refnn.ops.windows import check_cotangent, positions
 
 
@@ -88,32 +88,32 @@ def _conv_weight_grad(x: Buffer, g: Buffer, shape: Shape, groups: int, **sliding
     return w
 
 
-def _rows_as_groups(op: Primitive, mapped: Sequence[bool], *args: Array, **params: Any) -> Array:
-    """Each row is convolved with its own kernel, which is just what a group of channels does."""
-    args = tuple(all_with_rows(args, mapped))
-    rows, rank = len(args[0]), args[0].ndim - 1
+def _batch_as_groups(op: Primitive, mapped: Sequence[bool], *args: Array, **params: Any) -> Array:
+    """Each example is convolved with its own kernel, which is what a group of channels does."""
+    args = tuple(all_batched(args, mapped))
+    size, rank = len(args[0]), args[0].ndim - 1
     one = op.infer(*(x.type.with_shape(x.shape[1:]) for x in args), **params).shape
-    if rows == 0:
+    if size == 0:
         return broadcast(scalar(0, args[0]), shape=(0, *one))
     moved = [transpose(x, axes=(*range(1, rank), 0, rank)) for x in args]
-    folded = [to_shape(x, (*x.shape[:-2], rows * x.shape[-1])) for x in moved]
-    params["groups"] *= rows
+    folded = [to_shape(x, (*x.shape[:-2], size * x.shape[-1])) for x in moved]
+    params["groups"] *= size
     if "shape" in params:
-        params["shape"] = (*one[:-1], rows * one[-1])
-    result = to_shape(op(*folded, **params), (*one[:-1], rows, one[-1]))
+        params["shape"] = (*one[:-1], size * one[-1])
+    result = to_shape(op(*folded, **params), (*one[:-1], size, one[-1]))
     return transpose(result, axes=(rank - 1, *range(rank - 1), rank))
 
 
-def _rows_as_batch(
+def _merge_batch_axes(
     op: Primitive, mapped: Sequence[bool], x: Array, w: Array, **params: Any
 ) -> Array:
     if mapped[1]:
-        return _rows_as_groups(op, mapped, x, w, **params)
-    rows, batch, *rest = x.shape
+        return _batch_as_groups(op, mapped, x, w, **params)
+    size, batch, *rest = x.shape
     if "shape" in params:
-        params["shape"] = (rows * batch, *params["shape"][1:])
-    result = op(to_shape(x, (rows * batch, *rest)), w, **params)
-    return to_shape(result, (rows, batch, *result.shape[1:]))
+        params["shape"] = (size * batch, *params["shape"][1:])
+    result = op(to_shape(x, (size * batch, *rest)), w, **params)
+    return to_shape(result, (size, batch, *result.shape[1:]))
 
 
 conv: Primitive = Primitive(
@@ -125,7 +125,7 @@ conv: Primitive = Primitive(
         lambda g, y, x, w, **sliding: conv_weight_grad(x, g, shape=w.shape, **sliding),
     ],
     linear=True,
-    batch=lambda *args, **params: _rows_as_batch(conv, *args, **params),
+    batch=lambda *args, **params: _merge_batch_axes(conv, *args, **params),
 )
 conv_input_grad: Primitive = Primitive(
     "conv_input_grad",
@@ -136,7 +136,7 @@ conv_input_grad: Primitive = Primitive(
         lambda x, _, g, w, shape, **sliding: conv_weight_grad(x, g, shape=w.shape, **sliding),
     ],
     linear=True,
-    batch=lambda *args, **params: _rows_as_batch(conv_input_grad, *args, **params),
+    batch=lambda *args, **params: _merge_batch_axes(conv_input_grad, *args, **params),
 )
 conv_weight_grad: Primitive = Primitive(
     "conv_weight_grad",
@@ -147,5 +147,5 @@ conv_weight_grad: Primitive = Primitive(
         lambda w, _, x, g, shape, **sliding: conv(x, w, **sliding),
     ],
     linear=True,
-    batch=lambda *args, **params: _rows_as_groups(conv_weight_grad, *args, **params),
+    batch=lambda *args, **params: _batch_as_groups(conv_weight_grad, *args, **params),
 )

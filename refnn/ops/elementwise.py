@@ -21,7 +21,7 @@ from refnn.core.identities import first, stop_gradient
 from refnn.core.operation import Flags, Operation, Rule
 from refnn.ops.primitive import Primitive
 from refnn.ops.rules import ANY, BITS, FLOAT, INTEGER, NUMBER, broadcast_shapes, common_type
-from refnn.ops.shapes import align_rows, all_with_rows, broadcast, unbroadcast
+from refnn.ops.shapes import align_batched, all_batched, broadcast, unbroadcast
 
 
 class Elementwise(Primitive):
@@ -85,7 +85,7 @@ class Elementwise(Primitive):
         return product
 
     def _batch(self, mapped: Flags, /, *args: Array, **params: Any) -> Array:
-        return self(*align_rows(args, mapped), **params)
+        return self(*align_batched(args, mapped), **params)
 
 
 def _comparison(name: str) -> Elementwise:
@@ -252,6 +252,6 @@ overwrite: Operation = Operation(
     lambda old, new: old,
     vjp=first,
     jvp=first,
-    batch=lambda mapped, *args: overwrite(*all_with_rows(args, mapped)),
+    batch=lambda mapped, *args: overwrite(*all_batched(args, mapped)),
     definition=lambda old, new: stop_gradient(new),
 )

@@ -20,7 +20,7 @@ from refnn.core.operation import Derivatives
 from refnn.ops.elementwise import only_where, scalar, to_dtype, widened, zeros
 from refnn.ops.primitive import Primitive, Rules
 from refnn.ops.rules import ANY, INTEGER, NUMBER, broadcast_shapes, common_type
-from refnn.ops.shapes import align_rows, all_with_rows, broadcast, iota, reshape, with_row_rank
+from refnn.ops.shapes import align_batched, all_batched, broadcast, expand_batched, iota, reshape
 from refnn.ops.slicing import Part, Sparse
 
 INT32 = np.dtype(np.int32)
@@ -39,16 +39,16 @@ def _gathered_shape(x: ArrayType, indices: Sequence[ArrayType]) -> Shape:
     return broadcast_shapes("Indexing", *(i.shape for i in indices)) + x.shape[len(indices) :]
 
 
-def _with_row_index(rows: int, indices: Sequence[Array], mapped: Sequence[bool]) -> list[Array]:
+def _with_batch_index(size: int, indices: Sequence[Array], mapped: Sequence[bool]) -> list[Array]:
     """Put an index for the batch axis before the others."""
-    rank = max(index.ndim - has_rows for index, has_rows in zip(indices, mapped, strict=True))
-    return [with_row_rank(iota(size=rows, dtype=INT32), rank), *align_rows(indices, mapped)]
+    rank = max(index.ndim - batched for index, batched in zip(indices, mapped, strict=True))
+    return [expand_batched(iota(size=size, dtype=INT32), rank), *align_batched(indices, mapped)]
 
 
-def _gather_rows(mapped: Sequence[bool], x: Array, *indices: Array) -> Array:
+def _gather_batch(mapped: Sequence[bool], x: Array, *indices: Array) -> Array:
     if mapped[0]:
-        return gather(x, *_with_row_index(len(x), indices, mapped[1:]))
-    return gather(x, *align_rows(indices, mapped[1:]))
+        return gather(x, *_with_batch_index(len(x), indices, mapped[1:]))
+    return gather(x, *align_batched(indices, mapped[1:]))
 
 
 def _in_range(indices: tuple[Buffer, ...], shape: Shape) -> tuple[Buffer, ...]:
@@ -69,7 +69,7 @@ gather: Primitive = Primitive(
     lambda x, *indices: x[_in_range(indices, x.shape)],
     vjp=[_gather_vjp],
     linear=True,
-    batch=_gather_rows,
+    batch=_gather_batch,
 )
 
 
@@ -80,8 +80,8 @@ def _scatter(name: str, kinds: str, reference: Kernel, vjp: Rules, jvp: Rules) -
         return common_type(name, kinds, x, updates)
 
     def batch(mapped: Sequence[bool], *args: Array) -> Array:
-        x, updates, *_ = all_with_rows(args, mapped)
-        return primitive(x, updates, *_with_row_index(len(x), args[2:], mapped[2:]))
+        x, updates, *_ = all_batched(args, mapped)
+        return primitive(x, updates, *_with_batch_index(len(x), args[2:], mapped[2:]))
 
     primitive = Primitive(name, infer, reference, vjp=vjp, jvp=jvp, batch=batch)
     return primitive

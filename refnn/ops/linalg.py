@@ -12,7 +12,7 @@ from refnn.core.dtypes import ArrayType
 from refnn.core.errors import ShapeError
 from refnn.ops.primitive import Primitive
 from refnn.ops.rules import FLOAT, NUMBER, broadcast_shapes, common_type
-from refnn.ops.shapes import align_rows, reshape, transpose, unbroadcast
+from refnn.ops.shapes import align_batched, reshape, transpose, unbroadcast
 
 
 def _transposed(x: Array) -> Array:
@@ -30,11 +30,11 @@ def _matmul_type(x: ArrayType, y: ArrayType) -> ArrayType:
     return common_type("matmul", NUMBER, x, y).with_shape((*stack, x.shape[-2], y.shape[-1]))
 
 
-def _matmul_rows(mapped: Sequence[bool], x: Array, y: Array) -> Array:
+def _matmul_batch(mapped: Sequence[bool], x: Array, y: Array) -> Array:
     if not mapped[1] and y.ndim == 2:  # one tall product is far faster than many short ones
         tall = reshape(x, shape=(math.prod(x.shape[:-1]), x.shape[-1]))
         return reshape(matmul(tall, y), shape=(*x.shape[:-1], y.shape[1]))
-    return matmul(*align_rows([x, y], mapped))
+    return matmul(*align_batched([x, y], mapped))
 
 
 matmul: Primitive = Primitive(
@@ -46,7 +46,7 @@ matmul: Primitive = Primitive(
         lambda g, z, x, y: unbroadcast(matmul(_transposed(x), g), y.shape),
     ],
     linear=True,
-    batch=_matmul_rows,
+    batch=_matmul_batch,
 )
 
 

@@ -16,7 +16,7 @@ from refnn.ops.elementwise import where
 from refnn.ops.indexing import filled
 from refnn.ops.primitive import Primitive
 from refnn.ops.rules import FLOAT, NUMBER, common_type
-from refnn.ops.shapes import all_with_rows
+from refnn.ops.shapes import all_batched
 from refnn.ops.slicing import slice
 from refnn.ops.windows import check_cotangent, positions
 
@@ -31,9 +31,9 @@ def _pool(
     def batch(
         mapped: Sequence[bool], *args: Array, window: Shape, strides: Shape, **shape: Shape
     ) -> Array:
-        rows = all_with_rows(args, mapped)
-        shape = {key: (len(rows[0]), *sizes) for key, sizes in shape.items()}
-        return primitive(*rows, window=(1, *window), strides=(1, *strides), **shape)
+        batched = all_batched(args, mapped)
+        shape = {key: (len(batched[0]), *sizes) for key, sizes in shape.items()}
+        return primitive(*batched, window=(1, *window), strides=(1, *strides), **shape)
 
     primitive = Primitive(name, infer, reference, batch=batch, **rules)
     return primitive

@@ -37,8 +37,8 @@ class Primitive(Operation):
     zero, and `differentiable=False` says so of all. A rule that is left out raises
     NotImplementedError when it is needed.
 
-    `batch(mapped, *args, **params)` computes a batch of rows at once, where `mapped` says which
-    arguments have a leading batch axis. Without it, `vmap` loops over the rows.
+    `batch(mapped, *args, **params)` computes a whole batch at once, where `mapped` says which
+    arguments have a leading batch axis. Without it, `vmap` loops over that axis.
 
     For several results, `infer` returns a list of types, `reference` a tuple, and `.results(...)`
     all of them. `vjp` and `jvp` are then one function each, as `refnn.core.operation` describes.

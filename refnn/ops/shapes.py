@@ -63,7 +63,7 @@ broadcast: Primitive = Primitive(
     lambda x, shape: np.broadcast_to(x, shape),
     vjp=[lambda g, y, x, shape: unbroadcast(g, x.shape)],
     linear=True,
-    batch=lambda _, x, shape: broadcast(with_row_rank(x, len(shape)), shape=(len(x), *shape)),
+    batch=lambda _, x, shape: broadcast(expand_batched(x, len(shape)), shape=(len(x), *shape)),
 )
 
 
@@ -114,20 +114,20 @@ def unbroadcast(g: Array, shape: Shape) -> Array:
 # For batching rules. A *mapped* argument has a leading batch axis, and the others are shared.
 
 
-def with_row_rank(x: Array, rank: int) -> Array:
-    """Give each row of a mapped array `rank` axes, so that it broadcasts as one row would."""
+def expand_batched(x: Array, rank: int) -> Array:
+    """Leave `rank` axes after the batch axis, so that `x` broadcasts as one example would."""
     return to_shape(x, (len(x), *(1,) * (rank + 1 - x.ndim), *x.shape[1:]))
 
 
-def align_rows(args: Sequence[Array], mapped: Sequence[bool]) -> list[Array]:
-    """Shape the mapped arguments so that all broadcast together, with the rows in front."""
+def align_batched(args: Sequence[Array], mapped: Sequence[bool]) -> list[Array]:
+    """Shape the mapped arguments so that all broadcast together, with the batch axis first."""
     pairs = list(zip(args, mapped, strict=True))
-    rank = max(x.ndim - has_rows for x, has_rows in pairs)
-    return [with_row_rank(x, rank) if has_rows else x for x, has_rows in pairs]
+    rank = max(x.ndim - batched for x, batched in pairs)
+    return [expand_batched(x, rank) if batched else x for x, batched in pairs]
 
 
-def all_with_rows(args: Sequence[Array], mapped: Sequence[bool]) -> list[Array]:
-    """Repeat the shared arguments for each row."""
-    rows = len(args[list(mapped).index(True)])
+def all_batched(args: Sequence[Array], mapped: Sequence[bool]) -> list[Array]:
+    """Give the shared arguments a batch axis too."""
+    size = len(args[list(mapped).index(True)])
     pairs = zip(args, mapped, strict=True)
-    return [x if has_rows else broadcast(x, shape=(rows, *x.shape)) for x, has_rows in pairs]
+    return [x if batched else broadcast(x, shape=(size, *x.shape)) for x, batched in pairs]

@@ -20,7 +20,7 @@ from refnn.core.interpreter import current
 from refnn.core.operation import Derivatives
 from refnn.ops.primitive import Primitive
 from refnn.ops.rules import ANY, common_type
-from refnn.ops.shapes import all_with_rows, broadcast, iota
+from refnn.ops.shapes import all_batched, broadcast, iota
 
 Ranges = tuple[range, ...]
 
@@ -102,7 +102,7 @@ concatenate: Primitive = Primitive(
     lambda *parts, axis: np.concatenate(parts, axis),
     vjp=_concatenate_vjp,
     jvp=lambda tangents, _, parts, axis: [concatenate(*or_zeros(tangents, parts), axis=axis)],
-    batch=lambda mapped, *parts, axis: concatenate(*all_with_rows(parts, mapped), axis=axis + 1),
+    batch=lambda mapped, *parts, axis: concatenate(*all_batched(parts, mapped), axis=axis + 1),
 )
 
 

@@ -9,7 +9,7 @@ from refnn.core.array import Array
 from refnn.core.dtypes import ArrayType
 from refnn.ops.primitive import Primitive
 from refnn.ops.rules import broadcast_shapes
-from refnn.ops.shapes import with_row_rank
+from refnn.ops.shapes import expand_batched
 
 
 def _threefry_type(key: ArrayType, counter: ArrayType) -> ArrayType:
@@ -29,13 +29,13 @@ def _threefry(key: Buffer, counter: Buffer) -> Buffer:
     return np.stack([a, b], axis=-1)
 
 
-def _threefry_rows(mapped: Sequence[bool], key: Array, counter: Array) -> Array:
+def _threefry_batch(mapped: Sequence[bool], key: Array, counter: Array) -> Array:
     rank = max(key.ndim - 1 - mapped[0], counter.ndim - mapped[1])
     return threefry(
-        with_row_rank(key, rank + 1) if mapped[0] else key,
-        with_row_rank(counter, rank) if mapped[1] else counter,
+        expand_batched(key, rank + 1) if mapped[0] else key,
+        expand_batched(counter, rank) if mapped[1] else counter,
     )
 
 
 # Encrypts the block (0, counter). Keys and results have their two words along the last axis.
-threefry: Primitive = Primitive("threefry", _threefry_type, _threefry, batch=_threefry_rows)
+threefry: Primitive = Primitive("threefry", _threefry_type, _threefry, batch=_threefry_batch)

@@ -13,7 +13,7 @@ from refnn.core.array import Array
 from refnn.core.identities import stop_gradient
 from refnn.core.operation import Flags
 from refnn.ops.indexing import INT32
-from refnn.ops.shapes import with_row_rank
+from refnn.ops.shapes import expand_batched
 from refnn.transforms.batching import map_all, run_batched
 
 
@@ -29,4 +29,4 @@ def run_masked(body: Program, active: Array, args: Sequence[Array], mapped: Flag
 
 def select(active: Array, x: Array, otherwise: Array) -> Array:
     """Take the `active` rows from `x`."""
-    return ops.where(with_row_rank(active, x.ndim - 1), x, otherwise)
+    return ops.where(expand_batched(active, x.ndim - 1), x, otherwise)
