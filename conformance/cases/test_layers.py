@@ -180,6 +180,18 @@ def test_a_long_average_of_narrow_values(hk, jnp, run, dtype, decay):
     assert_within(y, expected, bound + ulps(expected, y.dtype, 1))
 
 
+@clause("LAYER-7", "LAYER-10")
+@pytest.mark.parametrize("jit", [False, True], ids=["eager", "jit"])
+def test_statistics_from_elsewhere_are_trained_on(hk, jax, jnp, jit):
+    model = hk.transform_with_state(lambda x: hk.BatchNorm(False, False, 0.99, name="n")(x, True))
+    apply = jax.jit(model.apply) if jit else model.apply
+    state = {f"n/~/{x}_ema": {"average": jnp.full((1, 1), 10.0)} for x in ("mean", "var")}
+    for expected in [9.91, 9.94], [9.8209, 9.8806]:  # the batch's mean is 1, and its variance 4
+        _, state = apply({}, state, None, jnp.asarray([[-1.0], [3.0]]))
+        found = [state[f"n/~/{x}_ema"]["average"].item() for x in ("mean", "var")]
+        assert found == pytest.approx(expected, rel=8 * 2.0**-24)  # four roundings a step
+
+
 @clause("LAYER-8")
 @pytest.mark.parametrize(("zero_debias", "length"), [(False, -1), (True, 2)])
 def test_a_bad_warm_up(hk, run, zero_debias, length):

@@ -7,8 +7,11 @@ from refnn.core.array import Array
 from refnn.core.dtypes import accumulator
 from refnn.core.typing import ArrayLike, DTypeLike, Scalar
 from refnn.initializers import Constant
-from refnn.modules.context import get_state, set_state
+from refnn.modules.context import ABSENT, get_state, set_state
+from refnn.modules.frame import current_frame
 from refnn.modules.module import Module
+
+_SETTLED = 2**30  # a count at which `decay**counter` has vanished for any decay below 1
 
 
 class ExponentialMovingAverage(Module):
@@ -19,6 +22,7 @@ class ExponentialMovingAverage(Module):
     `hidden / (1 - decay**t)`. With a `warmup_length`, that many calls just copy the value.
 
     The state of 16-bit values is float32. In bfloat16, a decay of 0.999 would round to 1.
+    State that has only an `average`, such as one from Keras, is taken to have a long history.
 
     >>> import refnn as hk
     >>> with hk.new_context():
@@ -47,9 +51,12 @@ class ExponentialMovingAverage(Module):
     def __call__(self, value: ArrayLike, update_stats: bool = True) -> Array:
         """Return the average with `value` included, and remember it if `update_stats`."""
         value = jnp.asarray(value)
-        counter = get_state("counter", (), jnp.int32, Constant(-self.warmup_length)) + 1
+        given = _has_state("average") and not _has_state("hidden")
+        first_count = Constant(_SETTLED if given else -self.warmup_length)
+        counter = get_state("counter", (), jnp.int32, first_count) + 1
         dtype = jnp.result_type(value.dtype, 1.0)  # the average of integers is a float
-        hidden = get_state("hidden", value.shape, accumulator(dtype), jnp.zeros)
+        start = Constant(self.average) if given else jnp.zeros
+        hidden = get_state("hidden", value.shape, accumulator(dtype), start)
 
         decay = jnp.asarray(self.decay, accumulator(dtype))
         if self.warmup_length:
@@ -64,6 +71,8 @@ class ExponentialMovingAverage(Module):
 
     def initialize(self, shape: Sequence[int] | Array, dtype: DTypeLike = jnp.float32) -> None:
         """Make an average of zeros, unless there is one. `shape` may be an array to imitate."""
+        if _has_state("average"):
+            return
         if hasattr(shape, "shape"):
             example = jnp.asarray(shape)
             shape, dtype = example.shape, example.dtype
@@ -74,3 +83,8 @@ class ExponentialMovingAverage(Module):
     def average(self) -> Array:
         """The latest average, as stored. ValueError before the first update or `initialize`."""
         return jnp.asarray(get_state("average"))
+
+
+def _has_state(name: str) -> bool:
+    frame = current_frame("get_state")
+    return frame.context.state.get(frame.path, name) is not ABSENT
