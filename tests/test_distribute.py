@@ -1,6 +1,7 @@
 """What the conformance cases leave out about replicas and optimizer objects: faults, internals."""
 
 import copy
+import functools
 import pickle
 import signal
 import threading
@@ -12,9 +13,10 @@ import refnn
 from refnn import backends, optim
 from refnn import numpy as jnp
 from refnn.distribute import MirroredStrategy, MirroredVariable
-from refnn.distribute.replicas import current_replica, meet
+from refnn.distribute.replicas import collective, current_replica
 from refnn.distribute.values import add_up
 from refnn.variables import (
+    GradientTape,
     IndexedSlices,
     Variable,
     create_autocast_variable,
@@ -40,22 +42,64 @@ def index():
     return current_replica().index
 
 
-def test_a_meeting_runs_once_outside_the_replicas():
+def test_a_collective_runs_once_outside_the_replicas():
     held = []
 
     def hold(values):
         held.append((values, current_replica(), threading.current_thread()))
         return len(held)
 
-    result = STRATEGY.run(lambda: meet(hold, index()))
+    result = STRATEGY.run(lambda: collective(hold, index()))
     assert STRATEGY.local_results(result) == (1, 1, 1)
-    assert meet(hold, "alone") == 2
+    assert collective(hold, "alone") == 2
     here = threading.current_thread()
     assert held == [([0, 1, 2], None, here), (["alone"], None, here)]
 
 
+@pytest.mark.parametrize("stage", [refnn.jit, lambda f: f], ids=["jit", "eager"])
+def test_a_gradient_through_a_collective_is_right_or_an_error(stage):
+    def total(x):
+        return collective(add_up, x * x)
+
+    def taped(x):
+        with GradientTape() as tape:
+            tape.watch(x)
+            y = total(x)
+        return tape.gradient(y, x)
+
+    def run(replica, x):
+        return STRATEGY.reduce("sum", STRATEGY.run(replica, (x,)))
+
+    x = jnp.array(2.0)
+    assert stage(refnn.grad(lambda x: run(total, x)))(x) == 36  # of 3 * 3 * x**2
+    unused = refnn.grad(lambda x: x * refnn.lax.stop_gradient(total(x)))
+    assert stage(lambda x: run(unused, x))(x) == 36
+    for replica in (refnn.grad(total), taped):
+        with pytest.raises(RuntimeError, match="around `strategy.run`"):
+            stage(functools.partial(run, replica))(x)
+
+
+def test_jit_follows_a_change_of_devices():
+    strategy = MirroredStrategy(["/cpu:0"])
+    count = refnn.jit(lambda: strategy.reduce("sum", strategy.run(lambda: jnp.ones(()))))
+    assert count() == 1
+    strategy.devices = ("/cpu:0", "/cpu:1")
+    assert count() == 2
+
+
+def test_jit_follows_an_optimizer_that_shares_a_count():
+    w, first, second = Variable(1.0), optim.SGD(0.0), optim.SGD(0.0)
+    step = refnn.jit(lambda: second.apply_gradients([(1.0, w)]))
+    step(), step()
+    optim.CaseOptimizer((bool, first), default_optimizer=second)
+    step()
+    assert first.iterations == 1
+    with pytest.raises(AttributeError, match="settings are fixed"):
+        second.transformation = optim.sgd(1.0)
+
+
 def test_add_up_passes_over_none():
-    result = STRATEGY.run(lambda: meet(add_up, [index(), None, 5.0 if index() else None]))
+    result = STRATEGY.run(lambda: collective(add_up, [index(), None, 5.0 if index() else None]))
     assert STRATEGY.local_results(result) == ([3, None, 10],) * 3
 
 
@@ -64,21 +108,21 @@ def test_a_16_bit_sum_rounds_once():
     assert STRATEGY.reduce("sum", parts).tolist() == [2050]
 
 
-def test_an_exception_in_a_meeting_surfaces():
+def test_an_exception_in_a_collective_surfaces():
     with pytest.raises(ZeroDivisionError):
-        STRATEGY.run(lambda: meet(lambda values: 1 / values[0], index()))
+        STRATEGY.run(lambda: collective(lambda values: 1 / values[0], index()))
 
 
 @pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
 @pytest.mark.parametrize("busy", [0, 1, 2])
 def test_ctrl_c_stops_a_replica_that_would_never_end(busy):
     def replica():
-        meet(sum, 0)
+        collective(sum, 0)
         if index() == busy:
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
             while True:
                 jnp.ones(2) + 1
-        meet(sum, 0)
+        collective(sum, 0)
 
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
@@ -93,9 +137,9 @@ def test_a_replica_that_swallows_its_stop_does_not_hang():
         if index() == 2:
             raise KeyError
         try:
-            meet(sum, 0)
+            collective(sum, 0)
         except BaseException:
-            meet(sum, 0)
+            collective(sum, 0)
 
     with pytest.raises(KeyError) as caught:
         STRATEGY.run(replica)
@@ -108,7 +152,11 @@ def test_replicas_that_disagree_are_named():
     for replica, error, message in [
         (lambda: (v if index() else w).assign(1.0), RuntimeError, "'w:0', 'v:0'"),
         (lambda: (v.assign if index() else v.assign_add)(1.0), RuntimeError, "different writes"),
-        (lambda: meet(add_up, 1) if index() else v.assign(1.0), RuntimeError, "1 waits in add_up"),
+        (
+            lambda: collective(add_up, 1) if index() else v.assign(1.0),
+            RuntimeError,
+            "1 waits in add_up",
+        ),
         (lambda: optimizer.apply_gradients([(1.0, [v, w, w][index()])]), RuntimeError, "one order"),
         (lambda: [0] * index(), ValueError, "one structure"),
     ]:

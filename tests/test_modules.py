@@ -1,6 +1,7 @@
 """Properties of contexts and modules that are no part of the spec."""
 
 import contextvars
+import functools
 import gc
 import pickle
 import sys
@@ -121,6 +122,39 @@ def test_jit_follows_the_settings():
         hk.config.set(rng_reserve_size=5)
         assert spare_keys(0) == 4
     assert spare_keys(0) == 0
+
+
+def test_a_jitted_apply_follows_policies_and_hooks():
+    def doubled(next_f, args, kwargs, context):
+        out = next_f(*args, **kwargs)
+        return out if out is None else 2 * out
+
+    model = hk.transform(lambda: hk.Bias(b_init=jnp.ones)(jnp.zeros((1, 1))))
+    apply = functools.partial(hk.jit(model.apply), model.init(None), None)
+    half = hk.mixed_precision.parse_policy("c=f16,o=f16")
+    assert apply().dtype == "float32"
+    hk.mixed_precision.set_policy(hk.Bias, half)
+    try:
+        assert apply().dtype == "float16"
+    finally:
+        hk.mixed_precision.clear_policy(hk.Bias)
+    with hk.mixed_precision.push_policy("bias", half):
+        assert apply().dtype == "float16"
+    with hk.intercept_methods(doubled):
+        assert apply() == 2
+    with hk.new_context(), hk.custom_getter(lambda next_getter, value, _: next_getter(3 * value)):
+        assert apply() == 3
+    assert (apply().dtype, apply()) == ("float32", 1)
+
+
+def test_jit_follows_a_setting_that_is_made_for_good():
+    shown = hk.jit(lambda: hk.transform(lambda: "(" in repr(hk.Module())).apply({}, None))
+    assert shown()
+    hk.config.set(module_auto_repr=False)
+    try:
+        assert not shown()
+    finally:
+        hk.config.set(module_auto_repr=True)
 
 
 def test_jit_finds_static_arguments_of_apply_by_name():

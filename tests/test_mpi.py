@@ -141,7 +141,7 @@ def test_no_rank_loses_its_values_in_a_checkpoint(job):
 @pytest.mark.parametrize(
     "mistake, message",
     dict(
-        returns="did not all meet: rank 0 aggregates 'v:0'; rank 1 returned",
+        returns="are out of step: rank 0 aggregates 'v:0'; rank 1 returned",
         order="each applies gradients, but rank 0 with v:0, and rank 1 with u:0",
         missing="rank 0 with float32[], and rank 1 with None",
         shapes="each reduces, but rank 0 with int32[1], and rank 1 with int32[2]",

@@ -1,20 +1,26 @@
 """What subclasses of Variable, View and GradientTape rely on, and the wording of errors."""
 
+import pickle
 import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import refnn
+from refnn import mixed_precision, optim, quant
 from refnn import numpy as jnp
+from refnn.distribute import MirroredStrategy, MirroredVariable
 from refnn.variables import (
     GradientTape,
     IndexedSlices,
+    QuantizedVariable,
     Variable,
     create_autocast_variable,
     enable_auto_cast_variables,
+    quantized_scope,
 )
 from refnn.variables.view import View
 
@@ -38,13 +44,111 @@ def test_views_stack_in_either_order(run):
 
 
 def test_a_view_is_of_the_kind_under_it():
-    class Special(Variable):
-        distributed = True
-
-    view = Sign(create_autocast_variable(Special(1.0)))
-    assert isinstance(view, Special)
-    assert not isinstance(Sign(Variable(1.0)), Special)
+    with MirroredStrategy().scope():
+        view = Sign(create_autocast_variable(Variable(1.0)))
+    assert isinstance(view, MirroredVariable)
+    assert not isinstance(Sign(Variable(1.0)), MirroredVariable)
     assert repr(view).startswith("<SignDistributedVariable dtype=float32 inner_variable=<AutoCast")
+
+
+def test_variables_that_the_first_release_pickled():
+    data = Path(__file__).with_name("variables_0_1_0.pkl").read_bytes()
+    v, cast, quantized, mirrored, keys = pickle.loads(data)
+    assert (v.name, v.trainable, v.tolist()) == ("v:0", False, [1, 2])
+    cast.assign_add([1, 1])
+    assert (quantized.precision, quantized.tolist()) == (1, [2, 3])
+    assert (mirrored.aggregation, [x.item() for x in mirrored.values]) == ("sum", [3, 3])
+    assert next(keys).tolist() == [1705926158, 899080142]
+
+
+def counted(function):
+    """Return `jit(function)`, and a list that grows with each trace."""
+    traces = []
+    return refnn.jit(lambda: traces.append(None) or function()), traces
+
+
+def test_only_an_attribute_that_a_trace_read_makes_it_stale():
+    v, other = Variable(1.0), Variable(1.0)
+    read, traces = counted(lambda: v * v.trainable)
+    assert read() == 1
+    other.trainable, v.constraint, v.trainable = False, abs, True
+    assert (read(), len(traces)) == (1, 1)
+    v.trainable = False
+    assert (read(), read(), len(traces)) == (0, 0, 2)
+
+
+@pytest.mark.parametrize(
+    "inside",
+    [
+        refnn.jit,
+        refnn.remat,
+        lambda f: lambda: refnn.cond(True, f, f),
+        lambda f: lambda: refnn.fori_loop(0, 2, lambda *_: f(), jnp.zeros(())),
+        lambda f: lambda: refnn.vmap(lambda x: x * f())(jnp.ones(1))[0],
+    ],
+    ids=["jit", "remat", "cond", "loop", "vmap"],
+)
+def test_an_attribute_is_followed_from_a_trace_within_a_trace(inside):
+    v = Variable(2.0)
+    inner = inside(lambda: v * v.trainable)
+    assert inner() == 2  # so that a jitted one is only replayed from here on
+    outer = refnn.jit(lambda: inner())
+    assert outer() == 2
+    v.trainable = False
+    assert outer() == 0
+
+
+def test_a_jitted_function_that_sets_an_attribute():
+    v = Variable(2.0)
+
+    def frozen_for_a_while():
+        v.trainable = False
+        y = v * v.trainable
+        v.trainable = True
+        return y + v * v.trainable
+
+    step, traces = counted(frozen_for_a_while)
+    assert (step(), step(), len(traces)) == (2, 2, 1)
+    freeze = refnn.jit(lambda: setattr(v, "trainable", False))
+    for _ in range(2):
+        v.trainable = True
+        freeze()
+        assert not v.trainable
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("name", "w:0"), ("aggregation", "sum"), ("synchronization", "none"), ("precision", 2)],
+)
+def test_every_option_is_followed_through_views_and_handles(name, value):
+    quantized = QuantizedVariable(Variable(1.0), jnp.sign)
+    check = refnn.jit(lambda: getattr(quantized, name) == value)
+    assert not check()
+    setattr(create_autocast_variable(quantized.assign(2.0)), name, value)
+    assert check()
+
+
+def test_jit_follows_a_quantizer_and_takes_an_equal_one_for_the_same():
+    w = QuantizedVariable(Variable(0.25), quant.SteSign())
+    read, traces = counted(w.value)
+    with quantized_scope(True):
+        assert read() == 1
+        w.quantizer = quant.SteSign()
+        assert (read(), len(traces)) == (1, 1)
+        w.quantizer = jnp.negative
+        assert read() == -0.25
+        w.quantizer = None
+        assert read() == 0.25
+
+
+def test_jit_follows_a_fixed_loss_scale():
+    optimizer = mixed_precision.LossScaleOptimizer(
+        optim.SGD(1.0), scale := mixed_precision.LossScale(2, dynamic=False)
+    )
+    scaled = refnn.jit(optimizer.get_scaled_loss)
+    assert scaled(1.0) == 2
+    scale.initial = 8
+    assert scaled(1.0) == 8
 
 
 @pytest.mark.parametrize("run", [lambda f: f, refnn.jit])
@@ -106,7 +210,7 @@ def test_a_traced_negative_index_raises_and_writes_nothing():
         (lambda v: v.assign(jnp.ones(2, "float16")), ValueError, "'w:0' stores float32.*astype"),
         (lambda v: v.assign(1.0), ValueError, r"needs a value of shape \(2,\), not \(\)"),
         (lambda v: v.assign(None), TypeError, "holds an array of numbers"),
-        (lambda v: v.update(lambda x: x[0]), ValueError, r"can't be float32\[\]"),
+        (lambda v: v.update(lambda x: x[0]), ValueError, r"shape \(2,\), not \(\)"),
         (lambda v: v.scatter_add([1.0]), TypeError, "IndexedSlices"),
         (lambda v: v.sparse_read([-1]), IndexError, "count from 0, but got -1"),
         (lambda v: v.sparse_read([0.5]), TypeError, "must be integers"),

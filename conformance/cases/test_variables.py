@@ -754,3 +754,31 @@ def test_threads_lose_no_jitted_write(variables, jax, jnp):
 def test_from_tree_passes_on_options(variables):
     (v,) = variables.from_tree([0.0], trainable=False, aggregation="mean")
     assert (v.trainable, v.aggregation) == (False, "mean")
+
+
+@clause("VAR-28")
+def test_freezing_after_a_jitted_step(variables, jax):
+    v, w = variables.Variable(8.0), variables.Variable(8.0)
+
+    @jax.jit
+    def step():
+        with variables.GradientTape() as tape:
+            loss = v + w
+        for variable, gradient in zip([v, w], tape.gradient(loss, [v, w])):
+            if gradient is not None:
+                variable.assign_sub(gradient)
+
+    for trainable, expected in [(True, [7, 7]), (False, [7, 6]), (True, [6, 5])]:
+        v.trainable = trainable
+        step()
+        assert [float(v), float(w)] == expected
+
+
+@clause("VAR-28")
+def test_constraining_after_a_jitted_step(variables, optax, jax, jnp):
+    v, optimizer = variables.Variable(1.0), optax.SGD(1.0)
+    step = jax.jit(lambda: optimizer.apply_gradients([(jnp.asarray(1.0), v)]))
+    for constraint, expected in [(None, 0), (None, -1), (jnp.abs, 2), (None, 1)]:
+        v.constraint = constraint
+        step()
+        assert float(v) == expected

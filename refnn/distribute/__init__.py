@@ -1,7 +1,7 @@
 """Replicas: copies of one computation that take a share of the batch each, and stay in step.
 
 values     what differs from replica to replica, and how it adds up
-replicas   threads that take turns, and `meet`, the one place where they deal with one another
+replicas   threads, their scheduler, and `collective`, where they deal with one another
 peers      the replicas of other processes, of which there are usually none
 strategy   the interface, and the default strategy of one replica
 variables  variables with a copy for each replica

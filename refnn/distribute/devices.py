@@ -4,7 +4,6 @@ import re
 import warnings
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
 
 from refnn import backends
 from refnn.core.interpreter import EVALUATE, current
@@ -32,7 +31,7 @@ def _short_name(name: str) -> str:
     return f"/{match[1].lower()}:{int(match[2])}"
 
 
-def on_device(device: str) -> AbstractContextManager[Any]:
+def on_device(device: str) -> AbstractContextManager[object]:
     """Compute on `device` within a `with` block. A CPU device keeps the backend in force."""
     if device.startswith("/cpu"):
         return nullcontext()

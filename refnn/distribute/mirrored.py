@@ -6,7 +6,7 @@ from contextlib import contextmanager, nullcontext
 from typing import Any, Self
 
 from refnn.distribute.devices import as_devices, on_device
-from refnn.distribute.replicas import current_replica, meet, take_turns
+from refnn.distribute.replicas import collective, current_replica, schedule
 from refnn.distribute.strategy import Strategy
 from refnn.distribute.values import pack
 from refnn.distribute.variables import MirroredVariable, SyncOnReadVariable
@@ -45,21 +45,21 @@ class MirroredStrategy(Strategy):
 
     def make_variable(self, **kwargs: Any) -> Variable:
         """Replicas that each make a variable get one between them, as the first one asked."""
-        return meet(self._make_variable, kwargs)
+        return collective(self._make_variable, kwargs)
 
     def _make_variable(self, requests: list[dict[str, Any]]) -> Variable:
         on_read = str(requests[0].get("synchronization")).lower() == "on_read"
         return (SyncOnReadVariable if on_read else MirroredVariable)(self, **requests[0])
 
-    def _call(self, functions: Sequence[Callable[[], Any]]) -> list[Any]:
-        def replica(i: int) -> Any:
+    def _call(self, functions: Sequence[Callable[[], Tree]]) -> list[Tree]:
+        def replica(i: int) -> Tree:
             # Inside a context all of them must give their modules the same names. Only the one
             # that starts last uses those up.
             names = nullcontext() if i == len(functions) - 1 else scratch_names()
             with on_device(self.devices[i]), names:
                 return functions[i]()
 
-        return take_turns([functools.partial(replica, i) for i in range(len(functions))])
+        return schedule([functools.partial(replica, i) for i in range(len(functions))], self.peers)
 
     def _pack(self, trees: Sequence[Tree]) -> Tree:
         return pack(trees)

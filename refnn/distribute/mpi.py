@@ -27,7 +27,7 @@ from refnn.core.dtypes import DType, accumulator
 from refnn.core.interpreter import EVALUATE
 from refnn.core.operation import Operation
 from refnn.distribute.mirrored import MirroredStrategy
-from refnn.distribute.peers import IN_RUN, Peers
+from refnn.distribute.peers import Peers
 from refnn.tree import Tree
 
 Purpose = tuple[str, ...]  # what a rank has come to do, and then the details
@@ -111,8 +111,7 @@ class _World(Peers):
     @contextmanager
     def running(self) -> Iterator[None]:
         try:
-            with IN_RUN.set(self):
-                yield
+            yield
         except BaseException as error:
             # Waiting for the others would delay the end of the job. If the program catches this
             # and goes on, they learn of it at the next handshake.
@@ -155,7 +154,7 @@ class _World(Peers):
         if digests != digest * self.size:
             self._failed_runs = 0
             raise OutOfStepError(
-                f"The ranks did not all meet: {_contrast(self._comm.allgather(purpose))}. Each "
+                f"The ranks are out of step: {_contrast(self._comm.allgather(purpose))}. Each "
                 "must make variables, call `run` and `reduce`, apply gradients and save "
                 "checkpoints as often as the others, in the same order and with the same shapes."
             )

@@ -1,8 +1,8 @@
 """A strategy may have replicas in other processes too: its peers.
 
-Each process holds every meeting for its own replicas. The meeting's function combines their values
-as usual, and passes the result through `peers().combine`, so all the processes go on from the same
-numbers. A process that is alone gets its value straight back.
+Each process runs every collective for its own replicas. The collective's function combines their
+values as usual, and passes the result through `peers().combine`, so all the processes go on from
+the same numbers. A process that is alone gets its value straight back.
 """
 
 from collections.abc import Callable
@@ -10,7 +10,6 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
 
 from refnn.core.array import Array
-from refnn.core.scope import Scope
 from refnn.tree import Tree
 
 T = TypeVar("T")
@@ -47,7 +46,3 @@ class Peers:
 
 
 ALONE = Peers()
-
-# Outside `run` each process does the same work on the same values, so there is nothing to combine.
-IN_RUN = Scope("peers", ALONE)
-peers = IN_RUN.get

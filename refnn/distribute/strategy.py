@@ -7,19 +7,20 @@ replicas, such as an optimizer, needs no second version for a program that has n
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 from refnn import numpy as jnp
 from refnn import tree
 from refnn.core.dtypes import accumulator
 from refnn.core.errors import ShapeError
-from refnn.core.scope import Scope
+from refnn.core.typing import Function
 from refnn.distribute.peers import ALONE
 from refnn.distribute.replicas import current_replica
 from refnn.distribute.values import combine, is_per_replica, unpack
 from refnn.numpy.promotion import float_dtype
 from refnn.tree import Tree
-from refnn.variables.creation import constructor
+from refnn.variables.creation import STRATEGY
+from refnn.variables.static import Static
 from refnn.variables.variable import Variable
 
 
@@ -33,8 +34,11 @@ class ValueContext(NamedTuple):
 class Strategy:
     """One replica, with plain variables and values. Subclasses override the last three methods."""
 
-    devices: tuple[str, ...] = ("/cpu:0",)  # of this process
+    devices = Static[tuple[str, ...]]()  # of this process
     peers = ALONE
+
+    def __init__(self) -> None:
+        self.devices = ("/cpu:0",)
 
     @property
     def num_replicas_in_sync(self) -> int:
@@ -47,14 +51,14 @@ class Strategy:
             raise RuntimeError(
                 f"{get_strategy()} is in force, so {self} can't be. Leave its scope first."
             )
-        with _strategy.set(self), constructor.set(self.make_variable):
+        with STRATEGY.set(self):
             yield self
 
     def run(
         self,
-        fn: Callable[..., Any],
-        args: Sequence[Any] = (),
-        kwargs: Mapping[str, Any] | None = None,
+        fn: Function,
+        args: Sequence[Tree] = (),
+        kwargs: Mapping[str, Tree] | None = None,
     ) -> Tree:
         """Call `fn(*args, **kwargs)` in each replica, with its part of any per-replica value.
 
@@ -68,7 +72,7 @@ class Strategy:
         by_position = [unpack(arg, count) for arg in args]
         by_name = {name: unpack(arg, count) for name, arg in (kwargs or {}).items()}
 
-        def call(i: int) -> Any:
+        def call(i: int) -> Tree:
             return fn(*[x[i] for x in by_position], **{k: x[i] for k, x in by_name.items()})
 
         with self.scope(), self.peers.running():
@@ -147,7 +151,7 @@ class Strategy:
         variable: Variable = type.__call__(Variable, **kwargs)
         return variable
 
-    def _call(self, functions: Sequence[Callable[[], Any]]) -> list[Any]:
+    def _call(self, functions: Sequence[Callable[[], Tree]]) -> list[Tree]:
         """Run each replica's function."""
         return [function() for function in functions]
 
@@ -157,7 +161,6 @@ class Strategy:
 
 
 DEFAULT = Strategy()
-_strategy = Scope("strategy", DEFAULT, under_jit="key")
 
 
 def get_strategy() -> Strategy:
@@ -166,7 +169,7 @@ def get_strategy() -> Strategy:
     >>> get_strategy().num_replicas_in_sync, get_strategy().run(max, (1, 2))
     (1, 2)
     """
-    return _strategy.get()
+    return cast(Strategy | None, STRATEGY.get()) or DEFAULT
 
 
 def has_strategy() -> bool:
@@ -174,7 +177,7 @@ def has_strategy() -> bool:
     return get_strategy() is not DEFAULT
 
 
-def _local_copy(index: int, leaf: Any) -> Any:
+def _local_copy(index: int, leaf: object) -> object:
     copies = getattr(leaf, "values", None) if isinstance(leaf, Variable) else None
     return leaf if copies is None else copies[index]
 

@@ -1,19 +1,19 @@
 """Outside `run`, a value that differs between replicas is a PerReplica: a tree node, no more."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from refnn import numpy as jnp
 from refnn import tree
 from refnn.core.array import Array
 from refnn.core.errors import ShapeError
+from refnn.core.typing import ArrayLike
 from refnn.tree import Tree
 
 
 class PerReplica:
     """One value for each replica, in the tuple `values`."""
 
-    def __init__(self, values: Iterable[Any]) -> None:
+    def __init__(self, values: Iterable[Tree]) -> None:
         self.values = tuple(values)
 
     def __repr__(self) -> str:
@@ -23,7 +23,7 @@ class PerReplica:
 tree.register_node(PerReplica, lambda x: (x.values, None), lambda _, values: PerReplica(values))
 
 
-def _is_node(value: Any) -> bool:
+def _is_node(value: object) -> bool:
     return isinstance(value, PerReplica)
 
 
@@ -59,7 +59,7 @@ def unpack(values: Tree, count: int) -> list[Tree]:
     return [structure.unflatten(column) for column in zip(*rows)]
 
 
-def combine(op: str, values: Sequence[Any]) -> Array:
+def combine(op: str, values: Sequence[ArrayLike]) -> Array:
     """Return the "sum" or the "mean" of the replicas' arrays, element by element."""
     arrays = [jnp.asarray(value) for value in values]
     if any(x.shape != arrays[0].shape for x in arrays):
@@ -73,7 +73,7 @@ def combine(op: str, values: Sequence[Any]) -> Array:
 def add_up(trees: Sequence[Tree]) -> Tree:
     """Sum a tree for each replica. None counts as zero, and stays None where all have it."""
 
-    def add(*leaves: Any) -> Any:
+    def add(*leaves: ArrayLike | None) -> ArrayLike | None:
         present = [leaf for leaf in leaves if leaf is not None]
         return combine("sum", present) if len(present) > 1 else next(iter(present), None)
 

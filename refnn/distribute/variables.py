@@ -12,17 +12,23 @@ from refnn.core.array import Array
 from refnn.core.cell import Cell
 from refnn.core.dtypes import is_float
 from refnn.core.interpreter import EVALUATE, interpreter
-from refnn.distribute.replicas import current_replica, meet
+from refnn.distribute.replicas import collective, current_replica
 from refnn.distribute.strategy import Strategy, get_strategy
 from refnn.distribute.values import combine
-from refnn.variables.variable import Variable, update_cell
-from refnn.variables.writes import Change, Scatter
+from refnn.variables.operands import Change
+from refnn.variables.tensorflow import AGGREGATIONS, Scatter
+from refnn.variables.variable import Variable, VariableType, update_cells
 
 
-class DistributedVariable(Variable):
+class _AlsoUnderViews(VariableType):
+    def __instancecheck__(cls, instance: object) -> bool:
+        """A view of a distributed variable is one too."""
+        inner = instance.innermost if isinstance(instance, Variable) else instance
+        return issubclass(type(inner), cls)
+
+
+class DistributedVariable(Variable, metaclass=_AlsoUnderViews):
     """What `Variable(...)` makes in a strategy's scope: one copy for each device."""
-
-    distributed = True
 
     def __init__(self, strategy: Strategy, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -30,7 +36,7 @@ class DistributedVariable(Variable):
         self.device = strategy.devices[0]
         with interpreter.set(EVALUATE):  # a variable has its value at once, even while tracing
             self.initial_value = self._agreed("only_first_replica", self.initial_value, "makes")
-        self.allocate([self.initial_value] * len(strategy.devices))
+        self.allocate(*[self.initial_value] * len(strategy.devices))
 
     @property
     def values(self) -> tuple[Variable, ...]:
@@ -39,6 +45,7 @@ class DistributedVariable(Variable):
         for copy, cell, device in zip(copies, self.cells, self.distribute_strategy.devices):
             vars(copy).update(vars(self.innermost), _cells=(cell,), device=device)
             del vars(copy)["distribute_strategy"]
+            copy._original = None
         return copies
 
     def _own_cell(self) -> Cell | None:
@@ -65,7 +72,7 @@ class DistributedVariable(Variable):
         return agreed
 
     def _check_aggregation(self) -> None:
-        if self.aggregation == "none":
+        if self.aggregation not in AGGREGATIONS[1:]:
             raise ValueError(
                 f"The variable {self.name!r} doesn't say how its replicas' values combine. Make it "
                 'with aggregation="sum", "mean" or "only_first_replica".'
@@ -103,10 +110,10 @@ class MirroredVariable(DistributedVariable):
         if cell is None:
             super().update(change, *operands)
         elif self.aggregation == "none":
-            update_cell(cell, change, *operands)
+            update_cells([cell], change, *operands)
         else:
             self._check_aggregation()
-            meet(self._write_together, _Write(self.innermost, change, operands))
+            collective(self._write_together, _Write(self.innermost, change, operands))
 
     def _write_together(self, writes: list[_Write]) -> None:
         first = writes[0]
@@ -149,12 +156,11 @@ class SyncOnReadVariable(DistributedVariable):
 
     def update(self, change: Change, *operands: Array) -> None:
         if cell := self._own_cell():
-            update_cell(cell, change, *operands)
+            update_cells([cell], change, *operands)
         elif self.aggregation == "sum":  # equal shares would round; this reads back exactly
             total = self.stored()
-            update_cell(self.cells[0], lambda _, *xs: change(total, *xs), *operands)
+            update_cells(self.cells[:1], lambda _, *xs: change(total, *xs), *operands)
             others = self.cells[1:] if self.distribute_strategy.peers.rank == 0 else self.cells
-            for cell in others:
-                update_cell(cell, jnp.zeros_like)
+            update_cells(others, jnp.zeros_like)
         else:
             super().update(change, *operands)

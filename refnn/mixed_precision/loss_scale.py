@@ -7,11 +7,11 @@ from refnn import numpy as jnp
 from refnn import tree
 from refnn.core.array import Array
 from refnn.core.typing import ArrayLike, PyTree
-from refnn.distribute.peers import peers
-from refnn.distribute.replicas import meet
+from refnn.distribute.replicas import collective, peers
 from refnn.distribute.strategy import get_strategy
 from refnn.mixed_precision.scales import DynamicLossScale, all_finite
 from refnn.variables import IndexedSlices, Variable
+from refnn.variables.static import Static
 
 _LEAVES = ("scale", "good_steps", "skips")
 
@@ -27,6 +27,9 @@ class LossScale:
     >>> scale.update([float("inf")]), scale()
     (Array(False, dtype=bool), Array(4., dtype=float32))
     """
+
+    initial = Static[float]()
+    dynamic = Static[bool]()
 
     def __init__(
         self,
@@ -62,7 +65,7 @@ class LossScale:
 
         Replicas get one answer, about all their gradients. A fixed scale always says yes.
         """
-        return meet(self._update_together, grads) if self.dynamic else jnp.asarray(True)
+        return collective(self._update_together, grads) if self.dynamic else jnp.asarray(True)
 
     def _update_together(self, grads: list[PyTree]) -> Array:
         finite = peers().all(all_finite(grads), "updates a loss scale")
@@ -74,7 +77,7 @@ class LossScale:
         return self._start.with_state(*[v.stored() for v in self._variables.values()])
 
     def write(self, scale: DynamicLossScale) -> None:
-        """Store what `read` returned, once adjusted. Replicas do this in a meeting."""
+        """Store what `read` returned, once adjusted. Replicas do this in a collective."""
         for variable, leaf in zip(self._variables.values(), tree.leaves(scale), strict=True):
             variable.assign(leaf)
 
@@ -106,7 +109,7 @@ def unscaled(gradients: PyTree, scale: Array) -> PyTree:
 
     def unscale(gradient: ArrayLike | IndexedSlices) -> PyTree:
         if isinstance(gradient, IndexedSlices):
-            return gradient._replace(values=unscale(gradient.values))
+            return gradient._replace(values=unscale(jnp.asarray(gradient.values)))
         gradient = jnp.asarray(gradient)
         return (gradient * reciprocal).astype(gradient.dtype)
 

@@ -18,6 +18,7 @@ from refnn.ops.elementwise import widened
 from refnn.optim.objects import Gradient, Gradients, Loss, Optimizer
 from refnn.optim.slots import check_fit
 from refnn.variables import GradientTape, Variable
+from refnn.variables.static import Static
 
 _PREFIX = "loss_scale/"
 
@@ -37,6 +38,8 @@ class LossScaleOptimizer(Optimizer):
     1.0 16384.0
     0.625 16384.0
     """
+
+    inner_optimizer = Static[Optimizer]()
 
     def __init__(self, optimizer: Optimizer, scale: LossScale | None = None) -> None:
         if isinstance(optimizer, LossScaleOptimizer):

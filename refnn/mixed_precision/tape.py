@@ -14,8 +14,7 @@ from refnn.core.autodiff import Source
 from refnn.core.identities import stop_gradient
 from refnn.core.interpreter import current
 from refnn.core.operation import Derivatives
-from refnn.distribute.peers import peers
-from refnn.distribute.replicas import current_replica, meet
+from refnn.distribute.replicas import collective, current_replica, peers
 from refnn.mixed_precision.loss_scale import LossScale, check_loss_scale, unscaled
 from refnn.mixed_precision.scales import DynamicLossScale, all_finite
 from refnn.ops.elementwise import overwrite
@@ -61,12 +60,12 @@ class LossScaleGradientTape(GradientTape):
         gradients = backward(self._scale())
         if not self._scale.dynamic:
             return gradients
-        last = meet(self._retry_together, (backward, gradients))
+        last = collective(self._retry_together, (backward, gradients))
         replica = current_replica()
         gradients = last.gradients[replica.index if replica else 0]
         if not (last.used.traced or any(map(current().differentiates, [*targets, *seeds]))):
             return gradients
-        # A second derivative can't see into a meeting, and would get NaN from the failed attempts.
+        # A second derivative can't see into a collective, and would get NaN from failed attempts.
         # So it goes through a repeat of the last one, which `jit` drops if none is ever taken.
         repeated = backward(stop_gradient(last.used))
         return list(tree.map(overwrite, list(repeated), list(gradients)))

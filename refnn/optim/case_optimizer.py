@@ -1,6 +1,6 @@
 """A case optimizer shares the variables out among other optimizers, and steps them as one.
 
-It is one optimizer to whatever stands outside it: there is one meeting of the replicas, one count
+It is one optimizer to whatever stands outside it: the replicas have one collective, one count
 of steps, and one decision to skip a step.
 """
 
@@ -10,7 +10,7 @@ from typing import Any
 from refnn.core.array import Array
 from refnn.core.errors import warn
 from refnn.core.typing import PyTree
-from refnn.distribute.replicas import meet
+from refnn.distribute.replicas import collective
 from refnn.optim.objects import Gradients, Optimizer, as_weights
 from refnn.optim.slots import check_fit
 from refnn.variables.variable import Variable
@@ -64,7 +64,7 @@ class CaseOptimizer(Optimizer):
         return self._owners is not None
 
     def build(self, var_list: PyTree) -> None:
-        meet(self._owners_of, as_weights(var_list))
+        collective(self._owners_of, as_weights(var_list))
 
     def _owners_of(self, requests: Sequence[Sequence[Variable]]) -> list[Optimizer | None]:
         variables = requests[0]

@@ -1,7 +1,7 @@
 """An optimizer object is a gradient transformation that keeps its state, and writes the weights.
 
-A whole step is one meeting of the replicas. It is computed once and written to every copy, so the
-copies can't drift apart, and a program without replicas takes the same path.
+A whole step is one collective of the replicas. It is computed once and written to every copy, so
+the copies can't drift apart, and a program without replicas takes the same path.
 """
 
 import functools
@@ -15,8 +15,7 @@ from refnn.core.array import Array
 from refnn.core.dtypes import accumulator, is_float
 from refnn.core.errors import ShapeError
 from refnn.core.typing import ArrayLike, DTypeLike, PyTree, Scalar
-from refnn.distribute.peers import peers
-from refnn.distribute.replicas import meet
+from refnn.distribute.replicas import collective, peers
 from refnn.distribute.strategy import DEFAULT, get_strategy
 from refnn.distribute.values import PerReplica, add_up
 from refnn.optim.base import GradientTransformation, check_transformation, first_count, next_count
@@ -25,6 +24,7 @@ from refnn.optim.schedules import ScalarOrSchedule
 from refnn.optim.slots import Slots, check_fit
 from refnn.variables import GradientTape, IndexedSlices, Variable
 from refnn.variables.operands import as_indices
+from refnn.variables.static import Static
 
 Gradient: TypeAlias = ArrayLike | IndexedSlices | None  # as a user gives it
 Gradients: TypeAlias = Sequence[Array | None]
@@ -58,6 +58,8 @@ class Optimizer:
     a wrapper has no transformation: it overrides `_step` to call its inner optimizers' `_step`, and
     passes on `built`, `build` and the checkpoint methods. Only the outermost one counts steps.
     """
+
+    iterations = Static[Variable]()
 
     def __init__(self, transformation: GradientTransformation) -> None:
         check_transformation(transformation, "Optimizer")
@@ -101,7 +103,7 @@ class Optimizer:
         pairs = list(grads_and_vars)
         variables = [_as_weight(variable) for _, variable in pairs]
         gradients = [_as_gradient(gradient, variable) for gradient, variable in pairs]
-        meet(self._apply_together, _Call(self, gradients, variables))
+        collective(self._apply_together, _Call(self, gradients, variables))
 
     def _apply_together(self, calls: list[_Call]) -> None:
         if len({(id(who), *(id(v.innermost) for v in weights)) for who, _, weights in calls}) > 1:
@@ -144,7 +146,8 @@ class Optimizer:
             variable.assign(value)
 
     def __setattr__(self, name: str, value: object) -> None:
-        if name in ("learning_rate", "lr"):  # Keras's way, which would do nothing here
+        # Keras's way would do nothing here, and the state belongs to one transformation.
+        if name in ("learning_rate", "lr") or (name == "transformation" and name in vars(self)):
             raise AttributeError(
                 "An optimizer's settings are fixed. Give it a Variable as its learning rate, and "
                 "assign to that."
@@ -158,7 +161,7 @@ class Optimizer:
 
     def build(self, var_list: PyTree) -> None:
         """Make the state for a tree of variables now. Each step may then update any of them."""
-        meet(self._slots_for, as_weights(var_list))
+        collective(self._slots_for, as_weights(var_list))
 
     def _slots_for(self, requests: Sequence[Sequence[Variable]]) -> Slots:
         if self._slots is None:

@@ -9,8 +9,7 @@ from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.core.errors import ShapeError
 from refnn.core.identities import stop_gradient
-from refnn.distribute.peers import peers
-from refnn.distribute.replicas import meet
+from refnn.distribute.replicas import collective, peers
 from refnn.layers.basic import dropout
 from refnn.nn.probabilities import Axis
 from refnn.stack.assertions import assert_shape
@@ -141,7 +140,7 @@ class RandomUniform(Layer):
 
     def forward(self, xs: Any) -> Array:
         draw = random.uniform(self.rng, self._shape, self._dtype, *self._bounds)
-        return meet(_first_draw, draw) if self._sync else draw
+        return collective(_first_draw, draw) if self._sync else draw
 
 
 def _first_draw(draws: list[Array]) -> Array:

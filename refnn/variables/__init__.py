@@ -1,7 +1,20 @@
 """Variables: arrays that change in place, views that change how they read, and gradient tapes.
 
-Start with `variable`, which gets its methods from `reads` and `writes`. Then `view`, and
-the two views, `autocast` and `quantized`.
+The ideas, in reading order:
+
+    variable.py   a cell with a name
+    view.py       a variable that changes what another one reads as
+    autocast.py   the view that casts
+    quantized.py  the view that quantizes
+    tape.py       `GradientTape`
+
+Around them:
+
+    creation.py   hooks on `Variable(...)`
+    trees.py      params and state as variables
+    static.py     attributes that `jit` must notice a change in, by means of guards.py
+    operands.py   what a write accepts
+    tensorflow.py the rest of TensorFlow's methods, and larq.py the rest of Larq's
 """
 
 from refnn.variables.autocast import (
@@ -13,9 +26,9 @@ from refnn.variables.creation import variable_creator_scope
 from refnn.variables.operands import IndexedSlices
 from refnn.variables.quantized import QuantizedVariable, quantized_scope, should_quantize
 from refnn.variables.tape import GradientTape
+from refnn.variables.tensorflow import assign, assign_add, assign_sub, control_dependencies
 from refnn.variables.trees import from_tree, to_tree
 from refnn.variables.variable import Variable
-from refnn.variables.writes import assign, assign_add, assign_sub, control_dependencies
 
 __all__ = [
     "AutoCastVariable",

@@ -5,21 +5,42 @@ that a distribution strategy has asked for.
 """
 
 import functools
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from refnn.core.interceptors import InterceptorStack
 from refnn.core.scope import Scope
 
+if TYPE_CHECKING:
+    from refnn.variables.variable import Variable
+
 Creator = Callable[..., Any]
+
+
+class MakesVariables(Protocol):
+    """All that a variable knows of a distribution strategy."""
+
+    def make_variable(self, **kwargs: Any) -> "Variable": ...
+
 
 CREATORS = InterceptorStack(
     "variable creators", lambda creator, next_creator, _: functools.partial(creator, next_creator)
 )
 
-# What the last `next_creator` calls, with Variable's arguments. None means Variable itself.
-constructor: Scope[Creator | None] = Scope("variable constructor", None)
+# The strategy whose `scope` is in force, if any.
+STRATEGY: Scope[MakesVariables | None] = Scope("strategy", None, under_jit="key")
+
+
+def create(cls: type["Variable"], args: Sequence[object], kwargs: Mapping[str, object]) -> object:
+    """Pass the arguments of `Variable(...)` through the creators, all of them by name."""
+    call = inspect.signature(cls.__init__).bind(None, *args, **kwargs)
+    call.apply_defaults()
+    del call.arguments["self"]
+    strategy = STRATEGY.get()
+    make = strategy.make_variable if strategy else functools.partial(type.__call__, cls)
+    return CREATORS.around(make, None)(**call.arguments)
 
 
 def variable_creator_scope(variable_creator: Creator) -> AbstractContextManager[None]:

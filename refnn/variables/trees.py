@@ -7,13 +7,17 @@ on a model that was written as a pure function.
 from collections.abc import Callable
 from typing import Any
 
+from refnn.core.typing import PyTree
 from refnn.tree import Path, map_with_path
 from refnn.tree import map as map_leaves
 from refnn.tree.containers import path_name
+from refnn.variables.operands import Value
 from refnn.variables.variable import Variable
 
 
-def from_tree(tree: Any, wrap: Callable[[Variable], Variable] | None = None, **options: Any) -> Any:
+def from_tree(
+    tree: PyTree, wrap: Callable[[Variable], Variable] | None = None, **options: Any
+) -> PyTree:
     """Return `tree` with each leaf as a Variable named by its path, passed through `wrap`.
 
     `options`, such as `trainable=False`, go to `Variable`. A leaf that is one already is kept.
@@ -22,7 +26,7 @@ def from_tree(tree: Any, wrap: Callable[[Variable], Variable] | None = None, **o
     {'linear': {'b': <Variable 'linear/b:0' shape=() dtype=float32, numpy=0.5>}}
     """
 
-    def convert(path: Path, leaf: Any) -> Variable:
+    def convert(path: Path, leaf: Value) -> Variable:
         variable = (
             leaf if isinstance(leaf, Variable) else Variable(leaf, name=path_name(path), **options)
         )
@@ -31,6 +35,6 @@ def from_tree(tree: Any, wrap: Callable[[Variable], Variable] | None = None, **o
     return map_with_path(convert, tree)
 
 
-def to_tree(tree: Any) -> Any:
+def to_tree(tree: PyTree) -> PyTree:
     """Return `tree` with each Variable replaced by its latent value, whatever scope is in force."""
     return map_leaves(lambda leaf: leaf.stored() if isinstance(leaf, Variable) else leaf, tree)
