@@ -2,6 +2,7 @@
 memory bandwidth. Needs CuPy and torch.
 """
 
+import argparse
 import functools
 import sys
 from collections.abc import Callable, Iterator
@@ -81,14 +82,17 @@ def _calls(shape: tuple[int, int], dtype: str) -> list[tuple[str, list[Any], dic
 
 
 def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", nargs="?", choices=[*WORKLOADS, "bandwidth"], help="default: all")
+    part = parser.parse_args().part
     try:
         print(refnn.backends.get("cupy").describe())
     except refnn.backends.BackendUnavailableError as error:
         print(f"This benchmark needs a GPU. {error}", file=sys.stderr)
         return 2
-    rows = list(steps(WORKLOADS))
+    rows = list(steps({name: work for name, work in WORKLOADS.items() if part in (name, None)}))
     with refnn.use_backend("cupy"):
-        return report([*rows, *bandwidths(MATRIX)])
+        return report([*rows, *(bandwidths(MATRIX) if part in ("bandwidth", None) else ())])
 
 
 if __name__ == "__main__":
