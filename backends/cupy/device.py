@@ -19,8 +19,9 @@ from refnn.backends.cupy.tensors import DType
 from refnn.backends.interface import Buffer, Executable
 from refnn.backends.reference.numerics import check_range
 
+_KEEP_SUBNORMALS = "--ftz=false"
 # Without fused multiply-adds a generated kernel rounds just where eager operations do.
-_OPTIONS = ("--std=c++17", "--fmad=false")
+_OPTIONS = ("--std=c++17", "--fmad=false", _KEEP_SUBNORMALS)
 # Or cuBLAS may add the parts of a 16-bit product in 16 bits.
 _DISALLOW_REDUCED_PRECISION_REDUCTION = 16
 
@@ -30,7 +31,21 @@ _open: dict[int, "Device"] = {}
 
 def open_device(number: int) -> "Device":
     cupy = availability.cupy_with_device(number)
+    _allow_subnormals(cupy.cuda.nvrtc)
     return _open.get(number) or _open.setdefault(number, Device(cupy, number))
+
+
+@functools.cache
+def _allow_subnormals(nvrtc: Any) -> None:
+    """CuPy appends -ftz=true to all options, and the last wins. Drop it where we say otherwise."""
+    compile_program = nvrtc.compileProgram
+
+    def compile_as_asked(program: int, options: Sequence[str]) -> None:
+        if _KEEP_SUBNORMALS in options:
+            options = [option for option in options if option != "-ftz=true"]
+        compile_program(program, options)
+
+    nvrtc.compileProgram = compile_as_asked
 
 
 class Device:

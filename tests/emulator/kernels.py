@@ -43,7 +43,8 @@ class _Description(ctypes.Structure):
 
 
 class Kernel:
-    def __init__(self, name, description):
+    def __init__(self, name, description, flush):
+        self.flush = flush  # subnormal numbers to zero
         self.name, self.description, self.parameters = name, description, []
         while (parameter := description.parameters[len(self.parameters)]).size:
             spelled = re.search(r"T = (.*)\]", parameter.type().decode())[1]
@@ -63,7 +64,8 @@ class Kernel:
             self.check(given)
         machine.note("launch", self.name)
         sizes = (ctypes.c_uint * 6)(*shape)
-        if error := _launch()(ctypes.addressof(self.description), arguments, sizes, machine.order):
+        address = ctypes.addressof(self.description)
+        if error := _launch()(address, arguments, sizes, machine.order, self.flush):
             raise KernelFault(f"in {self.name}, {error.decode()}")
 
 
@@ -88,7 +90,7 @@ def _misfit(argument, spelled, size):
 @functools.cache
 def _launch():
     launch = toolchain.native("threads").launch
-    launch.argtypes = [ctypes.c_void_p] * 3 + [ctypes.c_int]
+    launch.argtypes = [ctypes.c_void_p] * 3 + [ctypes.c_int, ctypes.c_bool]
     launch.restype = ctypes.c_char_p
     return launch
 
@@ -98,11 +100,11 @@ modules, functions = [None], [None]
 
 
 def get_function(module, symbol):
-    library, names = modules[module]
+    library, names, flush = modules[module]
     # CuPy asks for a template by its symbol, and for a plain kernel by its name.
     name = names.get(symbol, symbol)
     symbol = next(each for each in names if names[each] == name)
-    kernel = Kernel(name, _Description.in_dll(library, symbol))
+    kernel = Kernel(name, _Description.in_dll(library, symbol), flush)
     with _loading:
         functions.append(kernel)
         return len(functions) - 1
@@ -112,7 +114,11 @@ def _compile_module(source, options=(), *, name_expressions=None, **_):
     plain = re.findall(r'extern\s+"C"\s+__global__\s+void\s+(\w+)', source)
     symbols = {name: f"exported{i}" for i, name in enumerate([*(name_expressions or ()), *plain])}
     library = toolchain.build(source, options, name_expressions, symbols)
-    entry = library, {symbol: name for name, symbol in symbols.items()}
+    entry = (
+        library,
+        {symbol: name for name, symbol in symbols.items()},
+        "--ftz=false" not in options,
+    )
     with _loading:
         modules.append(entry)
         handle = len(modules) - 1

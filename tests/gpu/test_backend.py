@@ -13,6 +13,7 @@ import refnn
 from refnn import numpy as jnp
 from refnn import ops, optim, random
 from refnn.backends.cupy import CupyBackend, sources
+from refnn.backends.cupy.device import _OPTIONS
 from refnn.backends.cupy.plan import Grid, Plan
 from refnn.cli import main
 from refnn.conformance.compare import assert_identical
@@ -148,6 +149,23 @@ def test_the_sign_of_a_subnormal(dtype):
     width = np.dtype(f"u{as_dtype(dtype).itemsize}")
     x = np.array([1, 2 ** (8 * width.itemsize - 1) + 1], width).view(as_dtype(dtype))
     assert refnn.jit(refnn.quant.sign)(x).tolist() == [1, -1]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_arithmetic_keeps_subnormals(dtype):
+    x = np.array([2.0**-126, 2.0**-130], as_dtype(dtype))
+    expected = np.array([3 * 2.0**-127, 3 * 2.0**-131], x.dtype)
+    for f in (lambda x: x / 2 + x, refnn.jit(lambda x: x / 2 + x)):
+        assert_identical(f(jnp.asarray(x)), expected)
+    assert float(jnp.asarray(x).sum()) == 17 * 2.0**-130
+
+
+@pytest.mark.parametrize(("options", "flushes"), [(_OPTIONS, False), ((), True)])
+def test_nvrtc_keeps_subnormals_in_our_kernels_only(options, flushes):
+    source = "__global__ void product(float* x) { x[0] = x[1] * x[2]; }"
+    program = cupy.cuda.compiler._NVRTCProgram(source, "product.cu", method="ptx")
+    ptx, _ = program.compile((*options, "-ftz=true", "-arch=compute_80"))  # as CuPy has them
+    assert (b".ftz" in ptx) == flushes
 
 
 def test_a_subnormal_remainder_still_rounds_the_quotient_down():

@@ -18,7 +18,7 @@ namespace {
 
 constexpr int WARP = 32, MAX_THREADS = 1024;
 constexpr long STACK = (64 << 10) + 64;  // the odd size spreads the stacks over the cache's sets
-constexpr unsigned FLUSH_SUBNORMALS = 0x8040;  // in MXCSR; CuPy compiles with -ftz=true
+constexpr unsigned FLUSH_SUBNORMALS = 0x8040;  // in MXCSR; as -ftz=true does
 constexpr int FORWARD = 0, REVERSED = 1;       // any greater order is a seed
 
 enum State { READY, AT_BARRIER, AT_EXCHANGE, DONE };
@@ -188,7 +188,8 @@ const Lanes& exchange(unsigned mask, unsigned long long value) {
 }
 
 // Returns null, or what went wrong. `shape` is the grid's size and then the block's.
-extern "C" const char* launch(const Kernel* what, void** with, const Triple* shape, int order) {
+extern "C" const char* launch(const Kernel* what, void** with, const Triple* shape, int order,
+                              bool flush) {
   Triple grid = shape[0], block = shape[1];
   if (!fits(grid, {0x7fffffff, 65535, 65535}) || !fits(block, {1024, 1024, 64}) ||
       block.x * block.y * block.z > MAX_THREADS)
@@ -201,7 +202,7 @@ extern "C" const char* launch(const Kernel* what, void** with, const Triple* sha
   ours.sa_flags = SA_NODEFER;  // the handler never returns
   for (int i = 0; i < 3; i++) sigaction(signals[i], &ours, &theirs[i]);
   unsigned control = _mm_getcsr();
-  _mm_setcsr(control | FLUSH_SUBNORMALS);
+  if (flush) _mm_setcsr(control | FLUSH_SUBNORMALS);
 
   run_grid(grid, block, order);
 
