@@ -109,7 +109,7 @@ def test_jit_follows_the_backend(jax):
 
 @clause("BACK-7")
 def test_finding_a_backend(monkeypatch):
-    monkeypatch.setattr("refnn.backends.registry._registered", {})  # there is no way to unregister
+    monkeypatch.setattr("refnn.backends.registry.REGISTERED", {})  # there is no way to unregister
     backends.register(spy := Spy())
     assert "spy" in backends.names()
     assert backends.get("spy") is spy
