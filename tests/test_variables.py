@@ -75,6 +75,9 @@ def test_only_an_attribute_that_a_trace_read_makes_it_stale():
     assert (read(), len(traces)) == (1, 1)
     v.trainable = False
     assert (read(), read(), len(traces)) == (0, 0, 2)
+    for trainable in (True, False, True):
+        v.trainable = trainable
+        assert (read(), len(traces)) == (trainable, 2)
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from refnn.transforms.static import bind_static, static_key, static_parameters
 from refnn.transforms.trace import trace
 
 MAX_PROGRAMS = 64  # for each jitted function; the one unused for longest makes way
+MAX_VARIANTS = 4  # of each of those, for cells and static attributes that change and change back
 
 
 def jit(
@@ -83,12 +84,14 @@ def jit(
         except TypeError:  # an interceptor or a node's static data is unhashable
             cached = []
         latest[:] = cached
-        if cached and (result := cached[0].again(arrays)) is not STALE:
-            return result
+        for replay in cached:
+            if (result := replay.again(arrays)) is not STALE:
+                return result
         closure = trace(lambda args, kwargs: function(*args, **kwargs), signature)
         replay = Replay(closure, signature, key)
         if replay.reusable():
-            cached[:] = [replay]
+            cached[:] = [replay, *cached[: MAX_VARIANTS - 1]]
+            latest[:] = cached
         return replay.first(arrays)
 
     return jitted
