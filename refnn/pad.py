@@ -82,7 +82,7 @@ def create_from_tuple(padding: Widths | Sequence[Widths], n: int) -> Sequence[Wi
     return per_axis(pairs, n, "padding")
 
 
-def is_padfn(padding: Any) -> bool:
+def is_padfn(padding: object) -> bool:
     """Whether `padding` is a function, or a sequence of them, rather than widths or a name."""
     return callable(padding[0] if isinstance(padding, Sequence) and padding else padding)
 

@@ -51,3 +51,8 @@ def test_channels_last_needs_no_other_operation(padding, expected):
     model, x = hk.transform(lambda x: hk.Conv2D(2, 3, padding=padding)(x)), jnp.ones([1, 4, 4, 3])
     program = hk.make_program(model.apply)(model.init(hk.random.PRNGKey(0), x), None, x)
     assert [equation.op.name for equation in program.equations] == expected
+
+
+def test_pooled_sums_of_small_integers_widen():
+    image = jnp.full((1, 2, 2, 1), 200, "uint8")
+    assert (hk.stack.SumPool()(image).item(), hk.stack.AvgPool()(image).item()) == (800, 200)

@@ -13,7 +13,7 @@ transposed  optional and empty: the outputs lie along the second last axis, not 
 import dataclasses
 import math
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from refnn import numpy as jnp
 from refnn import ops
 from refnn.core.array import Array
 from refnn.core.dtypes import DType, Shape
+from refnn.core.typing import PyTree
 from refnn.ops.bits import BYTE, bytes_for
 
 MARKER = "packed_v1"
@@ -58,7 +59,7 @@ class Packed:
         return None
 
     @classmethod
-    def from_entry(cls, entry: Mapping[str, Any]) -> Self:
+    def from_entry(cls, entry: Mapping[str, PyTree]) -> Self:
         """Raises ValueError for an entry of another version, or one that has been damaged."""
         if not {MARKER, "bits"} <= entry.keys() <= {MARKER, "bits", "scale", *_FLAGS}:
             raise ValueError(

@@ -11,7 +11,7 @@ from refnn import ops
 from refnn.core.array import Array
 from refnn.core.dtypes import DType, Shape, as_dtype, is_float
 from refnn.core.errors import ShapeError
-from refnn.numpy.conversion import ArrayLike, DTypeLike
+from refnn.core.typing import ArrayLike, DTypeLike, PrecisionLike
 from refnn.numpy.promotion import as_number
 from refnn.ops.elementwise import to_dtype
 from refnn.ops.windows import pad
@@ -37,8 +37,8 @@ def conv_general_dilated(
     dimension_numbers: ConvDimensionNumbers | Sequence[str] | None = None,
     feature_group_count: int = 1,
     batch_group_count: int = 1,
-    precision: Any = None,
-    preferred_element_type: DTypeLike = None,
+    precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
     out_sharding: None = None,
 ) -> Array:
     """Slide the kernel `rhs`, unflipped, over `lhs`, and sum the products in each window.
@@ -137,7 +137,7 @@ class Sliding(NamedTuple):
         """Whether `padded` changes anything."""
         return any(map(any, self.widths)) or any(step > 1 for step in self.spacing)
 
-    def padded(self, x: Array, fill: Any) -> Array:
+    def padded(self, x: Array, fill: float) -> Array:
         """Space out `[N, *spatial, C]` with zeros, and surround it with `fill`."""
         widths, spacing = [(0, 0), *self.widths, (0, 0)], (1, *self.spacing, 1)
         if not fill:

@@ -2,18 +2,18 @@
 
 import operator
 from collections.abc import Sequence
-from typing import Any
 
 from refnn import numpy as jnp
 from refnn import ops
 from refnn.core.array import Array
 from refnn.core.dtypes import as_dtype, is_float
 from refnn.core.errors import ShapeError
+from refnn.core.typing import ArrayLike, DTypeLike
 from refnn.numpy.shapes import as_axis, as_shape
 from refnn.ops.slicing import slice_axis
 
 
-def select(pred: Any, on_true: Any, on_false: Any) -> Array:
+def select(pred: ArrayLike, on_true: ArrayLike, on_false: ArrayLike) -> Array:
     """Return `on_true` where `pred` holds and `on_false` elsewhere: a `where` that is strict.
 
     The two must have one shape and one dtype, and `pred` that shape or none, or it is a TypeError.
@@ -29,7 +29,7 @@ def select(pred: Any, on_true: Any, on_false: Any) -> Array:
     return jnp.where(condition, x, y)
 
 
-def top_k(operand: Any, k: int, *, axis: int = -1) -> tuple[Array, Array]:
+def top_k(operand: ArrayLike, k: int, *, axis: int = -1) -> tuple[Array, Array]:
     """Return the `k` greatest elements along `axis`, greatest first, and their int32 indices.
 
     Of equal elements the earlier comes first. Floats are in IEEE 754's total order, in which -0.0
@@ -54,7 +54,7 @@ def _ranks(x: Array) -> Array:
     return jnp.where(bits < 0, bits ^ int(jnp.iinfo(bits.dtype).max), bits)
 
 
-def broadcasted_iota(dtype: Any, shape: Sequence[int], dimension: int) -> Array:
+def broadcasted_iota(dtype: DTypeLike, shape: Sequence[int], dimension: int) -> Array:
     """Return an array of `shape` in which each element is its own index along axis `dimension`.
 
     >>> broadcasted_iota(jnp.int32, (2, 3), 1).tolist()

@@ -4,21 +4,21 @@ A negative start counts from the end. A block that would stick out is then moved
 always has the size that was asked for.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 from refnn import numpy as jnp
 from refnn import ops
 from refnn.core.array import Array
 from refnn.core.dtypes import Shape
 from refnn.core.errors import ShapeError
+from refnn.core.typing import ArrayLike
 from refnn.numpy.conversion import convert
 from refnn.numpy.shapes import as_axis, as_shape
 
 
 def dynamic_slice(
-    operand: Any,
-    start_indices: Any,
+    operand: ArrayLike,
+    start_indices: Iterable[ArrayLike],
     slice_sizes: Sequence[int],
     *,
     allow_negative_indices: bool | Sequence[bool] = True,
@@ -40,8 +40,8 @@ def dynamic_slice(
 
 
 def dynamic_slice_in_dim(
-    operand: Any,
-    start_index: Any,
+    operand: ArrayLike,
+    start_index: ArrayLike,
     slice_size: int,
     axis: int = 0,
     *,
@@ -50,15 +50,15 @@ def dynamic_slice_in_dim(
     """`dynamic_slice` along one axis, with the whole of the others."""
     x = jnp.asarray(operand)
     axis = as_axis(axis, x.ndim)
-    starts, sizes = [0] * x.ndim, list(x.shape)
-    starts[axis], sizes[axis] = start_index, slice_size
+    starts = [start_index if i == axis else 0 for i in range(x.ndim)]
+    sizes = [slice_size if i == axis else size for i, size in enumerate(x.shape)]
     return dynamic_slice(x, starts, sizes, allow_negative_indices=allow_negative_indices)
 
 
 def dynamic_update_slice(
-    operand: Any,
-    update: Any,
-    start_indices: Any,
+    operand: ArrayLike,
+    update: ArrayLike,
+    start_indices: Iterable[ArrayLike],
     *,
     allow_negative_indices: bool | Sequence[bool] = True,
 ) -> Array:
@@ -81,7 +81,7 @@ def dynamic_update_slice(
 
 
 def _block(
-    x: Array, start_indices: Any, sizes: Shape, wrap: bool | Sequence[bool]
+    x: Array, start_indices: Iterable[ArrayLike], sizes: Shape, wrap: bool | Sequence[bool]
 ) -> tuple[list[int], list[Array]]:
     """Return the axes that the block doesn't fill, and its indices along them, which broadcast."""
     starts = [jnp.asarray(start) for start in start_indices]

@@ -3,13 +3,14 @@
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from refnn import numpy as jnp
 from refnn import ops
 from refnn.core.array import Array
 from refnn.core.dtypes import BOOL, Shape, is_float
 from refnn.core.errors import RefnnDeprecationWarning, ShapeError, warn
+from refnn.core.typing import ArrayLike
 from refnn.lax.convolution import padding_widths
 from refnn.modules.module import Module
 from refnn.numpy.promotion import as_number, float_dtype
@@ -21,7 +22,11 @@ Sizes: TypeAlias = int | Sequence[int]
 
 
 def max_pool(
-    value: Any, window_shape: Sizes, strides: Sizes, padding: str, channel_axis: int | None = -1
+    value: ArrayLike,
+    window_shape: Sizes,
+    strides: Sizes,
+    padding: str,
+    channel_axis: int | None = -1,
 ) -> Array:
     """Return the largest element of each window. Among equals, the first gets the gradient.
 
@@ -41,7 +46,11 @@ def max_pool(
 
 
 def avg_pool(
-    value: Any, window_shape: Sizes, strides: Sizes, padding: str, channel_axis: int | None = -1
+    value: ArrayLike,
+    window_shape: Sizes,
+    strides: Sizes,
+    padding: str,
+    channel_axis: int | None = -1,
 ) -> Array:
     """Return the mean of each window, over the elements that aren't padding.
 
@@ -78,14 +87,14 @@ class _Pool(Module):
 class MaxPool(_Pool):
     """`max_pool` as a module."""
 
-    def __call__(self, value: Any) -> Array:
+    def __call__(self, value: ArrayLike) -> Array:
         return max_pool(value, self.window_shape, self.strides, self.padding, self.channel_axis)
 
 
 class AvgPool(_Pool):
     """`avg_pool` as a module."""
 
-    def __call__(self, value: Any) -> Array:
+    def __call__(self, value: ArrayLike) -> Array:
         return avg_pool(value, self.window_shape, self.strides, self.padding, self.channel_axis)
 
 

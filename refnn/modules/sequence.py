@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import TypeGuard
 
 import numpy as np
+from numpy.typing import NDArray
 
 from refnn import config, random
 from refnn import numpy as jnp
@@ -84,7 +85,7 @@ class PRNGSequence(Iterator[Array]):
     next = __next__
 
 
-def is_key(value: object) -> bool:
+def is_key(value: object) -> TypeGuard[Array | NDArray[np.uint32]]:
     """Whether `value` has the shape and dtype of one key."""
     return isinstance(value, Array | np.ndarray) and (value.shape, value.dtype) == ((2,), np.uint32)
 

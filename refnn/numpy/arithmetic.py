@@ -9,8 +9,9 @@ import numpy as np
 from refnn import ops
 from refnn.core.array import Array
 from refnn.core.dtypes import BOOL, FLOAT32, is_float
+from refnn.core.typing import ArrayLike
 from refnn.numpy.checks import check
-from refnn.numpy.conversion import ArrayLike, asarray, convert
+from refnn.numpy.conversion import asarray, convert
 from refnn.numpy.promotion import (
     as_float,
     as_number,
@@ -256,7 +257,7 @@ def minimum(x: ArrayLike, y: ArrayLike, /) -> Array:
     return ops.minimum(*pair(x, y))
 
 
-def clip(arr: ArrayLike, /, min: ArrayLike = None, max: ArrayLike = None) -> Array:
+def clip(arr: ArrayLike, /, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Array:
     """Return `minimum(maximum(arr, min), max)`.
 
     None is no bound, nor is a Python int that lies beyond an integer dtype on its own side.

@@ -7,20 +7,22 @@ are taken in it. `precision` changes nothing: products are always taken in full.
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any
 
 from refnn import ops
 from refnn.core.array import Array
 from refnn.core.dtypes import BOOL, DType, as_dtype
 from refnn.core.errors import ShapeError
-from refnn.numpy.conversion import ArrayLike, DTypeLike, convert
+from refnn.core.typing import ArrayLike, DTypeLike, PrecisionLike
+from refnn.numpy.conversion import convert
 from refnn.numpy.promotion import as_number, pair, promote_types
-from refnn.numpy.shapes import as_axes, moveaxis, ravel, refuse_out
+from refnn.numpy.shapes import Axes, as_axes, moveaxis, ravel, refuse_out
 from refnn.ops.elementwise import to_dtype
 from refnn.ops.shapes import to_shape
 
 
-def factors(operands: Sequence[Array], preferred: DTypeLike) -> tuple[Sequence[Array], DType]:
+def factors(
+    operands: Sequence[Array], preferred: DTypeLike | None
+) -> tuple[Sequence[Array], DType]:
     """Return promoted operands in the dtype to multiply in, and the dtype of the result."""
     dtype = operands[0].type.dtype
     if preferred is not None:
@@ -30,7 +32,11 @@ def factors(operands: Sequence[Array], preferred: DTypeLike) -> tuple[Sequence[A
 
 
 def matmul(
-    a: ArrayLike, b: ArrayLike, *, precision: Any = None, preferred_element_type: DTypeLike = None
+    a: ArrayLike,
+    b: ArrayLike,
+    *,
+    precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
 ) -> Array:
     """Return `a @ b`: [..., M, K] times [..., K, N] is [..., M, N], and the leading axes broadcast.
 
@@ -52,7 +58,11 @@ def matmul(
 
 
 def dot(
-    a: ArrayLike, b: ArrayLike, *, precision: Any = None, preferred_element_type: DTypeLike = None
+    a: ArrayLike,
+    b: ArrayLike,
+    *,
+    precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
 ) -> Array:
     """Sum the products along the last axis of `a` and the second last, or only, axis of `b`.
 
@@ -66,10 +76,10 @@ def dot(
 def tensordot(
     a: ArrayLike,
     b: ArrayLike,
-    axes: Any = 2,
+    axes: int | Sequence[Axes] = 2,
     *,
-    precision: Any = None,
-    preferred_element_type: DTypeLike = None,
+    precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
 ) -> Array:
     """Sum the products along pairs of axes: the last `axes` of `a` with the first `axes` of `b`.
 
@@ -80,7 +90,7 @@ def tensordot(
     Array([31, 42], dtype=int32)
     """
     (x, y), dtype = factors(pair(a, b), preferred_element_type)
-    if not isinstance(axes, list | tuple):
+    if not isinstance(axes, Sequence):
         if not 0 <= operator.index(axes) <= min(x.ndim, y.ndim):
             raise ShapeError(f"{x.type} and {y.type} don't have {axes} axes each to sum along.")
         axes = range(-axes, 0), range(axes)

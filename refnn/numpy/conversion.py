@@ -1,7 +1,7 @@
 """How anything becomes an Array. Every argument of every function comes in through `asarray`."""
 
-from collections.abc import Iterator
-from typing import Any, TypeAlias
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,12 +10,10 @@ from refnn.core.array import Array, Mutable, as_array, from_host
 from refnn.core.dtypes import BOOL, ArrayType, DType, as_dtype, narrow, promote
 from refnn.core.identities import alias
 from refnn.core.operators import Operators
+from refnn.core.typing import ArrayLike, DTypeLike
 from refnn.numpy.checks import narrowed
 from refnn.ops.elementwise import to_dtype
 from refnn.ops.shapes import to_shape
-
-ArrayLike: TypeAlias = Any  # an Array, a NumPy array, a number, or nested lists of those
-DTypeLike: TypeAlias = Any  # whatever names a dtype: `float32`, `np.float32`, "float32", `float`
 
 _DLPACK_CUDA = 2
 
@@ -28,7 +26,11 @@ PYTHON_TYPES: dict[type, tuple[DType, bool]] = {
 
 
 def asarray(
-    a: ArrayLike, dtype: DTypeLike = None, order: str | None = None, *, copy: bool | None = None
+    a: ArrayLike,
+    dtype: DTypeLike | None = None,
+    order: str | None = None,
+    *,
+    copy: bool | None = None,
 ) -> Array:
     """Return `a` as an Array: itself if it is one, and otherwise a copy.
 
@@ -53,7 +55,7 @@ def asarray(
         return _from_nested(list(a), dtype)
     if isinstance(a, int | float) and dtype is None:
         return as_array(a)
-    if hasattr(type(a), "__cuda_array_interface__") and a.__dlpack_device__()[0] == _DLPACK_CUDA:
+    if _is_on_gpu(a):
         return _from_gpu(a, dtype)
     with np.errstate(over="ignore"):  # given the dtype, NumPy checks that a Python int fits it
         data = np.asarray(a, as_dtype(dtype) if type(a) in PYTHON_TYPES else None)
@@ -64,7 +66,7 @@ def asarray(
 
 def array(
     object: ArrayLike,
-    dtype: DTypeLike = None,
+    dtype: DTypeLike | None = None,
     copy: bool = True,
     order: str | None = "K",
     ndmin: int = 0,
@@ -75,7 +77,7 @@ def array(
     return alias(x) if copy and x is object else x
 
 
-def astype(x: ArrayLike, dtype: DTypeLike, /, *, copy: bool = False) -> Array:
+def astype(x: ArrayLike, dtype: DTypeLike | None, /, *, copy: bool = False) -> Array:
     """Return `x` in `dtype`, not weak. A float becomes an integer by truncating, and saturates."""
     return convert(asarray(x), as_dtype(float if dtype is None else dtype))
 
@@ -93,7 +95,11 @@ def coerce(x: Array, dtype: DType, weak: bool = False) -> Array:
     return convert(x, dtype, weak)
 
 
-def _from_gpu(a: Any, dtype: DTypeLike) -> Array:
+def _is_on_gpu(a: Any) -> bool:
+    return hasattr(type(a), "__cuda_array_interface__") and a.__dlpack_device__()[0] == _DLPACK_CUDA
+
+
+def _from_gpu(a: Any, dtype: DTypeLike | None) -> Array:
     from refnn.backends.cupy import on_gpu
 
     home = on_gpu(a.__dlpack_device__()[1])
@@ -104,7 +110,7 @@ def _from_gpu(a: Any, dtype: DTypeLike) -> Array:
     return asarray(x, dtype)
 
 
-def _leaves(nested: Any) -> Iterator[Any]:
+def _leaves(nested: Sequence[ArrayLike]) -> Iterator[ArrayLike]:
     for item in nested:
         if isinstance(item, list | tuple):
             yield from _leaves(item)
@@ -112,7 +118,7 @@ def _leaves(nested: Any) -> Iterator[Any]:
             yield item
 
 
-def _from_nested(nested: Any, dtype: DTypeLike) -> Array:
+def _from_nested(nested: Sequence[ArrayLike], dtype: DTypeLike | None) -> Array:
     leaves = list(_leaves(nested))
     if set(map(type, leaves)) <= PYTHON_TYPES.keys():
         return from_host(np.array(nested, None if dtype is None else as_dtype(dtype)), dtype)

@@ -8,15 +8,16 @@ import numpy as np
 from refnn import ops
 from refnn.core.array import Array, from_host
 from refnn.core.dtypes import DType, accumulator, as_dtype, is_float
+from refnn.core.typing import ArrayLike, DTypeLike, ShapeLike
 from refnn.numpy.arithmetic import floor
 from refnn.numpy.checks import narrowed
-from refnn.numpy.conversion import PYTHON_TYPES, ArrayLike, DTypeLike, asarray, astype, convert
+from refnn.numpy.conversion import PYTHON_TYPES, asarray, astype, convert
 from refnn.numpy.promotion import constant, float_dtype, promoted, result_type
-from refnn.numpy.shapes import ShapeLike, as_shape, broadcast_to, concatenate, moveaxis, reshape
+from refnn.numpy.shapes import as_shape, broadcast_to, concatenate, is_sequence, moveaxis, reshape
 from refnn.transforms.abstract import ShapeDtypeStruct
 
 
-def full(shape: ShapeLike, fill_value: ArrayLike, dtype: DTypeLike = None) -> Array:
+def full(shape: ShapeLike, fill_value: ArrayLike, dtype: DTypeLike | None = None) -> Array:
     """Return `fill_value` broadcast to `shape`. By default the dtype is the value's own.
 
     >>> full((2,), 7, "int8")
@@ -27,38 +28,48 @@ def full(shape: ShapeLike, fill_value: ArrayLike, dtype: DTypeLike = None) -> Ar
     return broadcast_to(asarray(fill_value, dtype), shape)
 
 
-def zeros(shape: ShapeLike, dtype: DTypeLike = None) -> Array:
+def zeros(shape: ShapeLike, dtype: DTypeLike | None = None) -> Array:
     """Return an array of zeros."""
     return full(shape, 0, float if dtype is None else dtype)
 
 
-def ones(shape: ShapeLike, dtype: DTypeLike = None) -> Array:
+def ones(shape: ShapeLike, dtype: DTypeLike | None = None) -> Array:
     """Return an array of ones."""
     return full(shape, 1, float if dtype is None else dtype)
 
 
 def full_like(
-    a: ArrayLike, fill_value: ArrayLike, dtype: DTypeLike = None, shape: ShapeLike = None
+    a: ArrayLike | ShapeDtypeStruct,
+    fill_value: ArrayLike,
+    dtype: DTypeLike | None = None,
+    shape: ShapeLike | None = None,
 ) -> Array:
     """Like `full`, with the shape and dtype of `a` unless others are given."""
-    abstract = isinstance(a, ShapeDtypeStruct)
-    sizes, own, weak = (a.shape, a.dtype, a.weak_type) if abstract else asarray(a).type
+    model = a if isinstance(a, ShapeDtypeStruct) else asarray(a)
+    sizes, own, weak = model.shape, model.dtype, model.weak_type
     result = full(sizes if shape is None else shape, fill_value, own if dtype is None else dtype)
     return convert(result, own, weak) if dtype is None else result
 
 
-def zeros_like(a: ArrayLike, dtype: DTypeLike = None, shape: ShapeLike = None) -> Array:
+def zeros_like(
+    a: ArrayLike | ShapeDtypeStruct, dtype: DTypeLike | None = None, shape: ShapeLike | None = None
+) -> Array:
     """Return zeros, with the shape and dtype of `a` unless others are given."""
     return full_like(a, 0, dtype, shape)
 
 
-def ones_like(a: ArrayLike, dtype: DTypeLike = None, shape: ShapeLike = None) -> Array:
+def ones_like(
+    a: ArrayLike | ShapeDtypeStruct, dtype: DTypeLike | None = None, shape: ShapeLike | None = None
+) -> Array:
     """Return ones, with the shape and dtype of `a` unless others are given."""
     return full_like(a, 1, dtype, shape)
 
 
 def arange(
-    start: ArrayLike, stop: ArrayLike = None, step: ArrayLike = None, dtype: DTypeLike = None
+    start: ArrayLike,
+    stop: ArrayLike | None = None,
+    step: ArrayLike | None = None,
+    dtype: DTypeLike | None = None,
 ) -> Array:
     """Count from `start` by `step` up to, but not including, `stop`; or from 0 up to `start`.
 
@@ -68,7 +79,7 @@ def arange(
     (Array([0, 1, 2], dtype=int32), Array([1. , 0.5], dtype=float32))
     """
     given = [x for x in (start, stop, step) if x is not None]
-    if any(map(np.ndim, given)):
+    if any(map(is_sequence, given)):
         raise ValueError("The arguments of arange must be scalars.")
     target = result_type(int, *given) if dtype is None else as_dtype(dtype)
     first, last = (0, _number(start)) if stop is None else (_number(start), _number(stop))
@@ -87,7 +98,7 @@ def _check_fits(ends: list[float], dtype: DType) -> None:
             constant(int(end), dtype)
 
 
-def _number(x: ArrayLike) -> Any:
+def _number(x: Any) -> Any:
     return x if type(x) in PYTHON_TYPES else x.item()
 
 
@@ -97,7 +108,7 @@ def linspace(
     num: int = 50,
     endpoint: bool = True,
     retstep: bool = False,
-    dtype: DTypeLike = None,
+    dtype: DTypeLike | None = None,
     axis: int = 0,
 ) -> Any:
     """Return `num` evenly spaced values along a new `axis`, and with `retstep` their spacing too.
@@ -134,7 +145,7 @@ def linspace(
     return values, astype(span / gaps if gaps > 0 else span * np.nan, float_dtype(target))
 
 
-def eye(N: int, M: int | None = None, k: ArrayLike = 0, dtype: DTypeLike = None) -> Array:
+def eye(N: int, M: int | None = None, k: ArrayLike = 0, dtype: DTypeLike | None = None) -> Array:
     """Return an N by M matrix of zeros, with ones on the diagonal `k` places above the main one."""
     rows, columns = as_shape((N, N if M is None else M))
     if rows < 0 or columns < 0:

@@ -5,7 +5,8 @@ import operator
 from refnn import ops
 from refnn.core.array import Array
 from refnn.core.dtypes import BOOL
-from refnn.numpy.conversion import ArrayLike, DTypeLike, asarray, convert
+from refnn.core.typing import ArrayLike, DTypeLike
+from refnn.numpy.conversion import asarray, convert
 from refnn.numpy.promotion import as_number
 from refnn.numpy.reductions import as_terms
 from refnn.numpy.shapes import as_axis, broadcast_to, concatenate, moveaxis, ravel, refuse_out
@@ -13,13 +14,13 @@ from refnn.ops.elementwise import widened
 from refnn.ops.slicing import slice_axis
 
 
-def _line(a: ArrayLike, axis: int | None, dtype: DTypeLike) -> tuple[Array, int]:
+def _line(a: ArrayLike, axis: int | None, dtype: DTypeLike | None) -> tuple[Array, int]:
     x = as_terms(a, dtype, promote_integers=True)
     return (ravel(x), 0) if axis is None else (x, as_axis(axis, x.ndim))
 
 
 def cumsum(
-    a: ArrayLike, axis: int | None = None, dtype: DTypeLike = None, out: None = None
+    a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None, out: None = None
 ) -> Array:
     """Return the running totals along `axis`, or of the flattened array, in the dtype of `sum`.
 
@@ -32,7 +33,7 @@ def cumsum(
 
 
 def cumprod(
-    a: ArrayLike, axis: int | None = None, dtype: DTypeLike = None, out: None = None
+    a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None, out: None = None
 ) -> Array:
     """Return the running products, in the way that `cumsum` returns the totals.
 
@@ -51,7 +52,11 @@ def cumprod(
 
 
 def diff(
-    a: ArrayLike, n: int = 1, axis: int = -1, prepend: ArrayLike = None, append: ArrayLike = None
+    a: ArrayLike,
+    n: int = 1,
+    axis: int = -1,
+    prepend: ArrayLike | None = None,
+    append: ArrayLike | None = None,
 ) -> Array:
     """Subtract from each element the one before it, `n` times over. Booleans compare instead.
 

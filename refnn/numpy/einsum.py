@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 from refnn import ops
 from refnn.core.array import Array
 from refnn.core.errors import ShapeError
+from refnn.core.typing import ArrayLike, DTypeLike, PrecisionLike
 from refnn.numpy.contractions import factors
-from refnn.numpy.conversion import DTypeLike, asarray, convert
+from refnn.numpy.conversion import asarray, convert
 from refnn.numpy.creation import arange
 from refnn.numpy.promotion import promoted
 from refnn.numpy.shapes import moveaxis, refuse_out, transpose
@@ -36,13 +37,13 @@ class _Term(NamedTuple):
 
 
 def einsum(
-    subscripts: Any,
+    subscripts: str | ArrayLike,
     /,
-    *operands: Any,
+    *operands: Any,  # arrays, perhaps each followed by its labels as numbers
     out: None = None,
-    optimize: Any = "auto",
-    precision: Any = None,
-    preferred_element_type: DTypeLike = None,
+    optimize: str | bool | Sequence[tuple[int, ...]] = "auto",
+    precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
 ) -> Array:
     """Multiply arrays whose axes are labelled, and sum over the labels that the result lacks.
 

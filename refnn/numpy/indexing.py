@@ -6,7 +6,8 @@ nearest element, and "fill" (or "drop") gives `fill_value`.
 
 import dataclasses
 import math
-from typing import Any
+from types import EllipsisType
+from typing import TypeAlias, cast
 
 import numpy as np
 
@@ -14,8 +15,9 @@ from refnn import ops
 from refnn.core.array import Array
 from refnn.core.dtypes import BOOL, DType, Shape, is_float
 from refnn.core.errors import ShapeError, TracedValueError
+from refnn.core.typing import ArrayLike
 from refnn.numpy.arithmetic import clip
-from refnn.numpy.conversion import ArrayLike, asarray, convert
+from refnn.numpy.conversion import asarray, convert
 from refnn.numpy.creation import arange, zeros
 from refnn.numpy.logic import where
 from refnn.numpy.shapes import as_axis, moveaxis, ravel, refuse_out
@@ -23,20 +25,23 @@ from refnn.ops.elementwise import to_dtype
 from refnn.ops.indexing import INT32
 from refnn.ops.shapes import to_shape
 
+Index: TypeAlias = ArrayLike | slice | EllipsisType | tuple["Index", ...] | None
+Entry: TypeAlias = Array | int | slice | EllipsisType | None
+
 STRICT, CLIP, FILL = (None, "raise", "promise_in_bounds"), ("clip",), ("fill", "drop")
 
 
-def as_entries(index: Any) -> list[Any]:
+def as_entries(index: Index) -> list[Entry]:
     """Return the parts of an index. Each is None, Ellipsis, a slice, an int or an Array."""
     return [_entry(part) for part in (index if isinstance(index, tuple) else (index,))]
 
 
-def _entry(part: Any) -> Any:
-    if part is None or part is ... or type(part) in (int, slice):
+def _entry(part: Index) -> Entry:
+    if part is None or part is ... or type(part) is int or type(part) is slice:
         return part
     if isinstance(part, int | np.integer) and not isinstance(part, bool):
         return int(part)
-    array = asarray(part)
+    array = asarray(cast(ArrayLike, part))
     if not is_float(array.dtype):
         return array
     if isinstance(part, list | tuple) and not array.size:
@@ -44,7 +49,7 @@ def _entry(part: Any) -> Any:
     raise TypeError(f"An index must be integers or booleans, not {array.type}. Use `.astype(int)`.")
 
 
-def axes_taken(entry: Any) -> int:
+def axes_taken(entry: Entry) -> int:
     """Return how many axes of the array an entry addresses."""
     if isinstance(entry, Array) and entry.dtype == BOOL:
         return entry.ndim
@@ -69,7 +74,7 @@ class _Plan:
         self.shape.append(size)
 
 
-def _plan(shape: Shape, entries: list[Any]) -> _Plan:
+def _plan(shape: Shape, entries: list[Entry]) -> _Plan:
     spare = len(shape) - sum(map(axes_taken, entries))
     if spare < 0:
         raise IndexError(f"Too many indices: {len(shape) - spare} for an array of shape {shape}.")
@@ -130,9 +135,9 @@ def _true_indices(sizes: Shape, mask: Array) -> list[Array]:
 
 def select(
     x: Array,
-    entries: list[Any],
+    entries: list[Entry],
     mode: str | None = None,
-    fill_value: ArrayLike = None,
+    fill_value: ArrayLike | None = None,
     wrap_negative: bool = True,
 ) -> Array:
     """Return `x[entries]`. Giving a `fill_value` is a way to ask for the mode "fill"."""
@@ -161,7 +166,11 @@ def select(
 
 
 def _gather(
-    x: Array, indices: list[Array], mode: str | None, fill_value: ArrayLike, wrap_negative: bool
+    x: Array,
+    indices: list[Array],
+    mode: str | None,
+    fill_value: ArrayLike | None,
+    wrap_negative: bool,
 ) -> Array:
     if mode in STRICT and wrap_negative:
         return ops.gather(x, *indices)
@@ -196,7 +205,7 @@ def _missing(dtype: DType) -> float:
     return np.iinfo(dtype).min if dtype.kind == "i" else np.iinfo(dtype).max
 
 
-def getitem(x: ArrayLike, index: Any) -> Array:
+def getitem(x: ArrayLike, index: Index) -> Array:
     """Return `x[index]`."""
     x = asarray(x)
     if type(index) is int and x.type.shape:  # one row, as in a loop: too common to plan for
@@ -223,7 +232,7 @@ def take(
     mode: str | None = None,
     unique_indices: bool = False,
     indices_are_sorted: bool = False,
-    fill_value: ArrayLike = None,
+    fill_value: ArrayLike | None = None,
 ) -> Array:
     """Index one axis of `a`, or the flattened array. The shape of `indices` replaces that axis.
 
@@ -246,7 +255,7 @@ def take_along_axis(
     indices: ArrayLike,
     axis: int | None = -1,
     mode: str | None = None,
-    fill_value: ArrayLike = None,
+    fill_value: ArrayLike | None = None,
     *,
     wrap_negative_indices: bool | None = None,
 ) -> Array:
@@ -262,7 +271,7 @@ def take_along_axis(
     x, axis = (ravel(x), 0) if axis is None else (x, as_axis(axis, x.ndim))
     if index.ndim != x.ndim:
         raise ShapeError(f"The indices {index.type} need as many axes as the array {x.type}.")
-    lines = [
+    lines: list[Entry] = [
         index if i == axis else to_shape(arange(size), (size,) + (1,) * (x.ndim - 1 - i))
         for i, size in enumerate(x.shape)
     ]

@@ -5,8 +5,9 @@ import math
 from refnn.core.array import Array
 from refnn.core.errors import ShapeError
 from refnn.core.identities import stop_gradient
+from refnn.core.typing import ArrayLike
 from refnn.numpy.arithmetic import abs, sqrt, square
-from refnn.numpy.conversion import ArrayLike, convert
+from refnn.numpy.conversion import convert
 from refnn.numpy.logic import where
 from refnn.numpy.promotion import as_float
 from refnn.numpy.reductions import scale_of

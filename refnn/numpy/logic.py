@@ -6,15 +6,16 @@ dtype can't hold them.
 
 import math
 from collections.abc import Callable
-from typing import Any, overload
+from typing import overload
 
 import numpy as np
 
 from refnn import ops
 from refnn.core.array import Array
 from refnn.core.dtypes import BOOL, DType, as_dtype, is_float
+from refnn.core.typing import ArrayLike
 from refnn.numpy.arithmetic import abs
-from refnn.numpy.conversion import PYTHON_TYPES, ArrayLike, asarray
+from refnn.numpy.conversion import PYTHON_TYPES, asarray
 from refnn.numpy.creation import arange, full, zeros
 from refnn.numpy.promotion import as_number, constant, float_pair, is_weak_integer, pair
 from refnn.numpy.scalars import finfo
@@ -141,8 +142,8 @@ def nan_to_num(
     x: ArrayLike,
     copy: bool = True,
     nan: ArrayLike = 0.0,
-    posinf: ArrayLike = None,
-    neginf: ArrayLike = None,
+    posinf: ArrayLike | None = None,
+    neginf: ArrayLike | None = None,
 ) -> Array:
     """Replace NaN and the infinities, by default with 0 and the dtype's greatest and least numbers.
 
@@ -201,17 +202,17 @@ def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Array:
 def where(condition: ArrayLike, x: ArrayLike, y: ArrayLike, /) -> Array: ...
 @overload
 def where(
-    condition: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike = None
+    condition: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike | None = None
 ) -> tuple[Array, ...]: ...
 def where(
     condition: ArrayLike,
-    x: ArrayLike = None,
-    y: ArrayLike = None,
+    x: ArrayLike | None = None,
+    y: ArrayLike | None = None,
     /,
     *,
     size: int | None = None,
-    fill_value: ArrayLike = None,
-) -> Any:
+    fill_value: ArrayLike | None = None,
+) -> Array | tuple[Array, ...]:
     """Return `x` where the condition holds and `y` elsewhere. All three broadcast.
 
     Given only the condition, return where it holds: an array of indices for each axis. If it is
@@ -229,7 +230,7 @@ def where(
     return ops.where(as_bool(condition), *pair(x, y))
 
 
-def _true_indices(mask: Array, size: int | None, fill_value: ArrayLike) -> tuple[Array, ...]:
+def _true_indices(mask: Array, size: int | None, fill_value: ArrayLike | None) -> tuple[Array, ...]:
     if not mask.ndim:
         raise ValueError("A 0-d condition has no indices. Reshape it to have an axis.")
     count = mask.sum()

@@ -5,7 +5,8 @@ import operator
 from refnn import ops
 from refnn.core.array import Array
 from refnn.core.errors import ShapeError
-from refnn.numpy.conversion import ArrayLike, DTypeLike, asarray, convert
+from refnn.core.typing import ArrayLike, DTypeLike
+from refnn.numpy.conversion import asarray, convert
 from refnn.numpy.creation import arange, zeros
 from refnn.numpy.reductions import sum
 from refnn.numpy.shapes import moveaxis, refuse_out
@@ -59,7 +60,7 @@ def trace(
     offset: ArrayLike = 0,
     axis1: int = 0,
     axis2: int = 1,
-    dtype: DTypeLike = None,
+    dtype: DTypeLike | None = None,
     out: None = None,
 ) -> Array:
     """Sum diagonal `offset` of the matrices whose rows run along `axis1` and columns `axis2`.

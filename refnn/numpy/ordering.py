@@ -1,18 +1,27 @@
 """Functions that put the elements of an axis in another order. Gradients follow the elements."""
 
-from typing import Any
-
 import numpy as np
 
 from refnn import ops
 from refnn.core.array import Array
 from refnn.core.dtypes import as_dtype
 from refnn.core.errors import ShapeError
-from refnn.numpy.conversion import ArrayLike, DTypeLike, asarray, astype
+from refnn.core.typing import ArrayLike, DTypeLike
+from refnn.numpy.conversion import asarray, astype
 from refnn.numpy.creation import arange
 from refnn.numpy.indexing import take, take_along_axis
 from refnn.numpy.promotion import constant
-from refnn.numpy.shapes import Axes, as_axes, as_axis, as_shape, concatenate, moveaxis, ravel, split
+from refnn.numpy.shapes import (
+    Axes,
+    as_axes,
+    as_axis,
+    as_shape,
+    concatenate,
+    is_sequence,
+    moveaxis,
+    ravel,
+    split,
+)
 from refnn.ops.shapes import to_shape
 
 
@@ -34,16 +43,12 @@ def roll(a: ArrayLike, shift: ArrayLike, axis: Axes | None = None) -> Array:
     x = asarray(a)
     if axis is None:
         return to_shape(roll(ravel(x), shift, 0), x.shape)
-    shifts, axes = list(shift) if _is_sequence(shift) else [shift], as_shape(axis)
-    if any(map(_is_sequence, shifts)):
+    shifts, axes = list(shift) if is_sequence(shift) else [shift], as_shape(axis)
+    if any(map(is_sequence, shifts)):
         raise ShapeError("The shift of `roll` must be an integer, or a flat sequence of them.")
     for i, along in np.broadcast(np.arange(len(shifts)), axes):
         x = _rolled(x, shifts[i], as_axis(along, x.ndim))
     return x
-
-
-def _is_sequence(x: Any) -> bool:
-    return isinstance(x, list | tuple | range) or getattr(x, "ndim", 0) > 0
 
 
 def _rolled(x: Array, shift: ArrayLike, axis: int) -> Array:
@@ -63,7 +68,7 @@ def argsort(
     order: None = None,
     stable: bool = True,
     descending: bool = False,
-    dtype: DTypeLike = None,
+    dtype: DTypeLike | None = None,
 ) -> Array:
     """Return the indices that put `axis`, or the flattened array, in order. NaN is greatest.
 

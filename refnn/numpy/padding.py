@@ -14,9 +14,10 @@ import numpy as np
 from refnn.core.array import Array
 from refnn.core.dtypes import is_float
 from refnn.core.errors import ShapeError
+from refnn.core.typing import ArrayLike
 from refnn.numpy import reductions
 from refnn.numpy.arithmetic import round
-from refnn.numpy.conversion import ArrayLike, asarray, convert
+from refnn.numpy.conversion import asarray, convert
 from refnn.numpy.creation import full, linspace
 from refnn.numpy.ordering import sort
 from refnn.numpy.shapes import broadcast_to, concatenate, moveaxis
@@ -65,7 +66,9 @@ def _median(x: Array, axis: int) -> Array:
     return sort(x, axis)[(len(x) - 1) // 2 : len(x) // 2 + 1].mean(axis)
 
 
-def _statistic(reduce: Callable[[Array, int], Array], x: Array, width: int, length: Any) -> Array:
+def _statistic(
+    reduce: Callable[[Array, int], Array], x: Array, width: int, length: int | None
+) -> Array:
     if length is not None and length <= 0:
         raise ValueError(f"The stat_length must be positive, not {length}.")
     value = reduce(x[:length], 0)
@@ -89,7 +92,9 @@ _MODES: dict[str, tuple[Margin, str, Any]] = {
 }
 
 
-def pad(array: ArrayLike, pad_width: Any, mode: str = "constant", **kwargs: Any) -> Array:
+def pad(
+    array: ArrayLike, pad_width: ArrayLike, mode: str = "constant", **kwargs: ArrayLike | str | None
+) -> Array:
     """Extend each axis by `pad_width`: one number, one (before, after), or a pair for each axis.
 
     The modes, with their options, which like the widths may differ by axis and by side:
@@ -129,7 +134,7 @@ def pad(array: ArrayLike, pad_width: Any, mode: str = "constant", **kwargs: Any)
     return x
 
 
-def _widths(pad_width: Any, rank: int) -> list[list[int]]:
+def _widths(pad_width: ArrayLike, rank: int) -> list[list[int]]:
     widths = [list(map(operator.index, pair)) for pair in _pairs(pad_width, rank, "pad_width")]
     if any(width < 0 for pair in widths for width in pair):
         raise ValueError(f"The widths {widths} can't be negative. To crop, take a slice.")
@@ -151,7 +156,7 @@ def _pairs(values: Any, rank: int, name: str) -> list[list[Any]]:
     ]
 
 
-def _depth(values: Any) -> int:
+def _depth(values: object) -> int:
     if isinstance(values, list | tuple):
         return 1 + max(map(_depth, values), default=1)
     return int(getattr(values, "ndim", 0))

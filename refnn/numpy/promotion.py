@@ -20,8 +20,9 @@ from refnn.core.dtypes import (
 )
 from refnn.core.operators import Operators
 from refnn.core.placement import current_backend
+from refnn.core.typing import ArrayLike, DTypeLike
 from refnn.numpy.checks import overflow_message
-from refnn.numpy.conversion import PYTHON_TYPES, ArrayLike, DTypeLike, asarray, coerce, convert
+from refnn.numpy.conversion import PYTHON_TYPES, asarray, coerce, convert
 from refnn.ops.elementwise import to_dtype
 from refnn.ops.indexing import INT32
 
@@ -67,7 +68,9 @@ def promoted(*operands: ArrayLike, floating: bool = False) -> Sequence[Array]:
     """
     # A Python number goes straight to the final dtype, and so is rounded only once.
     values = [x if type(x) is Array or type(x) in PYTHON_TYPES else asarray(x) for x in operands]
-    dtype, weak = promote(*[PYTHON_TYPES.get(type(x)) or x.type[1:] for x in values])
+    dtype, weak = promote(
+        *[x.type[1:] if type(x) is Array else PYTHON_TYPES[type(x)] for x in values]
+    )
     if floating:
         dtype = float_dtype(dtype)
     return [

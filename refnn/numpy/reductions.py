@@ -13,8 +13,9 @@ from refnn.core.array import Array
 from refnn.core.dtypes import BOOL, DType, Shape, accumulator, as_dtype, is_float
 from refnn.core.identities import stop_gradient
 from refnn.core.operation import Operation
+from refnn.core.typing import ArrayLike, DTypeLike
 from refnn.numpy import logic
-from refnn.numpy.conversion import ArrayLike, DTypeLike, asarray, convert
+from refnn.numpy.conversion import asarray, convert
 from refnn.numpy.creation import full
 from refnn.numpy.promotion import as_number, constant, float_dtype
 from refnn.numpy.scalars import finfo
@@ -33,7 +34,7 @@ def _count(x: Array, axes: Shape) -> int:
     return math.prod([x.shape[axis] for axis in axes])
 
 
-def _masked(x: Array, where: ArrayLike, neutral: ArrayLike) -> Array:
+def _masked(x: Array, where: ArrayLike | None, neutral: ArrayLike) -> Array:
     """Replace the elements that don't count by one that makes no difference."""
     if where is None:
         return x
@@ -54,7 +55,7 @@ def _initial(value: ArrayLike, dtype: DType) -> Array:
     return initial
 
 
-def as_terms(a: ArrayLike, dtype: DTypeLike, promote_integers: bool) -> Array:
+def as_terms(a: ArrayLike, dtype: DTypeLike | None, promote_integers: bool) -> Array:
     """Return `a` in the dtype of its sum. Small integers widen, since they would overflow."""
     x = asarray(a, dtype)
     if dtype is not None or is_float(x.dtype):
@@ -70,11 +71,11 @@ def as_terms(a: ArrayLike, dtype: DTypeLike, promote_integers: bool) -> Array:
 def sum(
     a: ArrayLike,
     axis: Axes | None = None,
-    dtype: DTypeLike = None,
+    dtype: DTypeLike | None = None,
     out: None = None,
     keepdims: bool = False,
-    initial: ArrayLike = None,
-    where: ArrayLike = None,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
     promote_integers: bool = True,
 ) -> Array:
     """Add the elements up. Booleans and small integers widen to the default integer's width.
@@ -92,11 +93,11 @@ def sum(
 def prod(
     a: ArrayLike,
     axis: Axes | None = None,
-    dtype: DTypeLike = None,
+    dtype: DTypeLike | None = None,
     out: None = None,
     keepdims: bool = False,
-    initial: ArrayLike = None,
-    where: ArrayLike = None,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
     promote_integers: bool = True,
 ) -> Array:
     """Multiply the elements together. The dtype is that of `sum`."""
@@ -125,8 +126,8 @@ def _extreme(
     x: Array,
     axis: Axes | None,
     keepdims: bool,
-    initial: ArrayLike,
-    where: ArrayLike,
+    initial: ArrayLike | None,
+    where: ArrayLike | None,
 ) -> Array:
     axes = _axes(x, axis)
     if initial is None:
@@ -144,8 +145,8 @@ def max(
     axis: Axes | None = None,
     out: None = None,
     keepdims: bool = False,
-    initial: ArrayLike = None,
-    where: ArrayLike = None,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
 ) -> Array:
     """Return the greatest element, or NaN if there is one. Ties share the gradient.
 
@@ -160,8 +161,8 @@ def min(
     axis: Axes | None = None,
     out: None = None,
     keepdims: bool = False,
-    initial: ArrayLike = None,
-    where: ArrayLike = None,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
 ) -> Array:
     """Return the least element, in the way that `max` returns the greatest."""
     refuse_out(out)
@@ -174,7 +175,7 @@ def all(
     out: None = None,
     keepdims: bool = False,
     *,
-    where: ArrayLike = None,
+    where: ArrayLike | None = None,
 ) -> Array:
     """Return whether every element is other than zero. That is true of no elements."""
     return min(logic.as_bool(a), axis, out, keepdims, True, where)
@@ -186,20 +187,22 @@ def any(
     out: None = None,
     keepdims: bool = False,
     *,
-    where: ArrayLike = None,
+    where: ArrayLike | None = None,
 ) -> Array:
     """Return whether some element is other than zero."""
     return max(logic.as_bool(a), axis, out, keepdims, False, where)
 
 
-def _samples(a: ArrayLike, dtype: DTypeLike) -> tuple[Array, DType]:
+def _samples(a: ArrayLike, dtype: DTypeLike | None) -> tuple[Array, DType]:
     """Return `a` as floats wide enough to average, and the dtype of the average."""
     x = asarray(a)
     result = float_dtype(x.dtype) if dtype is None else as_dtype(dtype)
     return to_dtype(x, accumulator(float_dtype(result))), result
 
 
-def _average(x: Array, axes: Shape, keepdims: bool, where: ArrayLike, ddof: Any = 0) -> Array:
+def _average(
+    x: Array, axes: Shape, keepdims: bool, where: ArrayLike | None, ddof: Any = 0
+) -> Array:
     total = ops.sum(_masked(x, where, 0), axes=axes, keepdims=bool(keepdims))
     count: Any = _count(x, axes) if where is None else sum(_mask(where, x), axes, keepdims=keepdims)
     freedom = count - ddof
@@ -211,11 +214,11 @@ def _average(x: Array, axes: Shape, keepdims: bool, where: ArrayLike, ddof: Any 
 def mean(
     a: ArrayLike,
     axis: Axes | None = None,
-    dtype: DTypeLike = None,
+    dtype: DTypeLike | None = None,
     out: None = None,
     keepdims: bool = False,
     *,
-    where: ArrayLike = None,
+    where: ArrayLike | None = None,
 ) -> Array:
     """Return the average, as a float. The average of nothing is NaN."""
     refuse_out(out)
@@ -226,14 +229,14 @@ def mean(
 def var(
     a: ArrayLike,
     axis: Axes | None = None,
-    dtype: DTypeLike = None,
+    dtype: DTypeLike | None = None,
     out: None = None,
     ddof: ArrayLike = 0,
     keepdims: bool = False,
     *,
-    where: ArrayLike = None,
-    mean: ArrayLike = None,
-    correction: ArrayLike = None,
+    where: ArrayLike | None = None,
+    mean: ArrayLike | None = None,
+    correction: ArrayLike | None = None,
 ) -> Array:
     """Return the sum of the squared distances from the mean, divided by their count less `ddof`.
 
@@ -251,11 +254,11 @@ def var(
     return convert(_average(squares, axes, keepdims, where, _ddof(ddof, correction)), result)
 
 
-def _centered(x: Array, axes: Shape, where: ArrayLike, mean: ArrayLike) -> Array:
+def _centered(x: Array, axes: Shape, where: ArrayLike | None, mean: ArrayLike | None) -> Array:
     return x - (_average(x, axes, True, where) if mean is None else asarray(mean, x.dtype))
 
 
-def _ddof(ddof: ArrayLike, correction: ArrayLike) -> ArrayLike:
+def _ddof(ddof: ArrayLike, correction: ArrayLike | None) -> ArrayLike:
     if correction is not None and not (isinstance(ddof, int) and ddof == 0):
         raise ValueError("`correction` is another name for `ddof`. Give only one of them.")
     return ddof if correction is None else correction
@@ -276,14 +279,14 @@ def scale_of(x: Array, axes: Axes | None = None) -> Array:
 def std(
     a: ArrayLike,
     axis: Axes | None = None,
-    dtype: DTypeLike = None,
+    dtype: DTypeLike | None = None,
     out: None = None,
     ddof: ArrayLike = 0,
     keepdims: bool = False,
     *,
-    where: ArrayLike = None,
-    mean: ArrayLike = None,
-    correction: ArrayLike = None,
+    where: ArrayLike | None = None,
+    mean: ArrayLike | None = None,
+    correction: ArrayLike | None = None,
 ) -> Array:
     """Return the standard deviation: the square root of `var`, even where that overflows."""
     refuse_out(out)

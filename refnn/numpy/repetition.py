@@ -1,16 +1,18 @@
 """Functions that repeat elements: by broadcasting where the pattern is regular, else by `take`."""
 
 import operator
+from typing import cast
 
 import numpy as np
 
 from refnn.core.array import Array
 from refnn.core.errors import ShapeError
-from refnn.numpy.conversion import ArrayLike, asarray
+from refnn.core.typing import ArrayLike, ShapeLike
+from refnn.numpy.conversion import asarray
 from refnn.numpy.creation import zeros
 from refnn.numpy.cumulative import cumsum
 from refnn.numpy.indexing import take
-from refnn.numpy.shapes import ShapeLike, as_axis, as_shape, broadcast_to, expand_dims, ravel
+from refnn.numpy.shapes import as_axis, as_shape, broadcast_to, expand_dims, ravel
 from refnn.ops.shapes import to_shape
 from refnn.ops.slicing import slice_axis
 
@@ -57,7 +59,7 @@ def repeat(
     x = asarray(a)
     x, axis = (ravel(x), 0) if axis is None else (x, as_axis(axis, x.ndim))
     if total_repeat_length is None and not hasattr(repeats, "__len__"):
-        return _copies(x, operator.index(repeats), axis, interleaved=True)
+        return _copies(x, operator.index(cast(int, repeats)), axis, interleaved=True)
     counts, length = asarray(repeats), x.shape[axis]
     if (counts.size and counts.dtype.kind not in "biu") or counts.size not in (1, length):
         raise ShapeError(

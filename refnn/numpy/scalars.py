@@ -6,7 +6,8 @@ import numpy as np
 
 from refnn.core.array import Array
 from refnn.core.dtypes import DType, as_dtype
-from refnn.numpy.conversion import ArrayLike, DTypeLike, asarray
+from refnn.core.typing import ArrayLike, DTypeLike
+from refnn.numpy.conversion import asarray
 
 
 class ScalarType:

@@ -4,7 +4,7 @@ import itertools
 import math
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard, cast
 
 import numpy as np
 
@@ -12,20 +12,24 @@ from refnn import ops
 from refnn.core.array import Array
 from refnn.core.dtypes import Shape
 from refnn.core.errors import ShapeError
-from refnn.numpy.conversion import ArrayLike, DTypeLike, asarray
+from refnn.core.typing import ArrayLike, DTypeLike, ShapeLike
+from refnn.numpy.conversion import asarray
 from refnn.numpy.promotion import promoted
 from refnn.ops import rules
 from refnn.ops.shapes import to_shape
 from refnn.ops.slicing import slice_axis
 
-ShapeLike: TypeAlias = Any  # a size, or a sequence of sizes
 Axes: TypeAlias = int | Sequence[int]
 
 
 def as_shape(sizes: ShapeLike) -> Shape:
     """Return one integer, or a sequence of them, as a tuple of Python ints."""
-    several = isinstance(sizes, tuple | list | range) or getattr(sizes, "ndim", 0) > 0
-    return tuple(map(operator.index, sizes)) if several else (operator.index(sizes),)
+    return tuple(map(operator.index, sizes if is_sequence(sizes) else [cast(int, sizes)]))
+
+
+def is_sequence(x: object) -> TypeGuard[Sequence[Any]]:
+    """Say whether `x` is several values, and not one."""
+    return isinstance(x, (tuple, list, range)) or getattr(x, "ndim", 0) > 0
 
 
 def as_axis(axis: int, rank: int) -> int:
@@ -148,7 +152,7 @@ def broadcast_shapes(*shapes: ShapeLike) -> Shape:
     return rules.broadcast_shapes("broadcast_shapes", *map(as_shape, shapes))
 
 
-def _parts(arrays: Iterable[ArrayLike], dtype: DTypeLike, verb: str) -> Sequence[Array]:
+def _parts(arrays: Iterable[ArrayLike], dtype: DTypeLike | None, verb: str) -> Sequence[Array]:
     parts = [asarray(x, dtype) for x in arrays]
     if not parts:
         raise ValueError(f"There must be at least one array to {verb}.")
@@ -156,7 +160,7 @@ def _parts(arrays: Iterable[ArrayLike], dtype: DTypeLike, verb: str) -> Sequence
 
 
 def concatenate(
-    arrays: Iterable[ArrayLike], axis: int | None = 0, dtype: DTypeLike = None
+    arrays: Iterable[ArrayLike], axis: int | None = 0, dtype: DTypeLike | None = None
 ) -> Array:
     """Join arrays along an axis that they have; with `axis=None`, flatten them first.
 
@@ -175,7 +179,7 @@ def concatenate(
 
 
 def stack(
-    arrays: Iterable[ArrayLike], axis: int = 0, out: None = None, dtype: DTypeLike = None
+    arrays: Iterable[ArrayLike], axis: int = 0, out: None = None, dtype: DTypeLike | None = None
 ) -> Array:
     """Join arrays of one shape along a new axis. Raises ValueError if the shapes differ."""
     refuse_out(out)
@@ -196,12 +200,12 @@ def split(ary: ArrayLike, indices_or_sections: ShapeLike, axis: int = 0) -> list
     x = asarray(ary)
     axis = as_axis(axis, x.ndim)
     length = x.shape[axis]
-    if np.ndim(indices_or_sections):
+    if is_sequence(indices_or_sections):
         cuts = [0, *as_shape(indices_or_sections), length]
         if cuts != sorted(cuts):
             raise ShapeError(f"The indices {cuts[1:-1]} must ascend, from 0 to at most {length}.")
     else:
-        count = operator.index(indices_or_sections)
+        [count] = as_shape(indices_or_sections)
         if count <= 0 or length % count:
             raise ShapeError(f"Can't split an axis of size {length} into {count} equal parts.")
         cuts = [i * (length // count) for i in range(count + 1)]
@@ -211,7 +215,7 @@ def split(ary: ArrayLike, indices_or_sections: ShapeLike, axis: int = 0) -> list
 def array_split(ary: ArrayLike, indices_or_sections: ShapeLike, axis: int = 0) -> list[Array]:
     """Like `split`, but if equal parts are impossible the first few are one element longer."""
     x = asarray(ary)
-    if np.ndim(indices_or_sections) or (count := operator.index(indices_or_sections)) <= 0:
+    if is_sequence(indices_or_sections) or (count := as_shape(indices_or_sections)[0]) <= 0:
         return split(x, indices_or_sections, axis)
     length, longer = divmod(size(x, axis), count)
     return split(x, [i * length + min(i, longer) for i in range(1, count)], axis)

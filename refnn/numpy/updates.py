@@ -11,9 +11,10 @@ from typing import Any
 from refnn import ops
 from refnn.core.array import Array
 from refnn.core.dtypes import BOOL, is_float
-from refnn.numpy.conversion import ArrayLike, asarray, convert
+from refnn.core.typing import ArrayLike
+from refnn.numpy.conversion import asarray, convert
 from refnn.numpy.creation import arange, ones_like, zeros
-from refnn.numpy.indexing import FILL, as_entries, axes_taken, select
+from refnn.numpy.indexing import FILL, Index, as_entries, axes_taken, select
 from refnn.numpy.logic import where
 from refnn.numpy.promotion import as_float, pair, result_type
 from refnn.numpy.shapes import broadcast_to, concatenate
@@ -46,7 +47,7 @@ def _multiply(rows: Array, updates: Array, positions: Array) -> Array:
 
 
 def _update(
-    scatter: Scatter, x: Array, index: Any, values: ArrayLike, mode: str | None, wrap: bool
+    scatter: Scatter, x: Array, index: Index, values: ArrayLike, mode: str | None, wrap: bool
 ) -> Array:
     entries = as_entries(index)
     # The axes after the last one that the index addresses move together, as a row.
@@ -97,7 +98,7 @@ class Selection:
     Array([1.5, 0. , 3. ], dtype=float32)
     """
 
-    def __init__(self, array: Array, index: Any) -> None:
+    def __init__(self, array: Array, index: Index) -> None:
         self.array = array
         self.index = index
 
@@ -107,7 +108,7 @@ class Selection:
         indices_are_sorted: bool = False,
         unique_indices: bool = False,
         mode: str | None = None,
-        fill_value: ArrayLike = None,
+        fill_value: ArrayLike | None = None,
         wrap_negative_indices: bool = True,
     ) -> Array:
         """Return `x[index]`. Out of range, "clip" gives the nearest and "fill" `fill_value`."""
@@ -135,5 +136,5 @@ class At:
     def __init__(self, array: ArrayLike) -> None:
         self.array = asarray(array)
 
-    def __getitem__(self, index: Any) -> Selection:
+    def __getitem__(self, index: Index) -> Selection:
         return Selection(self.array, index)

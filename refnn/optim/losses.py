@@ -27,7 +27,7 @@ def softmax_cross_entropy(
     """
     logits, labels = _floats(logits, "logits"), jnp.asarray(labels)
     _check_fit(logits, labels, "For class numbers, use softmax_cross_entropy_with_integer_labels.")
-    where = _with_class_axis(where, logits, axis)
+    where = None if where is None else _with_class_axis(where, logits, axis)
     terms = _weighted(labels, -nn.log_softmax(widened(logits), axis, where))
     return to_dtype(jnp.sum(terms, axis, where=where), jnp.result_type(logits, labels))
 
@@ -121,7 +121,7 @@ def _check_fit(logits: Array, labels: Array, repair: str) -> None:
         raise ShapeError(f"The labels {labels.type} don't fit the logits {logits.type}. {repair}")
 
 
-def _with_class_axis(where: ArrayLike | None, logits: Array, axis: Axis) -> ArrayLike | None:
-    if where is None or axis is None or jnp.ndim(where) == logits.ndim:
+def _with_class_axis(where: ArrayLike, logits: Array, axis: Axis) -> ArrayLike:
+    if axis is None or jnp.ndim(where) == logits.ndim:
         return where
     return jnp.expand_dims(where, axis)

@@ -4,17 +4,16 @@ The steps look at a number's bits. Some hardware compares a subnormal as zero, a
 not change its sign by moving from one backend to another.
 """
 
-from typing import Any
-
 from refnn import lax, ops
 from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.core.dtypes import as_dtype
+from refnn.core.typing import ArrayLike
 from refnn.formats.quantizer import as_floats
 from refnn.ops.elementwise import scalar
 
 
-def sign(x: Any) -> Array:
+def sign(x: ArrayLike) -> Array:
     """Return -1 below zero and +1 elsewhere, -0 included. NaN stays NaN. The gradient is zero.
 
     >>> sign(jnp.array([-1e-40, -0.0, 0.0, 3.0, jnp.nan]))
@@ -26,20 +25,20 @@ def sign(x: Any) -> Array:
     return one_or_nan(x) - 2 * (bits > minus_zero).astype(x.dtype)
 
 
-def heaviside(x: Any) -> Array:
+def heaviside(x: ArrayLike) -> Array:
     """Return 1 above zero and 0 elsewhere. NaN stays NaN. The gradient is zero."""
     x = as_floats(x, "heaviside")
     bits = ops.bitcast(x, dtype=as_dtype(f"i{x.itemsize}"))
     return one_or_nan(x) * (bits > 0).astype(x.dtype)
 
 
-def hard_tanh(x: Any) -> Array:
+def hard_tanh(x: ArrayLike) -> Array:
     """Clip to [-1, 1]. The gradient is 1 on that interval, ends included, and 0 elsewhere."""
     x = as_floats(x, "hard_tanh")
     return jnp.where(abs(x) <= 1, x, sign(x))
 
 
-def leaky_tanh(x: Any, alpha: float = 0.2) -> Array:
+def leaky_tanh(x: ArrayLike, alpha: float = 0.2) -> Array:
     """Like `hard_tanh`, but with the slope `alpha` from ±1 outward. At ±1 the slopes add up.
 
     >>> leaky_tanh(jnp.array([-3.0, 0.5, 2.0]), alpha=0.5)

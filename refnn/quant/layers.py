@@ -219,7 +219,7 @@ class QuantSeparableConv2D(_Quantized, SeparableDepthwiseConv2D):
     pointwise_quantizer: Quantize | None
 
     @transparent
-    def _part(self, first: bool) -> Callable[..., Any]:
+    def _part(self, first: bool) -> Function:
         return functools.partial(
             QuantDepthwiseConv2D,
             input_quantizer=self.input_quantizer if first else None,

@@ -37,7 +37,7 @@ class _Read(NamedTuple):
     context: GetterContext
 
 
-def pack(apply: Function, params: Mapping[str, Any], /, *args: Any, **kwargs: Any) -> Bundles:
+def pack(apply: Function, params: Mapping[str, PyTree], /, *args: Any, **kwargs: Any) -> Bundles:
     """Return `params` with the binary weights of `apply(params, *args, **kwargs)` stored as bits.
 
     The result goes into the same `apply`, and saves and loads like any params. A binary weight
@@ -113,7 +113,7 @@ def unpack(packed: PyTree) -> PyTree:
     )
 
 
-def _traced(x: object) -> object:
+def _traced(x: PyTree) -> PyTree:
     """Hide an input's data, so that a quantizer that depends on it can't bake it into the bits."""
     is_data = isinstance(x, Array) or (isinstance(x, np.ndarray) and x.dtype.kind == "f")
     return jnp.array(jnp.asarray(x)) if is_data else x
@@ -180,7 +180,7 @@ def _watch(run: Function, types: dict[Key, ArrayType]) -> tuple[list[_Read], dic
     return reads, {key: x for key, x in placeholders.items() if x.buffer not in used}
 
 
-def _replaced(params: Mapping[str, Any], entries: Mapping[Key, Any]) -> Bundles:
+def _replaced(params: Mapping[str, PyTree], entries: Mapping[Key, PyTree]) -> Bundles:
     result = dict(params)
     for (path, name), value in entries.items():
         result[path] = {**result[path], name: value}

@@ -5,10 +5,11 @@
 
 from dataclasses import dataclass, field
 from numbers import Integral, Real
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from refnn import numpy as jnp
 from refnn.core.array import Array
+from refnn.core.typing import ArrayLike
 from refnn.formats.quantizer import Quantize, Quantizer, check_precision, check_quantizer
 from refnn.ops.elementwise import widened
 from refnn.quant.functions import heaviside, one_or_nan, sign
@@ -25,7 +26,7 @@ class NoOp(Quantizer):
     def __post_init__(self) -> None:
         check_precision("precision", self.precision)
 
-    def __call__(self, inputs: Any) -> Array:
+    def __call__(self, inputs: ArrayLike) -> Array:
         return jnp.asarray(inputs)
 
 

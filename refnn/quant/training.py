@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.core.dtypes import accumulator, as_dtype
 from refnn.core.errors import ShapeError
+from refnn.core.typing import ArrayLike, DTypeLike
 from refnn.quant.quantizers import check_size
 from refnn.variables.variable import Variable
 
@@ -27,7 +27,7 @@ class WeightClip:
     def __post_init__(self) -> None:
         check_size("clip_value", self.clip_value)
 
-    def __call__(self, x: Any) -> Array:
+    def __call__(self, x: ArrayLike) -> Array:
         return jnp.clip(jnp.asarray(x), -self.clip_value, self.clip_value)
 
 
@@ -43,7 +43,10 @@ class FlipRatio:
     """
 
     def __init__(
-        self, values_dtype: Any = "int8", name: str = "flip_ratio", dtype: Any = None
+        self,
+        values_dtype: DTypeLike = "int8",
+        name: str = "flip_ratio",
+        dtype: DTypeLike | None = None,
     ) -> None:
         self.values_dtype = as_dtype(values_dtype)
         self.name = name
@@ -67,7 +70,7 @@ class FlipRatio:
             )
         return self._previous
 
-    def update_state(self, values: Any) -> None:
+    def update_state(self, values: ArrayLike) -> None:
         """Compare `values` with the last ones. ValueError if the shape is not the same."""
         values = jnp.asarray(values).astype(self.values_dtype)
         previous = self._previous_for(values.shape)
@@ -85,7 +88,7 @@ class FlipRatio:
         self.total.assign(0)
         self.count.assign(0)
 
-    def __call__(self, values: Any) -> Array:
+    def __call__(self, values: ArrayLike) -> Array:
         """Update, and return the result."""
         self.update_state(values)
         return self.result()

@@ -3,15 +3,16 @@
 import math
 import operator
 from functools import partial
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from refnn import numpy as jnp
 from refnn import ops
 from refnn.core.array import Array
 from refnn.core.dtypes import DType, Shape, as_dtype, is_float
 from refnn.core.errors import ShapeError
+from refnn.core.typing import ArrayLike, DTypeLike, ShapeLike
 from refnn.numpy.checks import check
 from refnn.numpy.promotion import as_float
 from refnn.numpy.reductions import scale_of
@@ -23,7 +24,9 @@ from refnn.random.keys import as_full_width, as_key, as_shape, bits, fitted_shap
 _RARE = 2.0**-12  # below this, one float32 fraction misstates a probability by 1 in 2,000 or more
 
 
-def bernoulli(key: Any, p: Any = 0.5, shape: Any = None, mode: str = "low") -> Array:
+def bernoulli(
+    key: ArrayLike, p: ArrayLike = 0.5, shape: ShapeLike | None = None, mode: str = "low"
+) -> Array:
     """Draw booleans that are true with probability `p`, a float that broadcasts to `shape`.
 
     A probability near 0 or 1 takes twice the bits to resolve. `mode="high"` spends them on any.
@@ -43,7 +46,13 @@ def bernoulli(key: Any, p: Any = 0.5, shape: Any = None, mode: str = "low") -> A
     return jnp.less(digits, p - coarse)
 
 
-def randint(key: Any, shape: Any, minval: Any, maxval: Any, dtype: Any = None) -> Array:
+def randint(
+    key: ArrayLike,
+    shape: ShapeLike,
+    minval: ArrayLike,
+    maxval: ArrayLike,
+    dtype: DTypeLike | None = None,
+) -> Array:
     """Draw integers uniformly from [minval, maxval), cut down to the range of `dtype`.
 
     The bounds broadcast to `shape`. An empty range gives `minval`. A range that the dtype has no
@@ -77,10 +86,10 @@ def randint(key: Any, shape: Any, minval: Any, maxval: Any, dtype: Any = None) -
 
 
 def categorical(
-    key: Any,
-    logits: Any,
+    key: ArrayLike,
+    logits: ArrayLike,
     axis: int = -1,
-    shape: Any = None,
+    shape: ShapeLike | None = None,
     replace: bool = True,
     mode: str | None = None,
 ) -> Array:
@@ -113,7 +122,7 @@ def categorical(
     return jnp.moveaxis(ranking, axis, 0)[:draws].reshape(shape).astype(np.int32)
 
 
-def permutation(key: Any, x: Any, axis: int = 0, independent: bool = False) -> Array:
+def permutation(key: ArrayLike, x: ArrayLike, axis: int = 0, independent: bool = False) -> Array:
     """Shuffle `x` along `axis`, or `arange(x)` if `x` is an integer.
 
     With `independent`, each line along the axis gets an order of its own.
@@ -134,11 +143,11 @@ def permutation(key: Any, x: Any, axis: int = 0, independent: bool = False) -> A
 
 
 def choice(
-    key: Any,
-    a: Any,
-    shape: Any = (),
+    key: ArrayLike,
+    a: ArrayLike,
+    shape: ShapeLike = (),
     replace: bool = True,
-    p: Any = None,
+    p: ArrayLike | None = None,
     axis: int = 0,
     mode: str | None = None,
 ) -> Array:
@@ -178,7 +187,7 @@ def choice(
     return check(drawn, p.take(drawn) > 0, error=ValueError, message=message)
 
 
-def _is_rare(p: Any) -> Any:
+def _is_rare(p: Array | NDArray[np.floating]) -> Array | NDArray[np.bool_]:
     return (p < _RARE) | (p > 1 - _RARE)
 
 
@@ -191,7 +200,7 @@ def _deep_gumbel(key: Array, shape: Shape, dtype: DType) -> Array:
     return -jnp.log(-jnp.where(rest < _RARE, jnp.log1p(-rest), usual))
 
 
-def _count(n: Any) -> int:
+def _count(n: ArrayLike) -> int:
     if not hasattr(n, "__index__"):
         raise TypeError(f"Expected an integer or an array with at least one axis, not {n!r}.")
     return operator.index(n)
@@ -222,7 +231,7 @@ def _range_within(
     return low, high, jnp.asarray(stop > most)
 
 
-def _integer_bound(bound: Any) -> int | Array:
+def _integer_bound(bound: ArrayLike) -> int | Array:
     if isinstance(bound, int):
         return bound
     array = as_full_width(bound)

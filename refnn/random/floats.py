@@ -5,7 +5,6 @@ one, rounded.
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from refnn import ops
 from refnn.core.array import Array
 from refnn.core.dtypes import FLOAT32, DType, accumulator, as_dtype, is_float
 from refnn.core.identities import stop_gradient
+from refnn.core.typing import ArrayLike, DTypeLike, ShapeLike
 from refnn.ops.elementwise import scalar, to_dtype
 from refnn.random.keys import as_key, as_shape, bits, fitted_shape
 from refnn.random.tails import TAIL, tail_quantile
@@ -22,7 +22,11 @@ _FLOAT64, _UINT64 = np.dtype(np.float64), np.dtype(np.uint64)
 
 
 def uniform(
-    key: Any, shape: Any = (), dtype: Any = None, minval: Any = 0.0, maxval: Any = 1.0
+    key: ArrayLike,
+    shape: ShapeLike = (),
+    dtype: DTypeLike | None = None,
+    minval: ArrayLike = 0.0,
+    maxval: ArrayLike = 1.0,
 ) -> Array:
     """Draw floats uniformly from [minval, maxval).
 
@@ -46,7 +50,7 @@ def uniform(
     return jnp.maximum(low, jnp.where(x >= high, _just_below(high), x))
 
 
-def normal(key: Any, shape: Any = (), dtype: Any = None) -> Array:
+def normal(key: ArrayLike, shape: ShapeLike = (), dtype: DTypeLike | None = None) -> Array:
     """Draw floats from the standard normal distribution."""
     key, dtype = as_key(key), _float_dtype(dtype)
     unit = fractions(key, shape, dtype)
@@ -54,7 +58,11 @@ def normal(key: Any, shape: Any = (), dtype: Any = None) -> Array:
 
 
 def truncated_normal(
-    key: Any, lower: Any, upper: Any, shape: Any = None, dtype: Any = None
+    key: ArrayLike,
+    lower: ArrayLike,
+    upper: ArrayLike,
+    shape: ShapeLike | None = None,
+    dtype: DTypeLike | None = None,
 ) -> Array:
     """Draw standard normal floats that lie strictly between `lower` and `upper`.
 
@@ -83,7 +91,9 @@ def truncated_normal(
     return jnp.where(x >= upper, _just_below(upper), x)
 
 
-def gumbel(key: Any, shape: Any = (), dtype: Any = None, mode: str | None = None) -> Array:
+def gumbel(
+    key: ArrayLike, shape: ShapeLike = (), dtype: DTypeLike | None = None, mode: str | None = None
+) -> Array:
     """Draw floats from the standard Gumbel distribution.
 
     `mode="high"` spends twice the bits to reach twice as far into the upper tail.
@@ -98,7 +108,7 @@ def gumbel(key: Any, shape: Any = (), dtype: Any = None, mode: str | None = None
     return to_dtype(-jnp.log(-jnp.log1p(-unit)), dtype)
 
 
-def fractions(key: Any, shape: Any, dtype: DType) -> Array:
+def fractions(key: ArrayLike, shape: ShapeLike, dtype: DType) -> Array:
     """Draw from [0, 1) in at least float32, with one random bit for each of its digits."""
     dtype = accumulator(dtype)
     digits, width = int(jnp.finfo(dtype).nmant), 8 * dtype.itemsize
@@ -112,7 +122,7 @@ def is_high_precision(mode: str) -> bool:
     return mode == "high"
 
 
-def _float_dtype(spec: Any) -> DType:
+def _float_dtype(spec: DTypeLike | None) -> DType:
     dtype = as_dtype(float if spec is None else spec)
     if not is_float(dtype):
         raise ValueError(

@@ -13,6 +13,7 @@ from refnn import ops
 from refnn.core.array import Array
 from refnn.core.dtypes import ArrayType, Shape, as_dtype, narrow, x64
 from refnn.core.errors import ShapeError
+from refnn.core.typing import ArrayLike, DTypeLike, ShapeLike
 from refnn.numpy import shapes
 from refnn.ops.elementwise import to_dtype
 from refnn.ops.shapes import to_shape
@@ -22,7 +23,7 @@ _WORD = np.dtype(np.uint32)
 _KEY = ArrayType((2,), _WORD)
 
 
-def PRNGKey(seed: Any, *, impl: str | None = None) -> Array:
+def PRNGKey(seed: ArrayLike, *, impl: str | None = None) -> Array:
     """Make a key, a uint32[2], from one integer. Anything else raises TypeError.
 
     Only the seed's low 32 bits count, unless x64 is enabled.
@@ -37,7 +38,7 @@ def PRNGKey(seed: Any, *, impl: str | None = None) -> Array:
     return to_dtype(jnp.stack([high, seed]), _WORD)
 
 
-def split(key: Any, num: Any = 2) -> Array:
+def split(key: ArrayLike, num: ShapeLike = 2) -> Array:
     """Make `num` independent keys from one: uint32[num, 2]. `num` may also be a shape.
 
     >>> first, second = split(PRNGKey(42))
@@ -48,7 +49,7 @@ def split(key: Any, num: Any = 2) -> Array:
     return to_shape(ops.threefry(key, ops.iota(size=math.prod(shape), dtype=_WORD)), (*shape, 2))
 
 
-def fold_in(key: Any, data: Any) -> Array:
+def fold_in(key: ArrayLike, data: ArrayLike) -> Array:
     """Make a new key from a key and one 32-bit integer. It equals `split(key, n)[data]`."""
     key = as_key(key)
     if isinstance(data, int) and not 0 <= data < 2**32:
@@ -56,7 +57,7 @@ def fold_in(key: Any, data: Any) -> Array:
     return ops.threefry(key, to_dtype(_one_integer(data, "fold_in's data"), _WORD))
 
 
-def bits(key: Any, shape: Any = (), dtype: Any = None) -> Array:
+def bits(key: ArrayLike, shape: ShapeLike = (), dtype: DTypeLike | None = None) -> Array:
     """Draw uniform unsigned integers. Any other dtype raises ValueError."""
     key, shape = as_key(key), as_shape(shape)
     dtype = narrow(np.dtype(np.uint64)) if dtype is None else as_dtype(dtype)
@@ -92,7 +93,7 @@ def as_key(key: Any) -> Array:
     return jnp.asarray(key)
 
 
-def as_shape(shape: Any) -> Shape:
+def as_shape(shape: ShapeLike) -> Shape:
     """Return the shape of a draw as a tuple. A lone integer is a length."""
     result = shapes.as_shape(shape)
     if min(result, default=0) < 0:
@@ -105,7 +106,7 @@ def as_shape(shape: Any) -> Shape:
     return result
 
 
-def fitted_shape(shape: Any, **parameters: Shape) -> Shape:
+def fitted_shape(shape: ShapeLike | None, **parameters: Shape) -> Shape:
     """Return the shape of a draw, given its parameters' shapes. None stands for their own."""
     if shape is None:
         return as_shape(jnp.broadcast_shapes(*parameters.values()))
@@ -120,14 +121,14 @@ def fitted_shape(shape: Any, **parameters: Shape) -> Shape:
     return result
 
 
-def as_full_width(value: Any) -> Array:
+def as_full_width(value: ArrayLike) -> Array:
     """Like `asarray`, but 64-bit host data isn't narrowed, so no integer overflows."""
     if isinstance(value, np.ndarray | np.generic):
         return jnp.asarray(value, value.dtype)
     return jnp.asarray(value, np.int64 if isinstance(value, int) else None)
 
 
-def _one_integer(value: Any, what: str) -> Array:
+def _one_integer(value: ArrayLike, what: str) -> Array:
     array = as_full_width(value)
     if array.shape or array.dtype.kind not in "iu":
         raise TypeError(f"{what} must be one integer, not {array.type}.")

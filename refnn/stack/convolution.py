@@ -11,6 +11,7 @@ from refnn.core.dtypes import Shape
 from refnn.core.errors import ShapeError
 from refnn.lax.convolution import Padding, padding_widths
 from refnn.layers.pooling import avg_pool, max_pool
+from refnn.numpy.reductions import as_terms
 from refnn.ops.elementwise import widened
 from refnn.ops.windows import pad
 from refnn.stack.base import Fn, Layer
@@ -134,6 +135,7 @@ def SumPool(
 
 
 def _sum_pool(x: Array, window: Shape, strides: Shape, padding: str) -> Array:
+    x = as_terms(x, None, promote_integers=True)
     padded = pad(widened(x), padding_widths(padding, x.shape, window, strides))
     return ops.sum_pool(padded, window=window, strides=strides).astype(x.dtype)
 
