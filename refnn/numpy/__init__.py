@@ -86,7 +86,6 @@ from refnn.numpy.logic import (
 )
 from refnn.numpy.logic import invert as invert
 from refnn.numpy.matrices import diag, trace, tril, triu
-from refnn.numpy.ordering import argsort, flip, roll, sort
 from refnn.numpy.padding import pad
 from refnn.numpy.promotion import promote_types, result_type
 from refnn.numpy.reductions import (
@@ -142,6 +141,7 @@ from refnn.numpy.shapes import (
     swapaxes,
     transpose,
 )
+from refnn.numpy.sorting import argsort, flip, roll, sort
 from refnn.numpy.updates import At as At
 
 amax = max

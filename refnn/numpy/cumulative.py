@@ -1,4 +1,4 @@
-"""Running totals and products along an axis, and the differences that undo a total."""
+"""Cumulative sums and products along an axis, and the differences that undo a sum."""
 
 import operator
 
@@ -22,7 +22,7 @@ def _line(a: ArrayLike, axis: int | None, dtype: DTypeLike | None) -> tuple[Arra
 def cumsum(
     a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None, out: None = None
 ) -> Array:
-    """Return the running totals along `axis`, or of the flattened array, in the dtype of `sum`.
+    """Return the cumulative sums along `axis`, or of the flattened array, in the dtype of `sum`.
 
     >>> cumsum([1, 2, 3])
     Array([1, 3, 6], dtype=int32)
@@ -35,7 +35,7 @@ def cumsum(
 def cumprod(
     a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None, out: None = None
 ) -> Array:
-    """Return the running products, in the way that `cumsum` returns the totals.
+    """Return the cumulative products, in the way that `cumsum` returns the sums.
 
     >>> cumprod([1, 2, 3, 4])
     Array([ 1,  2,  6, 24], dtype=int32)

@@ -4,6 +4,7 @@ Operands broadcast, and promote to one dtype. But integers compare by their valu
 dtype can't hold them.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import overload
@@ -33,7 +34,10 @@ def as_bool(x: ArrayLike) -> Array:
 
 
 def _compare(op: Comparison, x: ArrayLike, y: ArrayLike) -> Array:
-    x, y = (a if type(a) in PYTHON_TYPES else asarray(a) for a in (x, y))
+    if type(x) is Array and type(y) is Array and x.type.dtype == y.type.dtype:
+        return op(x, y)
+    x = x if type(x) in PYTHON_TYPES else asarray(x)
+    y = y if type(y) in PYTHON_TYPES else asarray(y)
     if type(x) is int:
         return _compare_with_int(lambda a, b: op(b, a), asarray(y), x)
     if type(y) is int:
@@ -57,9 +61,8 @@ def _compare_with_int(op: Comparison, x: Array, n: int) -> Array:
     return op(zeros(x.shape, int), asarray(1 if n > 0 else -1))
 
 
+@functools.lru_cache(maxsize=256)
 def _holds(dtype: DType, n: int) -> bool:
-    if n in (0, 1):
-        return True
     if is_float(dtype):
         return bool(n.bit_length() <= finfo(dtype).nmant + 1)
     return np.iinfo(dtype).min <= n <= np.iinfo(dtype).max

@@ -19,8 +19,8 @@ from refnn.numpy import reductions
 from refnn.numpy.arithmetic import round
 from refnn.numpy.conversion import asarray, convert
 from refnn.numpy.creation import full, linspace
-from refnn.numpy.ordering import sort
 from refnn.numpy.shapes import broadcast_to, concatenate, moveaxis
+from refnn.numpy.sorting import sort
 from refnn.ops import windows
 from refnn.ops.elementwise import widened
 

@@ -34,7 +34,7 @@ def _subtract(rows: Array, updates: Array, positions: Array) -> Array:
 
 
 def _multiply(rows: Array, updates: Array, positions: Array) -> Array:
-    """Sort the factors by position, and take running products, of which the last one wins."""
+    """Sort the factors by position, and take cumulative products, of which the last one wins."""
     order = ops.argsort(positions, dtype=INT32)
     positions, products = positions[order], widened(updates[order])
     labels = to_shape(positions, positions.shape + (1,) * (rows.ndim - 1))
