@@ -1,3 +1,4 @@
+import contextlib
 import copy
 import operator
 import pickle
@@ -125,6 +126,15 @@ def test_numpy_reads_an_array_through_dlpack(jnp):
     options = {} if np.__version__.startswith("2.0.") else {"device": "cpu"}
     for x in (jnp.arange(3.0) * 2, jnp.arange(3.0)[::-1], jnp.ones((2, 2)), jnp.ones(2).sum()):
         assert_identical(np.from_dlpack(x, **options), x)
+
+
+@clause("ARR-10")
+def test_writing_through_dlpack_changes_no_array(jnp):
+    options = {} if np.__version__.startswith("2.0.") else {"device": "cpu"}
+    x = jnp.arange(3.0) + 1
+    with contextlib.suppress(ValueError):  # before version 2.2, NumPy makes it read-only
+        np.from_dlpack(x, **options)[0] = 9
+    assert x.tolist() == [1, 2, 3]
 
 
 @clause("ARR-11")

@@ -564,3 +564,54 @@ def test_a_refused_loop_casts_no_state(hk, jax):
         with pytest.raises((TypeError, ValueError)):
             jax.lax.while_loop(lambda x: x < 0, body, 1)
         assert type(hk.get_state("n")) is int
+
+
+@clause("FLOW-23")
+def test_a_row_raises_no_error_from_a_branch_that_it_did_not_take(jax, jnp):
+    table = jnp.asarray(f32([10, 20]))
+    look_up = lambda i: jax.lax.cond(i < 2, lambda: table[i], lambda: np.float32(-1))
+    choose = lambda i: jax.lax.switch(i, [lambda: table[i], lambda: table[i], lambda: table[i - 7]])
+    for wrap in [lambda f: f, jax.jit]:
+        assert wrap(jax.vmap(look_up))(np.int32([5, 1, 0, 9])).tolist() == [-1, 20, 10, -1]
+        assert wrap(jax.vmap(look_up))(np.int32([5, 9])).tolist() == [-1, -1]
+        assert wrap(jax.vmap(choose))(np.int32([8, -1, 1, 7])).tolist() == [20, 20, 20, 10]
+        nested = wrap(jax.vmap(jax.vmap(look_up)))(np.int32([[5, 9], [7, 0]]))
+        assert nested.tolist() == [[-1, -1], [-1, 10]]
+
+
+@clause("FLOW-23")
+def test_a_row_raises_no_error_from_a_step_that_it_did_not_take(jax, jnp):
+    def tail(table, start):
+        step = lambda s: (s[0] + 1, s[1] + table[s[0]])
+        return jax.lax.while_loop(lambda s: s[0] < 3, step, (start, np.float32(0)))[1]
+
+    tails, table = jax.vmap(tail, (None, 0)), jnp.asarray(f32([1, 2, 4]))
+    for wrap in [lambda f: f, jax.jit]:
+        assert wrap(tails)(table, np.int32([9, 0, 2])).tolist() == [0, 7, 4]
+
+
+@clause("FLOW-23")
+@pytest.mark.parametrize("kind", ["cond", "while"])
+def test_a_row_gets_no_nan_from_what_it_did_not_take(jax, jnp, kind):
+    def root(w, x):
+        if kind == "cond":
+            return jax.lax.cond(x > 2, lambda: w * jnp.sqrt(x), lambda: x)
+        return jax.lax.while_loop(lambda y: y > 2, lambda y: w * jnp.sqrt(y), x)
+
+    w, xs = np.float32(0.5), f32([-1, 16, 0, 4])
+    total = lambda w, xs: jax.vmap(root, (None, 0))(w, xs).sum()
+    for wrap in [lambda f: f, jax.jit]:
+        of_w, of_xs = wrap(jax.grad(total, (0, 1)))(w, xs)
+        assert (float(of_w), of_xs.tolist()) == (6, [1, 1 / 16, 1, 1 / 8])
+        of_w, of_xs = wrap(jax.vmap(jax.grad(root, (0, 1)), (None, 0)))(w, xs)
+        assert (of_w.tolist(), of_xs.tolist()) == ([0, 4, 0, 2], [1, 1 / 16, 1, 1 / 8])
+        assert float(wrap(jax.jacfwd(total))(w, xs)) == 6
+
+
+@clause("FLOW-17")
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_loop_sums_a_16_bit_gradient_in_float32(jax, jnp, dtype):
+    def total(w):
+        return jax.lax.scan(lambda y, _: (y + w.astype("float32"), None), f32(0), None, 4096)[0]
+
+    assert_identical(jax.grad(total)(jnp.ones((), dtype)), np.asarray(4096, jnp.dtype(dtype)))

@@ -4,6 +4,7 @@ import functools
 import math
 import pickle
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -266,3 +267,49 @@ def test_a_traced_custom_rule_cannot_read_state(hk, jax):
         assert jax.grad(f)(1.0, lambda f: f) == 2
         with pytest.raises(TypeError):
             jax.grad(f)(1.0, hk.remat)
+
+
+def in_a_thread(function, *args):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function, *args).result()
+
+
+@clause("GRAD-22")
+@pytest.mark.parametrize("work", ["plain", "jit", "scan", "vmap", "grad", "custom"])
+def test_work_handed_to_a_thread_counts(jax, jnp, work):
+    square = {
+        "plain": lambda x: x * x,
+        "jit": jax.jit(lambda x: x * x),
+        "scan": lambda x: jax.lax.scan(lambda y, _: (y * x, None), x, None, 1)[0],
+        "vmap": lambda x: jax.vmap(lambda k: k * x * x)(jnp.ones(1))[0],
+        "grad": lambda x: jax.grad(lambda y: x * y * y / 2)(x),
+        "custom": lambda x: doubled_slope(jax)(x) / 2 + 4.5,
+    }[work]
+    f, three = lambda x: x * in_a_thread(square, x), np.float32(3)
+    square(three)  # so that `jit` has a program to find
+    assert [float(v) for v in jax.value_and_grad(f)(three)] == [27, 27]
+    if work != "custom":
+        assert float(jax.grad(jax.grad(f))(three)) == 18
+        assert float(jax.jvp(f, (three,), (np.float32(1),))[1]) == 27
+
+
+@clause("GRAD-22", "GRAD-8")
+def test_a_thread_drops_no_gradient_in_silence(jax):
+    with pytest.raises(TypeError):
+        jax.grad(lambda x: x * in_a_thread(np.asarray, x))(3.0)
+    with pytest.raises(TypeError):
+        jax.jit(jax.grad(lambda x: x * in_a_thread(lambda: x * x)))(3.0)
+
+
+@clause("GRAD-6")
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("rows", [3, 40])
+def test_contributions_of_parts_add(jax, jnp, rows, dtype):
+    def f(x):
+        by_slices = sum(i * x[i].sum() + x[::-1, 1][i] for i in range(rows))
+        return by_slices + x.sum() + sum(x[jnp.asarray([i, 0])][:, 0].sum() for i in range(rows))
+
+    expected = np.arange(rows)[:, None] + np.array([2, 2, 1])
+    expected[0, 0] += rows
+    for gradient in (jax.grad(f), jax.jit(jax.grad(f))):
+        assert_identical(gradient(jnp.zeros((rows, 3), dtype)), expected.astype(jnp.dtype(dtype)))
