@@ -13,9 +13,9 @@ from refnn.conformance.operations.batching import check_batching
 from refnn.conformance.operations.bounds import truth
 from refnn.conformance.operations.checks import check, check_inside_a_program, download, upload
 from refnn.conformance.operations.derivatives import check_derivatives
+from refnn.conformance.operations.entries import ENTRIES, RECIPES, source
+from refnn.conformance.operations.entries.bits import threefry_block
 from refnn.conformance.operations.oracles import consult
-from refnn.conformance.operations.oracles.structural import threefry_block
-from refnn.conformance.operations.recipes import RECIPES, source
 from refnn.conformance.operations.samples import draw, dtypes
 from refnn.ops.primitive import Primitive
 
@@ -58,7 +58,8 @@ def run_checks(name, kernel, dtype="float32", group="ordinary", check=check):
             check(sample, backend)
 
 
-def test_every_operation_has_a_recipe():
+def test_every_operation_has_an_entry():
+    assert {name for name, op in OPS.items() if not op.definition} <= set(ENTRIES) <= set(OPS)
     assert set(map(source, OPS)) == set(RECIPES)
     assert [name for name, recipe in RECIPES.items() if not all(recipe)] == []
 

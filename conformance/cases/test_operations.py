@@ -20,10 +20,10 @@ from refnn.conformance.operations.checks import (
     upload,
 )
 from refnn.conformance.operations.derivatives import check_derivatives, gradient_sample
+from refnn.conformance.operations.entries import ENTRIES, RECIPES, source
 from refnn.conformance.operations.makers import ordinary
 from refnn.conformance.operations.oracles import consult
-from refnn.conformance.operations.recipes import RECIPES, source
-from refnn.conformance.operations.recipes.calls import ANY, FLOAT
+from refnn.conformance.operations.recipes import ANY, FLOAT
 from refnn.conformance.operations.samples import Sample, draw, dtypes, families, groups
 from refnn.ops import catalog
 
@@ -123,7 +123,7 @@ def jax_vectors():
 
 
 @clause("OP-6", "OP-27")
-@pytest.mark.parametrize("name", [*map(case, FORWARD)])
+@pytest.mark.parametrize("name", [case(name) for name in FORWARD if ENTRIES[name].jax])
 def test_against_jax(name, backend, jax_vectors):
     for sample, expected in recorded.read(name, jax_vectors):
         assert_agrees(sample, backend, expected, "JAX")

@@ -9,8 +9,8 @@ import refnn
 from refnn.backends import Backend
 from refnn.conformance.operations.bounds import truth
 from refnn.conformance.operations.checks import assert_right, download, upload
+from refnn.conformance.operations.entries import source
 from refnn.conformance.operations.makers import Data
-from refnn.conformance.operations.recipes import source
 from refnn.conformance.operations.samples import Sample
 
 Mapped = tuple[bool, ...]

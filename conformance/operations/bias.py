@@ -11,47 +11,17 @@ from refnn.backends import Backend
 from refnn.conformance.compare import assert_within
 from refnn.conformance.operations.bounds import truth
 from refnn.conformance.operations.checks import both_ways, download, upload
-from refnn.conformance.operations.makers import Maker, ordinary
-from refnn.conformance.operations.recipes.calls import Call, call
+from refnn.conformance.operations.entries import ENTRIES
+from refnn.conformance.operations.recipes import SUMS, TERMS
 from refnn.conformance.operations.samples import filled
 from refnn.core.dtypes import is_float
 from refnn.ops import catalog
 
-SUMS, TERMS = 64, 1031
+LONG_SUMS = {name: entry.long_sums for name, entry in ENTRIES.items() if entry.long_sums}
 
 # A rounding moves a sum of positive terms by at most eps / 2 of the whole. By Azuma's inequality
 # the mean of such errors, if they favour neither side, exceeds this once in 10**10 times.
 BOUND = 7 / 2 * math.sqrt((TERMS + 1) / SUMS)
-
-
-def _terms(*shape: int) -> Maker:
-    return ordinary(shape, 0.5, 1.5)
-
-
-def _each_place(rng: np.random.Generator, _: object) -> np.typing.NDArray[np.int32]:
-    return rng.permutation(np.arange(SUMS, dtype=np.int32).repeat(TERMS))
-
-
-_WIDE, _TALL, _ONE = _terms(SUMS, TERMS), _terms(TERMS, SUMS), _terms(1, TERMS)
-_POINTWISE = {"strides": (1,), "dilation": (1,), "groups": 1}
-_ROWS = {"window": (1, TERMS), "strides": (1, 1)}
-
-# Each call makes at least SUMS sums of different terms, with at most TERMS in each.
-LONG_SUMS: dict[str, list[Call]] = {
-    "sum": [call(_WIDE, axes=(1,), keepdims=False), call(_TALL, axes=(0,), keepdims=False)],
-    "cumsum": [call(_WIDE, axis=1), call(_TALL, axis=0)],
-    "matmul": [call(_ONE, _TALL), call(_WIDE, _terms(TERMS, 1)), call(_WIDE, _TALL)],
-    "scatter_add": [call(_terms(SUMS), _terms(SUMS * TERMS), _each_place)],
-    "sum_pool": [call(_WIDE, **_ROWS)],
-    "sum_pool_grad": [call(_WIDE, shape=(SUMS, 2 * TERMS - 1), **_ROWS)],
-    "conv": [call(_terms(8, 8, TERMS), _terms(1, TERMS, 8), **_POINTWISE)],
-    "conv_input_grad": [
-        call(_terms(8, 8, TERMS), _terms(1, 8, TERMS), shape=(8, 8, 8), **_POINTWISE)
-    ],
-    "conv_weight_grad": [
-        call(_terms(1, TERMS, 8), _terms(1, TERMS, 8), shape=(1, 8, 8), **_POINTWISE)
-    ],
-}
 
 
 def check_bias(name: str, backend: Backend, rng: np.random.Generator) -> None:

@@ -8,15 +8,14 @@ import numpy as np
 from refnn.backends import Backend
 from refnn.compiler.jit import jit
 from refnn.conformance.compare import assert_identical, assert_within, note_share
-from refnn.conformance.operations.bounds import MOVES, Truth, truth
+from refnn.conformance.operations.bounds import Truth, truth
+from refnn.conformance.operations.entries import ENTRIES
 from refnn.conformance.operations.makers import Data
 from refnn.conformance.operations.samples import Sample
 from refnn.core.array import Array
 from refnn.core.dtypes import ArrayType, is_float
 
-# The operations for which IEEE 754 says which sign a zero result has.
-KEEP_SIGNED_ZEROS = MOVES | {"abs", "add", "bitcast", "cast", "divide", "floor", "multiply"}
-KEEP_SIGNED_ZEROS |= {"negative", "round", "sqrt", "subtract"}
+KEEP_SIGNED_ZEROS = {name for name, entry in ENTRIES.items() if entry.signed_zeros}
 
 
 def upload(arrays: Sequence[Data], backend: Backend) -> list[Array]:

@@ -4,7 +4,7 @@ None makes a subnormal float32, bfloat16 or float64, because a GPU may read thos
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -18,9 +18,10 @@ Maker: TypeAlias = Callable[[np.random.Generator, DType], Data]
 Values: TypeAlias = Callable[[Shape], Maker]  # a kind of values, for any shape
 
 
-def float_info(dtype: DType) -> Any:
+def float_info(dtype: DType) -> "np.finfo[np.floating]":
     """`np.finfo`, for bfloat16 as well."""
-    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+    info: np.finfo[np.floating] = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+    return info
 
 
 @np.errstate(all="ignore")
@@ -107,8 +108,8 @@ def far_from_zero(shape: Shape) -> Maker:
     return make
 
 
-def exactly(values: Any) -> Maker:
-    return lambda rng, dtype: _convert(values, dtype)
+def exactly(values: float | Sequence[object]) -> Maker:
+    return lambda rng, dtype: _convert(np.asarray(values), dtype)
 
 
 def _edge_values(dtype: DType) -> Data:

@@ -9,14 +9,14 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from refnn.conformance.operations.derivatives import gradient_sample
+from refnn.conformance.operations.entries import ENTRIES
 from refnn.conformance.operations.makers import Data
 from refnn.conformance.operations.samples import Sample, draw, dtypes
 
 
 def differentiable(name: str) -> bool:
     """Say whether an operation maps floats to floats, with a derivative that is its slope."""
-    discrete = ("arg", "bitcast", "equal", "iota", "less", "nextafter", "not_equal")
-    return "float64" in dtypes(name) and not name.startswith((*discrete, "orthonormalize"))
+    return "float64" in dtypes(name) and ENTRIES[name].has_slope
 
 
 def chosen(name: str) -> Iterator[tuple[str, Sample]]:

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from refnn.conformance.operations.bounds import truth
+from refnn.conformance.operations.entries import RECIPES, source
 from refnn.conformance.operations.makers import Data, Values, ordinary, sprinkled
-from refnn.conformance.operations.recipes import RECIPES, source
-from refnn.conformance.operations.recipes.calls import FLOAT, INTEGER, Call
+from refnn.conformance.operations.recipes import FLOAT, INTEGER, Call
 from refnn.core.dtypes import DType, as_dtype
 from refnn.core.operation import Operation
 from refnn.ops import catalog

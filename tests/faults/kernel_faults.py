@@ -12,8 +12,10 @@ import refnn
 from refnn import backends
 from refnn.backends.reference.windows import offsets
 from refnn.conformance.operations.bias import LONG_SUMS
-from refnn.conformance.operations.bounds import CONTRACTIONS, SUMS, ULPS, truth
+from refnn.conformance.operations.bounds import truth
 from refnn.conformance.operations.checks import download, upload
+from refnn.conformance.operations.entries import ENTRIES
+from refnn.conformance.operations.errors import CONTRACTION
 from refnn.conformance.operations.samples import draw, dtypes
 from refnn.core.dtypes import is_float
 from refnn.ops import catalog
@@ -72,7 +74,9 @@ WITH_ARGUMENTS = [name for name in OPS if usual(name).args]
 ON_FLOATS = [name for name in WITH_ARGUMENTS if "float32" in dtypes(name)]
 TO_FLOATS = [name for name in ON_FLOATS if is_float(truth(*usual(name))[0].value.dtype)]
 PRIMITIVES_TO_FLOATS = [name for name in TO_FLOATS if not OPS[name].definition]
-ROUNDING = sorted({*ULPS, *SUMS, *CONTRACTIONS} - {"cast", "floor_divide", "remainder"})
+CONTRACTIONS = {name for name, entry in ENTRIES.items() if entry.bound == CONTRACTION}
+ROUNDING = {name for name, entry in ENTRIES.items() if entry.bound.rounds}
+ROUNDING = sorted(ROUNDING - {"cast", "floor_divide", "orthonormalize", "remainder"})
 
 
 @fault(*TO_FLOATS, dtype="float32")

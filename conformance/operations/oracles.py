@@ -8,29 +8,28 @@ import functools
 
 import numpy as np
 
+from refnn.conformance.operations.entries import ENTRIES
 from refnn.conformance.operations.makers import Data
-from refnn.conformance.operations.oracles.composites import COMPOSITES
-from refnn.conformance.operations.oracles.elementwise import ABOUT_THE_FORMAT, ELEMENTWISE
-from refnn.conformance.operations.oracles.structural import STRUCTURAL
-from refnn.conformance.operations.oracles.windows import WINDOWS
 from refnn.conformance.operations.samples import Sample
 from refnn.core.array import from_host
 from refnn.core.dtypes import DType, is_float
+from refnn.ops import Elementwise
 
 
 @np.errstate(all="ignore")
 def consult(sample: Sample) -> list[Data]:
     """Return the oracle's results, wrapped or rounded to the dtypes of the operation's."""
     op, args, params = sample
+    entry = ENTRIES[op.name]
+    oracle = functools.partial(entry.oracle, **params)
+    if entry.needs_format:
+        oracle = functools.partial(oracle, source=args[0].dtype)
     if op.definition:
-        results = COMPOSITES[op.name](*[_widened(x) for x in args], **params)
-    elif op.name in ELEMENTWISE:
-        scalar = ELEMENTWISE[op.name]
-        if op.name in ABOUT_THE_FORMAT:
-            scalar = functools.partial(scalar, source=args[0].dtype, **params)
-        results = [np.frompyfunc(scalar, len(args), 1)(*map(_python, args))]
+        results = oracle(*map(_widened, args))
+    elif isinstance(op, Elementwise):
+        results = [np.frompyfunc(oracle, len(args), 1)(*map(_python, args))]
     else:
-        results = [(STRUCTURAL | WINDOWS)[op.name](*map(_python, args), **params)]
+        results = [oracle(*map(_python, args))]
     types = op.result_types([from_host(x, x.dtype) for x in args], params)
     pairs = zip(results, types, strict=True)
     return [_stored(np.asarray(result, object), type.dtype) for result, type in pairs]
