@@ -1,10 +1,11 @@
-"""What `scan`, `remat` and `vmap` cost."""
+"""What loops, compiling, `remat` and `vmap` cost."""
 
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
-from measure import Row, Run, megabytes, milliseconds, report
+from measure import Row, Run, megabytes, milliseconds, report, taking_turns
 
 import refnn
 from refnn import numpy as jnp
@@ -42,6 +43,62 @@ def scan_rows() -> Iterator[Row]:
         yield Row(f"scan, 10,000 steps against 1,000: {what}", unit, short, long, limit)
 
 
+def growth_rows() -> Iterator[Row]:
+    def step(y: Any) -> Any:
+        return jnp.tanh(y) * 1.01 + 0.1
+
+    def unrolled(n: int) -> Any:
+        def deep(x: Any) -> Any:
+            for _ in range(n):
+                x = step(x)
+            return x.sum()
+
+        return refnn.jit(refnn.grad(deep))(jnp.ones(8))
+
+    def while_loop(x: Any, n: Any) -> Any:
+        return refnn.while_loop(lambda s: s[0] < n, lambda s: (s[0] + 1, step(s[1])), (0, x))[1]
+
+    def fori_loop(x: Any, n: Any) -> Any:
+        return refnn.fori_loop(0, n, lambda _, y: step(y), x)
+
+    def looped(loop: Any) -> Callable[[int], Any]:
+        return lambda n: refnn.jit(refnn.grad(lambda x, n: loop(x, n).sum()))(jnp.ones(8), n)
+
+    def by_rows(n: int) -> Any:
+        return refnn.grad(lambda x: sum(row.sum() for row in x))(jnp.ones((n, 256)))
+
+    def branches(n: int) -> Any:
+        return refnn.jit(refnn.vmap(branch))(jnp.linspace(-1, 1, 100 * n))
+
+    # Each run makes a new function, so it traces and compiles.
+    for what, run in [
+        ("jit(grad) of unrolled steps", unrolled),
+        ("jit(grad) of a while_loop", looped(while_loop)),
+        ("jit(grad) of a fori_loop with a traced bound", looped(fori_loop)),
+        ("grad of reading row by row", by_rows),
+        ("jit(vmap) of cond, on 100 times the rows", branches),
+    ]:
+        short, long = taking_turns(partial(run, 500), partial(run, 5_000), turns=1)
+        yield Row(f"{what}, 5,000 against 500: time", "ms", short, long, 15)
+
+
+def branch(x: Any) -> Any:
+    return refnn.cond(x > 0, jnp.sin, jnp.cos, x)
+
+
+def batched_control_rows() -> Iterator[Row]:
+    def selected(x: Any) -> Any:
+        return jnp.where(x > 0, jnp.sin(x), jnp.cos(x))
+
+    def halving(x: Any) -> Any:  # up to three steps
+        return refnn.while_loop(lambda y: abs(y) > 0.125, lambda y: y / 2, x)
+
+    xs = refnn.random.uniform(refnn.random.PRNGKey(0), [4096], minval=-1)
+    for what, f, limit in [("cond", branch, 5), ("a three-step while_loop", halving, 30)]:
+        times = taking_turns(*(partial(refnn.jit(refnn.vmap(g)), xs) for g in (selected, f)))
+        yield Row(f"vmap of {what} against where, 4,096 rows: time", "ms", *times, limit)
+
+
 def remat_rows() -> Iterator[Row]:
     def block(x: Any) -> Any:
         h = refnn.Linear(512)(refnn.LayerNorm(-1, True, True)(x))
@@ -77,5 +134,7 @@ def vmap_rows() -> Iterator[Row]:
         yield Row(f"vmap of a Linear against a batch of {batch}: time", "ms", batched, mapped, 2)
 
 
+ROWS = scan_rows, growth_rows, batched_control_rows, remat_rows, vmap_rows
+
 if __name__ == "__main__":
-    sys.exit(report([*scan_rows(), *remat_rows(), *vmap_rows()]))
+    sys.exit(report([row for rows in ROWS for row in rows()]))

@@ -66,7 +66,9 @@ def test_the_traced_gradient_of_a_while_loop_is_linear(batched):
     def calls(n):
         gradient = refnn.grad(LOOPS["while"])
         args = (np.float32([0.5, 1]), np.int32([n, 3])) if batched else (0.5, n)
-        return counted(refnn.jit(refnn.vmap(gradient) if batched else gradient), *args).calls.total()
+        return counted(
+            refnn.jit(refnn.vmap(gradient) if batched else gradient), *args
+        ).calls.total()
 
     assert calls(200) <= 10 * calls(20)
 

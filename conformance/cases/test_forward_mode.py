@@ -104,7 +104,9 @@ def test_a_rule_for_each_argument(jax):
 
 
 @clause("GRAD-19")
-@pytest.mark.parametrize("rule", [lambda xs, ts: xs[0], lambda xs, ts: (xs[0], f32([1, 1]) * ts[0])])
+@pytest.mark.parametrize(
+    "rule", [lambda xs, ts: xs[0], lambda xs, ts: (xs[0], f32([1, 1]) * ts[0])]
+)
 def test_a_rule_must_return_the_output_and_a_tangent_like_it(jax, rule):
     f = jax.custom_jvp(lambda x: x)
     f.defjvp(rule)
@@ -139,7 +141,7 @@ def test_a_jacobian_nests_the_argument_in_the_output(jax, name, compiled):
         ),
         "sum": (f32(0), {"a": f32([0, 0]), "b": f32([1, 1, 1])}),
     }
-    assert_identical(found, expected)
+    jax.tree.map(assert_identical, found, expected)
     assert float(aux) == 2
 
 

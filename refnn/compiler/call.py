@@ -17,6 +17,7 @@ from refnn.core.array import Array, as_array
 from refnn.core.cell import UPDATING
 from refnn.core.interpreter import EVALUATE, current
 from refnn.core.placement import current_backend
+from refnn.core.threads import OPEN, follower
 from refnn.transforms.signature import Signature
 from refnn.transforms.trace import Closure
 
@@ -93,7 +94,7 @@ class Replay:
         return result
 
     def _run(self, count: int, inputs: list[Array]) -> Iterator[Array]:
-        if current() is not EVALUATE:
+        if current() is not EVALUATE or (OPEN and follower(inputs)):
             return iter(self._interpret(count, *inputs))
         backend = current_backend()
         if self.executable is None:

@@ -10,10 +10,11 @@ from refnn.backends.interface import Backend, Buffer, Executable
 from refnn.backends.program import Program
 from refnn.compiler.lowering import lower
 from refnn.transforms.control.bodies import cut
+from refnn.transforms.control.call import call_op
 from refnn.transforms.control.residuals import Counts
 from refnn.transforms.control.scan import scan_op
 from refnn.transforms.control.switch import Branches, by_branch, clamped, switch_op
-from refnn.transforms.control.while_loop import call_op, while_op
+from refnn.transforms.control.while_loop import while_op
 
 _executables: weakref.WeakKeyDictionary[Program, dict[Backend, Executable]]
 _executables = weakref.WeakKeyDictionary()
@@ -68,8 +69,10 @@ def _switch(
     return compiled(branches[chosen], backend)(*by_branch(buffers, branches)[chosen])
 
 
-def _call(backend: Backend, *buffers: Buffer, body: Program) -> Sequence[Buffer]:
-    return compiled(body, backend)(*buffers)
+def _call(
+    backend: Backend, *buffers: Buffer, body: Program, shortcut: Program | None = None
+) -> Sequence[Buffer]:
+    return compiled(shortcut or body, backend)(*buffers)
 
 
 scan_op.run, while_op.run, switch_op.run, call_op.run = _scan, _while, _switch, _call

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
 from refnn.backends.program import Params as Params
 from refnn.core.scope import Scope
-from refnn.core.threads import OPEN, elsewhere, entered, joined, published
+from refnn.core.threads import OPEN, elsewhere, entered, follower, joined, published
 from refnn.core.typing import PyTree
 
 if TYPE_CHECKING:
@@ -29,11 +29,9 @@ class Interpreter:
 
     def apply(self, op: Operation, args: Sequence[Array], params: Params) -> Sequence[Array]:
         """Return the operation's results, as new Array objects."""
-        if entered() != OPEN:  # another thread is differentiating, and this may be its work
-            for other in elsewhere():
-                if any(map(other.follows, args)):
-                    with joined(other):
-                        return other.apply(op, args, params)
+        if entered() != OPEN and (other := follower(args)):  # this is another thread's work
+            with joined(other):
+                return other.apply(op, args, params)
         return op.evaluate(args, params)
 
     def read(self, cell: Cell) -> PyTree:

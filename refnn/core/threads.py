@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import Context, copy_context
 from typing import TYPE_CHECKING
@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 from refnn.core.scope import Scope
 
 if TYPE_CHECKING:
+    from refnn.core.array import Array
     from refnn.core.interpreter import Observer
 
 OPEN: list[Observer] = []  # in any thread, oldest first
@@ -36,6 +37,11 @@ def published(observer: Observer) -> Iterator[None]:
 def elsewhere() -> list[Observer]:
     """List the open interpreters that the running code is not under, innermost first."""
     return [observer for observer in OPEN[::-1] if observer not in entered()]
+
+
+def follower(arrays: Sequence[Array]) -> Observer | None:
+    """Return the innermost of those that follows any of these arrays."""
+    return next((other for other in elsewhere() if any(map(other.follows, arrays))), None)
 
 
 def joined(observer: Observer) -> AbstractContextManager[object]:

@@ -187,7 +187,7 @@ class _Graph:
 
 
 def _bodies(params: Params) -> list[Program]:
-    return [x for x in tree.leaves(list(params.values())) if isinstance(x, Program)]
+    return [x for x in tree.leaves({**params, "shortcut": None}) if isinstance(x, Program)]
 
 
 def _constant(x: Array) -> _Source:

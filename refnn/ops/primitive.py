@@ -10,9 +10,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from refnn.backends.interface import Backend, Buffer, Kernel
-from refnn.core.array import Array
+from refnn.core.array import Array, as_array
 from refnn.core.dtypes import ArrayType
+from refnn.core.interpreter import current
 from refnn.core.operation import Derivative, Derivatives, Flags, Operation, Rule
+from refnn.core.typing import ArrayLike
 
 Rules: TypeAlias = Sequence[Rule | None] | Derivative
 
@@ -22,7 +24,7 @@ BUILT_IN: set[str] = set()  # the names that backends have kernels for. `refnn.o
 class Primitive(Operation):
     """A new operation, which works under every transformation and on every backend.
 
-    It is called with Arrays by position, and with static, hashable parameters by keyword.
+    It is called with arrays by position, and with static, hashable parameters by keyword.
 
     `infer(*types, **params)` returns the type of the result, or raises if the arguments don't fit.
     A type has `shape` and `dtype`; `x.with_shape(shape)` and `x._replace(dtype=...)` make another.
@@ -90,6 +92,15 @@ class Primitive(Operation):
         jvp = self._linear_tangent if linear else jvp
         super().__init__(name, checked, vjp, jvp, batch, differentiable=differentiable)
         self.reference = reference
+
+    def __call__(self, *args: ArrayLike, **params: Any) -> Array:
+        """Return the first result, which for most operations is the only one."""
+        try:
+            return current().apply(self, args, params)[0]  # type: ignore[arg-type]
+        except AttributeError:  # to look beforehand would slow every operation
+            if all(isinstance(x, Array) for x in args):
+                raise
+        return current().apply(self, list(map(as_array, args)), params)[0]
 
     def kernel(self, backend: Backend) -> Kernel:
         return backend.kernel(self.name) or functools.partial(self._through_host, backend)

@@ -18,7 +18,7 @@ from refnn.core.autodiff import Entry, Tape, or_zeros
 from refnn.core.identities import alias
 from refnn.core.interpreter import EVALUATE, Observer, current, interpreter
 from refnn.core.operation import Derivatives, Flags, Operation
-from refnn.core.threads import elsewhere, joined
+from refnn.core.threads import follower, joined
 from refnn.core.typing import Function, PyTree
 from refnn.transforms.batching import Batched, batch_size, call_batched, map_all, run_batched
 from refnn.transforms.callback import Flat
@@ -54,10 +54,9 @@ class CustomRule:
                 return self._differentiated(function, args, observers[: depth + 1])
         if current().bottom is not EVALUATE:
             return self._traced(function, args)
-        for other in elsewhere():
-            if any(map(other.follows, args)):
-                with joined(other), interpreter.set(other):
-                    return self.call(function, args)
+        if other := follower(args):
+            with joined(other), interpreter.set(other):
+                return self.call(function, args)
         return self.refuse_closures(observers, function(*args))
 
     def _differentiated(

@@ -10,11 +10,13 @@ from collections.abc import Sequence
 from refnn import ops
 from refnn.backends.program import Program
 from refnn.core.array import Array
-from refnn.core.identities import stop_gradient
+from refnn.core.identities import alias, stop_gradient
 from refnn.core.operation import Flags
 from refnn.ops.indexing import INT32
+from refnn.ops.primitive import BUILT_IN
 from refnn.ops.shapes import expand_batched
 from refnn.transforms.batching import map_all, run_batched
+from refnn.transforms.trace import Equation
 
 
 def run_masked(body: Program, active: Array, args: Sequence[Array], mapped: Flags) -> list[Array]:
@@ -30,3 +32,15 @@ def run_masked(body: Program, active: Array, args: Sequence[Array], mapped: Flag
 def select(active: Array, x: Array, otherwise: Array) -> Array:
     """Take the `active` rows from `x`."""
     return ops.where(expand_batched(active, x.ndim - 1), x, otherwise)
+
+
+def may_raise(body: Program) -> bool:
+    """Say whether some data could make a body raise. Of refnn's own operations, an index can."""
+
+    def is_total(equation: Equation) -> bool:
+        op, integers = equation.op, any(body.dtypes[i].kind in "iu" for i in equation.inputs)
+        if op in (alias, stop_gradient):
+            return True
+        return op.name in BUILT_IN and (isinstance(op, ops.Elementwise) or not integers)
+
+    return not all(map(is_total, body.equations))

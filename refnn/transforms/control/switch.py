@@ -15,10 +15,11 @@ from refnn.core.interpreter import Params
 from refnn.core.operation import Derivatives, Flags
 from refnn.core.typing import ArrayLike, Function, PyTree
 from refnn.ops.elementwise import zeros
-from refnn.transforms.batching import Batched, batch_size, batch_type, map_as, run_batched
+from refnn.transforms.batching import Batched, batch_size, batch_type, map_all, map_as, run_batched
 from refnn.transforms.callback import Control
 from refnn.transforms.control.bodies import as_arrays, as_integer, check_same, cut, dry_run
-from refnn.transforms.control.masking import run_masked, select
+from refnn.transforms.control.call import call_op
+from refnn.transforms.control.masking import may_raise, run_masked, select
 from refnn.transforms.control.scan import filled, moving_outputs
 from refnn.transforms.jvp import push_forward
 from refnn.transforms.trace import Closure, Trace
@@ -153,13 +154,27 @@ def _batch(mapped: Flags, *args: Array, branches: Branches) -> Batched:
     def skip() -> list[Array]:
         return list(map(zeros, types))
 
-    results = skip()
-    for i, (branch, inputs, flags) in enumerate(parts if rows else ()):
-        taken = _taken(index, i, len(branches))
-        run = functools.partial(run_masked, branch, taken, inputs, flags)
-        found = _switch("switch", taken.any(), [skip, run])
-        results = [select(taken, *pair) for pair in zip(found, results)] if i else found
-    return results, [True] * len(results)
+    def selected(masked: bool) -> list[Array]:
+        results = skip()
+        for i, (branch, inputs, flags) in enumerate(parts if rows else ()):
+            taken = _taken(index, i, len(branches))
+            if masked:
+                run = functools.partial(run_masked, branch, taken, inputs, flags)
+                found = _switch("switch", taken.any(), [skip, run])
+            else:
+                found = map_all(rows, *run_batched(branch, inputs, flags))
+            results = [select(taken, *pair) for pair in zip(found, results)] if i else found
+        return results
+
+    if any(map(may_raise, branches)):
+        return selected(masked=True), [True] * len(types)
+    # Then only derivatives need the masks.
+    both = Trace().run(lambda: [selected(masked=True), selected(masked=False)], ())
+    body, shortcut = (
+        both.program.replace(outputs=tuple(outputs)).pruned()
+        for outputs in cut(both.program.outputs, len(types))
+    )
+    return call_op.results(*both.captured, body=body, shortcut=shortcut), [True] * len(types)
 
 
 def _taken(index: Array, i: int, count: int) -> Array:

@@ -17,6 +17,7 @@ from refnn.core.typing import ArrayLike, Function, PyTree
 from refnn.transforms.batching import Batched, batch_size, map_all, map_as, run_batched
 from refnn.transforms.callback import Control, callback, compact, only, spread
 from refnn.transforms.control.bodies import as_integer, check_carry, cut, trace_loop
+from refnn.transforms.control.call import call_op
 from refnn.transforms.control.masking import run_masked, select
 from refnn.transforms.control.residuals import BackwardStep, State, TapedStep
 from refnn.transforms.control.scan import filled, scan, settle_mapped, settle_moving
@@ -89,23 +90,6 @@ def _definition(*args: Array, body: Program) -> list[Array]:
     while carry[0]:
         carry = body(*carry, *constants)
     return carry
-
-
-class _Call(Control):
-    def push_forward(
-        self, args: Sequence[Array], tangents: Derivatives, params: Params
-    ) -> tuple[Sequence[Array], Derivatives]:
-        return push_forward(params["body"], args, tangents)
-
-
-# One run of a body, as one operation, so that a loop in Python can still use a compiled body.
-call_op = _Call(
-    "call",
-    lambda *_, body: body.output_types,
-    lambda cotangents, _, args, needed, body: pull_back(body, args, needed, cotangents),
-    batch=lambda mapped, *args, body: run_batched(body, args, mapped),
-    definition=lambda *args, body: body(*args),
-)
 
 
 def _run_forward(
