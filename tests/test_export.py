@@ -122,7 +122,7 @@ def test_the_files_depend_on_the_seed_alone(folder, tmp_path):
     ("arguments", "complaint"),
     [
         (".", "not empty"),
-        ("mine", "Not a directory"),
+        ("mine", "directory name is invalid" if os.name == "nt" else "Not a directory"),
         ("new -k test_scopes.py", "No case that can be exported"),
         ("new --seed -1", "from 0 up"),
     ],

@@ -6,6 +6,7 @@ lists the passes.
 
 import contextvars
 import functools
+import sys
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,9 @@ _QUIET.run(np.seterr, all="ignore")
 
 
 def _quietly(function: Kernel) -> Kernel:
+    if getattr(sys.flags, "context_aware_warnings", False):  # the caller's filters would be lost
+        return np.errstate(all="ignore")(function)
+
     @functools.wraps(function, updated=())
     def kernel(*buffers: Any, **params: Any) -> Any:
         return _QUIET.copy().run(function, *buffers, **params)

@@ -16,7 +16,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 from refnn.conformance.clauses import read_clauses
 from refnn.conformance.runner.errors import UsageError, suggestion
@@ -106,7 +105,7 @@ def _entries(file: str, document: dict[str, object]) -> list[Entry]:
     return entries
 
 
-def _check(table: dict[str, Any], which: str, clauses: list[str]) -> None:
+def _check(table: dict[str, object], which: str, clauses: list[str]) -> None:
     def is_text(value: object) -> bool:
         return isinstance(value, str) and bool(value.strip())
 
@@ -123,5 +122,5 @@ def _check(table: dict[str, Any], which: str, clauses: list[str]) -> None:
         if (field == "reason" or field in table) and not is_text(table.get(field)):
             raise ValueError(f'{which} needs some text as its {field}: `{field} = "..."`')
     if table.get("clause") not in (None, *clauses):
-        hint = suggestion(table["clause"], clauses) or " `refnn spec` lists the chapters."
+        hint = suggestion(str(table["clause"]), clauses) or " `refnn spec` lists the chapters."
         raise ValueError(f"{which} names an unknown clause, {table['clause']!r}.{hint}")

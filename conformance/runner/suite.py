@@ -219,9 +219,11 @@ def _judge(error: BaseException | None) -> tuple[Outcome, str]:
 
 
 def _run_pytest(given: list[str], suite: Suite) -> None:
+    settings = Path(suite.scratch, "pytest.ini")  # empty, and in place of the caller's
+    settings.touch()
     arguments = [
         *given,
-        *("-c", os.devnull, f"--rootdir={CASES}", f"--confcutdir={CASES}", "--noconftest"),
+        *("-c", str(settings), f"--rootdir={CASES}", f"--confcutdir={CASES}", "--noconftest"),
         *(f"-pno:{name}" for name in _UNUSED_PLUGINS),
         *("--import-mode=importlib", "--strict-markers", "--capture=sys"),
         *("-qq", "--tb=no", "--no-summary", "--color=no"),
