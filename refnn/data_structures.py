@@ -6,10 +6,11 @@ entries is left out of the result.
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from refnn import config
 from refnn import tree as trees
+from refnn.core.typing import PyTree
 
 __all__ = [
     "traverse",
@@ -26,6 +27,7 @@ __all__ = [
     "tree_bytes",
 ]
 
+K = TypeVar("K")
 T = TypeVar("T")
 U = TypeVar("U")
 Structure = Mapping[str, Mapping[str, T]]
@@ -105,12 +107,12 @@ def merge(*structures: Structure[T], check_duplicates: bool = False) -> Dicts[T]
     return merged
 
 
-def is_subset(*, subset: Structure[Any], superset: Structure[Any]) -> bool:
+def is_subset(*, subset: Structure[object], superset: Structure[object]) -> bool:
     """Whether `superset` has every entry that `subset` has, whatever their values."""
     return all(name in superset.get(path, ()) for path, name, _ in traverse(subset))
 
 
-def to_mutable_dict(mapping: Mapping[Any, Any]) -> dict[Any, Any]:
+def to_mutable_dict(mapping: Mapping[K, PyTree]) -> dict[K, PyTree]:
     """Copy mappings, nested to any depth, into plain dicts."""
     return {
         key: to_mutable_dict(value) if isinstance(value, Mapping) else value
@@ -118,12 +120,12 @@ def to_mutable_dict(mapping: Mapping[Any, Any]) -> dict[Any, Any]:
     }
 
 
-def to_haiku_dict(structure: Mapping[Any, Any]) -> dict[Any, Any]:
+def to_haiku_dict(structure: Mapping[K, PyTree]) -> dict[K, PyTree]:
     """Copy a structure into the type that `init` returns, which is plain dicts."""
     return to_mutable_dict(structure)
 
 
-def to_immutable_dict(mapping: Mapping[Any, Any]) -> Mapping[Any, Any]:
+def to_immutable_dict(mapping: Mapping[K, PyTree]) -> Mapping[K, PyTree]:
     """Copy mappings, nested to any depth, into ones that can't be changed.
 
     The result equals the plain dict, and is a tree. Copying or unpickling it gives plain dicts,
@@ -135,26 +137,26 @@ def to_immutable_dict(mapping: Mapping[Any, Any]) -> Mapping[Any, Any]:
     )
 
 
-def tree_size(tree: Any) -> int:
+def tree_size(tree: PyTree) -> int:
     """The number of elements in all the arrays, or `ShapeDtypeStruct`s, of any tree."""
     return sum(math.prod(leaf.shape) for leaf in trees.leaves(tree))
 
 
-def tree_bytes(tree: Any) -> int:
+def tree_bytes(tree: PyTree) -> int:
     """The bytes that those elements take, not counting padding or sharing."""
     return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in trees.leaves(tree))
 
 
-class ImmutableDict(Mapping[Any, Any]):
+class ImmutableDict(Mapping[K, PyTree]):
     """What `to_immutable_dict` returns. It is hashable if its values are."""
 
-    def __init__(self, items: Iterable[tuple[Any, Any]]) -> None:
+    def __init__(self, items: Iterable[tuple[K, PyTree]]) -> None:
         self._items = dict(items)
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: K) -> PyTree:
         return self._items[key]
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[K]:
         return iter(self._items)
 
     def __len__(self) -> int:
@@ -166,11 +168,11 @@ class ImmutableDict(Mapping[Any, Any]):
     def __repr__(self) -> str:
         return f"ImmutableDict({self._items!r})"
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return _restore, (to_mutable_dict(self),)
 
 
-def _restore(plain: dict[Any, Any]) -> Mapping[Any, Any]:
+def _restore(plain: dict[K, PyTree]) -> Mapping[K, PyTree]:
     return to_immutable_dict(plain) if config.current().restore_flatmap else plain
 
 
@@ -190,7 +192,7 @@ def _checked(level: Mapping[str, T], what: str) -> Mapping[str, T]:
     return level
 
 
-def _array_type(value: Any) -> str:
+def _array_type(value: object) -> str:
     if hasattr(value, "shape") and hasattr(value, "dtype"):
         return f"{value.dtype}{list(value.shape)}"
     return "no array"

@@ -119,12 +119,14 @@ def _run(
     bound: Function = MethodType(method, module)
     if METHOD_INTERCEPTORS:
         bound = METHOD_INTERCEPTORS.around(bound, MethodContext(module, name, bound, owner))
-    with FRAME.set(caller.calling(module, getattr(method, "refnn_named_like", name))):
-        try:
-            return bound(*args, **kwargs)
-        except Exception as error:
-            name_the_module(error, module, name)
-            raise
+    FRAME.assign(caller.calling(module, getattr(method, "refnn_named_like", name)))
+    try:
+        return bound(*args, **kwargs)
+    except Exception as error:
+        name_the_module(error, module, name)
+        raise
+    finally:
+        FRAME.assign(caller)
 
 
 def _note_call(caller: Frame, module: "Module") -> None:

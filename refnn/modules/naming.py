@@ -35,34 +35,39 @@ class Names:
     def claim(self, prefix: str, name: str) -> str:
         """Return the path for a new module called `name`. ValueError if there can be none."""
         forced = is_forced(name)
-        if forced:
-            path = name.removeprefix(_FORCED)
-            for part in path.split("/"):
-                if not part.startswith("~"):
-                    _check_identifier(part)
-        else:
-            _check_identifier(name)
-            path = prefix + name
+        stem, number = _parsed("" if forced else prefix, name)
         with _NUMBERING:
-            return self._number(path, forced)
-
-    def _number(self, path: str, forced: bool) -> str:
-        if numbered := _NUMBERED.fullmatch(path):
-            stem, number = numbered[1], int(numbered[2])
-        else:
-            stem, number = path, 0 if forced else self._next_number.get(path, 0)
-            path = f"{stem}_{number}" if number else stem
-
-        if path in self._taken and not forced:
-            raise ValueError(
-                f"The module name {path!r} is not unique. A name that ends in a number is taken "
-                "as it is, and never renumbered. Choose another number, or pass "
-                f"name={stem.rpartition('/')[2]!r} to get the next free one. To share parameters, "
-                "call one module twice."
-            )
-        self._taken.add(path)
-        self._next_number[stem] = max(self._next_number.get(stem, 0), number + 1)
+            if number is None:
+                number = 0 if forced else self._next_number.get(stem, 0)
+                path = f"{stem}_{number}" if number else stem
+            else:
+                path = f"{stem}_{number}"
+            if path in self._taken and not forced:
+                raise ValueError(
+                    f"The module name {path!r} is not unique. A name that ends in a number is "
+                    "taken as it is, and never renumbered. Choose another number, or pass "
+                    f"name={stem.rpartition('/')[2]!r} to get the next free one. To share "
+                    "parameters, call one module twice."
+                )
+            self._taken.add(path)
+            self._next_number[stem] = max(self._next_number.get(stem, 0), number + 1)
         return path
+
+
+@functools.lru_cache(maxsize=1024)  # Every `apply` builds the same modules again.
+def _parsed(prefix: str, name: str) -> tuple[str, int | None]:
+    """Check `name`, and split its path from the number that it ends in, if any."""
+    path = name.removeprefix(_FORCED)
+    parts = [p for p in path.split("/") if not p.startswith("~")] if is_forced(name) else [name]
+    for part in parts:
+        if not _IDENTIFIER.fullmatch(part):
+            raise ValueError(
+                f"{part!r} is not a valid module name. Use letters, digits and underscores, and "
+                "begin with an ASCII letter or an underscore. For a path, use `name_scope` or "
+                "`force_name`."
+            )
+    numbered = _NUMBERED.fullmatch(prefix + path)
+    return (numbered[1], int(numbered[2])) if numbered else (prefix + path, None)
 
 
 def force_name(name: str) -> str:
@@ -98,11 +103,3 @@ def snake_case(class_name: str) -> str:
     ('batch_norm', 'http_server', 'conv2_d')
     """
     return _WORD_START.sub("_", class_name).lower()
-
-
-def _check_identifier(name: str) -> None:
-    if not _IDENTIFIER.fullmatch(name):
-        raise ValueError(
-            f"{name!r} is not a valid module name. Use letters, digits and underscores, and begin "
-            "with an ASCII letter or an underscore. For a path, use `name_scope` or `force_name`."
-        )

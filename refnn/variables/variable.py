@@ -126,10 +126,10 @@ class Variable(TensorFlowMethods, metaclass=VariableType):
 def update_cells(cells: Sequence[Cell], change: Change, *operands: Array) -> None:
     """Write all the cells or none. Gradients will pass to the variable, not to the operands."""
     with UPDATING:
-        olds = [cell.get() for cell in cells]
-        news = [_fitted(change(old, *operands), cell) for old, cell in zip(olds, cells)]
-        for cell, old, new in zip(cells, olds, news):
-            cell.set(overwrite(old, new))
+        olds = {cell: cell.get() for cell in cells}
+        news = [overwrite(x, _fitted(change(x, *operands), cell)) for cell, x in olds.items()]
+        for cell, new in zip(cells, news):
+            cell.set(new)
 
 
 def _fitted(value: Value, cell: Cell) -> Array:
