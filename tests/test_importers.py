@@ -300,6 +300,15 @@ def test_convert_keeps_every_array(refnn, tmp_path, kind):
     assert (tmp_path / "in.txt").read_bytes() == content
 
 
+def test_damaged_slots_do_not_keep_the_weights_from_a_layer(tmp_path):
+    extras = dict(input_signature=make.shape_dtype((1, 3), np.float32), slots_per_task=2)
+    path = make.trax_checkpoint(tmp_path, [W], companion=True, **extras)
+    (tmp_path / "model.opt_slots0.npy.gz").write_bytes(gzip.compress(make.records(W)[:-1]))
+    with pytest.raises(ValueError, match="opt_slots0.npy.gz is truncated"):
+        checkpoint.load_trax(path)
+    assert stack.Dense(2, use_bias=False).init_from_file(path)[0].tolist() == W.tolist()
+
+
 def test_a_converted_trax_checkpoint_still_goes_into_a_layer(refnn, tmp_path):
     extras = dict(input_signature=make.shape_dtype((1, 3), np.float32), raw=b"a", type=np.float32)
     make.trax_checkpoint(tmp_path, [W], **extras)

@@ -3,7 +3,7 @@
 import itertools
 import zlib
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeGuard, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +23,7 @@ class Copies(Generic[T]):
     combined: T | None  # the result of that, unless it is "none"
     copies: list[T]
 
-    def fit(self, wanted: object) -> bool:
+    def fit(self, wanted: object) -> TypeGuard[DistributedVariable]:
         """Say whether `wanted` has a copy for each of these, and reads them in the same way."""
         return (
             isinstance(wanted, DistributedVariable)

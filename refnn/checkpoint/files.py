@@ -66,7 +66,7 @@ class Contents:
     paths: list[str]  # the file, and any shards
     _files: Mapping[str, SafeOpen]  # that of each tensor
 
-    def read(self, leaf: object) -> Any:
+    def read(self, leaf: object) -> PyTree:
         """Return a leaf of `tree` as a value. An array gets memory of its own."""
         from safetensors import SafetensorError
 

@@ -5,7 +5,6 @@ saved 16-bit float matches float32, which holds it exactly.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
 
 import numpy as np
 
@@ -20,15 +19,15 @@ from refnn.distribute.values import PerReplica
 from refnn.transforms.abstract import ShapeDtypeStruct
 from refnn.variables import Variable
 
-Leaves = Mapping[Place, Any]
+Leaves = Mapping[Place, PyTree]
 
 
-def saved_leaves(contents: Contents, wanted: Leaves) -> dict[Place, Any]:
+def saved_leaves(contents: Contents, wanted: Leaves) -> dict[Place, PyTree]:
     """Return a file's leaves by place. Where it has only names, each is at the place it spells."""
     if contents.static is not None:
         return dict(places(contents.tree))
     spelled = {joint.join(map(str, at)): at for joint in (".", "//", "/") for at in wanted}
-    saved: dict[Place, Any] = {}
+    saved: dict[Place, PyTree] = {}
     for name, tensor in contents.tree.items():
         place = spelled.get(name, (name,))
         saved[(name, "(again)") if place in saved else place] = tensor
@@ -63,7 +62,7 @@ def listing(heading: str, lines: Iterable[str]) -> str:
     return "\n  ".join([heading, *lines])
 
 
-def widened(value: object, wanted: object) -> Any:
+def widened(value: object, wanted: object) -> PyTree:
     """Return a saved value in the dtype of the leaf that it has matched."""
     if isinstance(value, PerReplica):
         return PerReplica(widened(copy, wanted) for copy in value.values)

@@ -7,8 +7,8 @@ import dataclasses
 import enum
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,15 +19,15 @@ from refnn.tree.containers import container_of, label_of
 
 MAX_DEPTH = 64  # containers within containers; real models need about six
 
-Place = tuple[Any, ...]
+Place = tuple[Hashable, ...]
 
 
 class Node(NamedTuple):
     """One container, taken apart."""
 
-    children: dict[Any, Any]
+    children: dict[Hashable, PyTree]
     named: bool  # whether the keys are more than positions
-    join: Callable[[list[Any]], Any]  # makes the same kind of container around other children
+    join: Callable[[list[PyTree]], PyTree]  # makes the same kind of container around other children
 
 
 def split(value: PyTree, place: Place) -> Node | None:
@@ -57,14 +57,14 @@ def split(value: PyTree, place: Place) -> Node | None:
     return node
 
 
-def _mapping_keys(mapping: Mapping[Any, Any], children: list[Any]) -> list[Any]:
+def _mapping_keys(mapping: Mapping[Hashable, PyTree], children: list[PyTree]) -> list[Hashable]:
     for keys in sorted(mapping, key=lambda key: (isinstance(key, str), key)), list(mapping):
         if [id(mapping[key]) for key in keys] == [id(child) for child in children]:
             return keys
     return list(range(len(children)))
 
 
-def places(value: PyTree, place: Place = ()) -> Iterator[tuple[Place, Any]]:
+def places(value: PyTree, place: Place = ()) -> Iterator[tuple[Place, PyTree]]:
     """Yield each leaf after its place.
 
     >>> list(places({"a": [1, None], "b": {}}))
@@ -78,7 +78,7 @@ def places(value: PyTree, place: Place = ()) -> Iterator[tuple[Place, Any]]:
             yield from places(child, (*place, key))
 
 
-def rebuild(value: PyTree, leaf: Callable[[Place, Any], Any], place: Place = ()) -> PyTree:
+def rebuild(value: PyTree, leaf: Callable[[Place, PyTree], PyTree], place: Place = ()) -> PyTree:
     """Return the same containers, around `leaf(place, old leaf)`."""
     node = split(value, place)
     if node is None:

@@ -5,7 +5,7 @@ The file is an ordinary checkpoint, with a dict of the objects' variables by nam
 
 import itertools
 from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -178,16 +178,18 @@ def _unwrapped(objects: PyTree, root: Place = (), keep_optimizers: bool = False)
     return rebuild(objects, unwrap, root)
 
 
-def _holders(checkpoint: Checkpoint) -> dict[Place, Any]:
+def _holders(checkpoint: Checkpoint) -> dict[Place, PyTree]:
     """Return what takes saved values: Variables, and optimizers, which may have none yet."""
     found = places(_unwrapped(checkpoint, keep_optimizers=True))
     return {place: holder for place, holder in found if holder is not None}
 
 
-def _writes(variable: Any, leaf: object, contents: Contents) -> Writes:
+def _writes(variable: Variable, leaf: object, contents: Contents) -> Writes:
     """Read the value of a variable, or of each of its copies."""
-    dealt = isinstance(leaf, Copies) and leaf.fit(variable) and leaf.dealt_to(variable)
-    return [(v, widened(contents.read(x), v)) for v, x in dealt or [(variable, leaf)]]
+    pairs = [(variable, leaf)]
+    if isinstance(leaf, Copies) and leaf.fit(variable):
+        pairs = leaf.dealt_to(variable)
+    return [(v, widened(contents.read(x), v)) for v, x in pairs]
 
 
 def _conflicts(variables: Leaves, writes: Mapping[Place, Writes]) -> Iterator[str]:

@@ -14,7 +14,8 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NoReturn, TypeVar
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,9 +27,12 @@ from refnn.core.cell import Cell
 from refnn.core.dtypes import DType, accumulator
 from refnn.core.interpreter import EVALUATE
 from refnn.core.operation import Operation
+from refnn.core.typing import PyTree
 from refnn.distribute.mirrored import MirroredStrategy
 from refnn.distribute.peers import Peers
-from refnn.tree import Tree
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
 
 Purpose = tuple[str, ...]  # what a rank has come to do, and then the details
 T = TypeVar("T")
@@ -62,7 +66,7 @@ class OutOfStepError(RuntimeError):
 class _World(Peers):
     """All the processes of the job."""
 
-    def __init__(self, mpi: Any) -> None:
+    def __init__(self, mpi: ModuleType) -> None:
         self._mpi = mpi
         self._comm = mpi.COMM_WORLD.Dup()  # so that the program's own messages can't mix with ours
         self.rank, self.size = self._comm.rank, self._comm.size
@@ -77,7 +81,7 @@ class _World(Peers):
     def __reduce__(self) -> tuple[Callable[[], "_World"], tuple[()]]:
         return _world, ()  # a copy of a variable is still in this job
 
-    def combine(self, op: str, value: Tree, *why: str) -> Tree:
+    def combine(self, op: str, value: PyTree, *why: str) -> PyTree:
         leaves, structure = tree.flatten(value, is_leaf=lambda x: x is None)
         arrays = [x for x in leaves if x is not None]
         kinds = ["None" if x is None else f"{x.dtype}{list(x.shape)}" for x in leaves]
@@ -166,7 +170,7 @@ class _World(Peers):
         except OutOfStepError:
             sys.excepthook(*sys.exc_info())
 
-    def _abort(self, report: Callable[..., object], *exception: Any) -> None:
+    def _abort(self, report: Callable[..., object], *exception: object) -> None:
         """Python's own exit would wait for the other ranks, which wait for this one."""
         try:
             report(*exception)
@@ -194,7 +198,7 @@ def _world() -> _World:
     return _World(MPI)
 
 
-def _wait(request: Any) -> None:
+def _wait(request: "MPI.Request") -> None:
     """MPI's own wait spins, taking a core from the ranks that it waits for, and ignores Ctrl-C."""
     start = time.monotonic()
     while not request.Test():
@@ -213,7 +217,9 @@ def _contrast(purposes: Sequence[Purpose]) -> str:
 
 class _Transfer(Operation):
     def kernel(self, backend: Backend) -> Kernel:
-        def transfer(token: Buffer, *buffers: Buffer, op: str, why: Purpose) -> Any:
+        def transfer(
+            token: Buffer, *buffers: Buffer, op: str, why: Purpose
+        ) -> Buffer | tuple[Buffer, ...]:
             _world().handshake((*why, op))
             results = _world().exchange(op, [backend.to_host(x) for x in buffers])
             return (token, *map(backend.from_host, results)) if results else token
@@ -221,7 +227,7 @@ class _Transfer(Operation):
         return transfer
 
 
-def _refuse_gradient(*_: Any, **__: Any) -> NoReturn:
+def _refuse_gradient(*_: object, **__: object) -> NoReturn:
     raise NotImplementedError(
         "A gradient can't pass from one process to another. Take it inside `strategy.run`, and "
         "give it to an optimizer there, or to `strategy.reduce` afterwards."

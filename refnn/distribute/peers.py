@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
 
 from refnn.core.array import Array
-from refnn.tree import Tree
+from refnn.core.typing import PyTree
 
 T = TypeVar("T")
 
@@ -24,7 +24,7 @@ class Peers:
     rank = 0  # of this process
     size = 1  # how many there are
 
-    def combine(self, op: str, value: Tree, *why: str) -> Tree:
+    def combine(self, op: str, value: PyTree, *why: str) -> PyTree:
         """Return the "sum", "mean" or "only_first_replica" of the processes' trees of arrays."""
         return value
 

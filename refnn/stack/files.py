@@ -54,7 +54,7 @@ def save(layer: Layer, path: Path, weights_only: bool, input_signature: Any) -> 
 
 
 def load(layer: Layer, path: Path, weights_only: bool, input_signature: Any) -> None:
-    kind, contents, _ = load_any(file_name(path))
+    kind, contents, _ = load_any(file_name(path), slots=False)
     if not trax.is_trax(contents):
         raise ValueError(
             f"{path} is no file of `save_to_file` or of Trax: this {kind} has no `flat_weights`. "

@@ -21,8 +21,11 @@ class Loaded(NamedTuple):
     paths: list[str]  # the file, and any companions
 
 
-def load_any(path: str, types_only: bool = False) -> Loaded:
-    """With `types_only`, a format that allows it leaves each array unread, as a Tensor."""
+def load_any(path: str, types_only: bool = False, slots: bool = True) -> Loaded:
+    """With `types_only`, a format that allows it leaves each array unread, as a Tensor.
+
+    Without `slots`, the files of Trax's optimizers aren't opened.
+    """
     with sources.opened(path, "a checkpoint", *_TYPES) as source:
         match source.kind:
             case FileType.HDF5:
@@ -42,7 +45,7 @@ def load_any(path: str, types_only: bool = False) -> Loaded:
                 tree = unpickle(source)
     if source.kind is FileType.PICKLE:
         if trax.is_trax(tree):
-            return Loaded("Trax checkpoint", *trax.with_companions(path, tree))
+            return Loaded("Trax checkpoint", *trax.with_companions(path, tree, slots))
         return Loaded("pickle", tree, [path])
     with files.opened(path) as contents:
         name = "safetensors" if contents.static is None else OWN_FORMAT

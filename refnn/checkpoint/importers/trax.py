@@ -39,7 +39,9 @@ def is_trax(contents: object) -> bool:
     return isinstance(contents, dict) and "flat_weights" in contents
 
 
-def with_companions(path: str, contents: dict[str, PyTree]) -> tuple[dict[str, PyTree], list[str]]:
+def with_companions(
+    path: str, contents: dict[str, PyTree], slots: bool = True
+) -> tuple[dict[str, PyTree], list[str]]:
     """Return the pickle's contents with the arrays in place, and the files that were read.
 
     An integer stands for arrays that are in another file, and says how hard that was compressed.
@@ -58,7 +60,7 @@ def with_companions(path: str, contents: dict[str, PyTree]) -> tuple[dict[str, P
             reason = f"The companion file with the weights of {path} is missing. Put it beside that"
             raise FileNotFoundError(errno.ENOENT, reason, f"{stem}.weights.npy.gz")
         contents["flat_weights"] = read(found)
-    if isinstance(contents.get("slots_per_task"), int):
+    if slots and isinstance(contents.get("slots_per_task"), int):
         # The file of an optimizer without slots is empty, and so of no type.
         files = (_existing(stem, f"opt_slots{i}") for i in itertools.count())
         contents["slots_per_task"] = [read(x, None) for x in itertools.takewhile(bool, files)]
