@@ -11,56 +11,12 @@ from typing import TYPE_CHECKING
 if not os.path.isdir(os.path.join(__path__[0], "backends")):
     __path__.append(os.path.dirname(__path__[0]))
 
-from refnn import (
-    backends,
-    config,
-    data_structures,
-    initializers,
-    lax,
-    nets,
-    nn,
-    numpy,
-    ops,
-    optim,
-    pad,
-    random,
-    testing,
-    tree,
-)
+from refnn import backends, config, numpy, ops, random, tree
 from refnn.compiler.jit import jit
-from refnn.core.array import Array, device_get
+from refnn.core.array import Array
+from refnn.core.conversions import device_get
 from refnn.core.dtypes import enable_x64
 from refnn.core.placement import use_backend
-from refnn.layers.attention import MultiHeadAttention
-from refnn.layers.basic import Linear, Sequential, dropout
-from refnn.layers.batch_norm import BatchNorm
-from refnn.layers.bias import Bias
-from refnn.layers.convolution import Conv1D, Conv2D, Conv3D, ConvND
-from refnn.layers.convolution_transposed import (
-    Conv1DTranspose,
-    Conv2DTranspose,
-    Conv3DTranspose,
-    ConvNDTranspose,
-)
-from refnn.layers.data_formats import get_channel_index
-from refnn.layers.deferred import Deferred
-from refnn.layers.depthwise import (
-    DepthwiseConv1D,
-    DepthwiseConv2D,
-    DepthwiseConv3D,
-    SeparableDepthwiseConv2D,
-)
-from refnn.layers.embedding import Embed, EmbedLookupStyle, multinomial, one_hot
-from refnn.layers.layer_norm import GroupNorm, InstanceNorm, LayerNorm, RMSNorm
-from refnn.layers.moving_averages import ExponentialMovingAverage
-from refnn.layers.params_trees import EMAParamsTree, SNParamsTree
-from refnn.layers.pooling import AvgPool, MaxPool, avg_pool, max_pool
-from refnn.layers.recurrent import GRU, LSTM, IdentityCore, LSTMState, RNNCore, VanillaRNN
-from refnn.layers.recurrent_convolution import Conv1DLSTM, Conv2DLSTM, Conv3DLSTM
-from refnn.layers.recurrent_unrolling import dynamic_unroll, static_unroll
-from refnn.layers.recurrent_wrappers import DeepRNN, ResetCore, deep_rnn_with_skip_connections
-from refnn.layers.reshaping import BatchApply, Flatten, Reshape, expand_apply
-from refnn.layers.spectral_norm import SpectralNorm
 from refnn.modules.abstract_init import eval_shape, optimize_rng_use
 from refnn.modules.bundles import MutableParams, MutableState, Params, State
 from refnn.modules.context import (
@@ -167,20 +123,26 @@ __all__ = [
 ]
 # fmt: on
 
-# These are imported when first used, so that a program waits only for what it needs.
-_ON_DEMAND = ("checkpoint", "distribute", "mixed_precision", "quant", "stack", "variables")
+# A library is imported when it is first used, so that a program waits only for what it needs.
+_LIBRARIES = (
+    *("checkpoint", "data_structures", "distribute", "initializers", "lax", "mixed_precision"),
+    *("nets", "nn", "optim", "pad", "quant", "stack", "testing", "variables"),
+)
 _DEBUG = ("debug_nans", "eval_summary", "explain", "tabulate", "to_dot")
 
 if TYPE_CHECKING:  # without `__getattr__`, or type checkers would accept any misspelling
+    from refnn import data_structures, initializers, lax, nets, nn, optim, pad, testing
     from refnn.debug import debug_nans, eval_summary, explain, tabulate, to_dot
+    from refnn.layers import *  # noqa: F403
 else:
 
     def __getattr__(name: str) -> object:
-        if name in _DEBUG:
-            return getattr(import_module("refnn.debug"), name)
-        if name not in _ON_DEMAND:
+        if name in _LIBRARIES:
+            return import_module(f"refnn.{name}")
+        if name not in __all__:
             raise AttributeError(f"module 'refnn' has no attribute {name!r}")
-        return import_module(f"refnn.{name}")
+        library = import_module("refnn.debug" if name in _DEBUG else "refnn.layers")
+        return globals().setdefault(name, getattr(library, name))
 
     def __dir__() -> list[str]:
-        return sorted({*__all__, *_ON_DEMAND})
+        return sorted({*__all__, *_LIBRARIES})

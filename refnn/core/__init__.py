@@ -2,11 +2,11 @@
 
 scope         a value that holds for a `with` block
 interceptors  functions that each get `next`
-dtypes        which dtype a mixture gives
+dtypes        what an array may hold; `promotion` says what a mixture gives
 placement     the backend in force
 interpreter   decides what an operation does
 cell          the one mutable thing
-array         an immutable value, with the syntax in `operators`
+array         an immutable value, with the syntax in `operators` and the ways out in `conversions`
 operation     a type rule, derivative rules and a way to run
 identities    operations that compute nothing, such as `stop_gradient`
 autodiff      an interpreter that remembers, and so can differentiate

@@ -7,7 +7,6 @@ for values of the program that is being written.
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
@@ -17,6 +16,7 @@ from numpy.typing import NDArray
 from refnn import tree
 from refnn.backends.interface import Backend, Buffer
 from refnn.core.cell import Cell
+from refnn.core.conversions import Conversions
 from refnn.core.dtypes import ArrayType, DType, Shape, as_dtype, is_float, narrow
 from refnn.core.errors import TracedValueError
 from refnn.core.interpreter import Interpreter, current
@@ -24,10 +24,8 @@ from refnn.core.operators import Operators
 from refnn.core.placement import current_backend
 from refnn.core.typing import ArrayLike, DTypeLike, PyTree
 
-_DLPACK_CPU = 1
 
-
-class Array(Operators):
+class Array(Operators, Conversions):
     """An immutable array with NumPy's operators, methods and indexing.
 
     Make one with `refnn.numpy.array`, and get its data back with `.numpy()` or `.item()`. It has
@@ -89,14 +87,6 @@ class Array(Operators):
         view.flags.writeable = False
         return view
 
-    def item(self, *index: int) -> Any:
-        """Return one element, by default the only one, as a Python number."""
-        return self.numpy().item(*index)
-
-    def tolist(self) -> Any:
-        """Return the data as nested lists of Python numbers."""
-        return self.numpy().tolist()
-
     def block_until_ready(self) -> Array:
         """Wait until the backend has computed this array, and return it."""
         self._backend().synchronize(self.buffer)
@@ -117,38 +107,6 @@ class Array(Operators):
             "`refnn.numpy`, or make the argument static: `jit(f, static_argnums=...)`."
         )
 
-    def _refuse_to_drop_gradient(self, conversion: str) -> None:
-        if not self.traced and current().differentiates(self):
-            raise TracedValueError(
-                f"Converting this {self.type} to {conversion} would silently drop its gradient. "
-                "Compute with `refnn.numpy`, or say that you mean it with `x.numpy()` or "
-                "`x.item()`."
-            )
-
-    def _scalar(self) -> NDArray[Any]:
-        if self.shape:
-            raise TypeError(f"Only a 0-d array converts to a Python number, not {self.type}.")
-        return self.numpy()
-
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        self._refuse_to_drop_gradient("NumPy")
-        return np.asarray(self.numpy(), dtype, copy=copy)
-
-    def __float__(self) -> float:
-        self._refuse_to_drop_gradient("a float")
-        return float(self._scalar())
-
-    def __int__(self) -> int:
-        return int(self._scalar())
-
-    def __index__(self) -> int:
-        return operator.index(self._scalar())
-
-    def __bool__(self) -> bool:
-        if self.size != 1:
-            raise ValueError(f"The truth of {self.type} is ambiguous. Use `.any()` or `.all()`.")
-        return bool(self.numpy())
-
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("A 0-d array has no length, and can't be iterated over.")
@@ -160,16 +118,6 @@ class Array(Operators):
     def __setitem__(self, index: object, value: object) -> NoReturn:
         raise TypeError("Arrays are immutable. For `x[i] = y`, write `x = x.at[i].set(y)`.")
 
-    def __dlpack__(self, **options: Any) -> Any:
-        self._refuse_to_drop_gradient("DLPack")
-        export = self._backend().to_dlpack(self.buffer)
-        if export.__dlpack_device__()[0] == _DLPACK_CPU:  # consumers write, even to read-only data
-            export = self.numpy() if options.get("copy") is False else self.numpy().copy()
-        return export.__dlpack__(**options)
-
-    def __dlpack_device__(self) -> Any:
-        return self._backend().to_dlpack(self.buffer).__dlpack_device__()
-
     def __reduce__(self) -> tuple[Any, ...]:
         self._refuse_to_drop_gradient("a pickle")
         return from_host, (self.numpy(), self.dtype, self.type.weak)
@@ -178,20 +126,6 @@ class Array(Operators):
         return self  # immutable, and a real copy would be cut off from its gradient
 
     __copy__ = __deepcopy__
-
-    def __repr__(self) -> str:
-        if self.traced:
-            return f"Traced<{self.type}>"
-        suffix = f"dtype={self.dtype}{', weak_type=True' * self.type.weak})"
-        if not self.size:
-            return f"Array([], shape={self.shape}, {suffix}"
-        return f"Array({np.array2string(self.numpy(), separator=', ', prefix='Array(')}, {suffix}"
-
-    def __str__(self) -> str:
-        return repr(self) if self.traced else str(self.numpy())
-
-    def __format__(self, spec: str) -> str:
-        return format(self._scalar().item(), spec) if spec else str(self)
 
 
 class Mutable(Operators):
@@ -257,8 +191,3 @@ def flatten_arrays(values: PyTree) -> tuple[list[Array], tree.Structure]:
     """Flatten a tree whose leaves must all be arrays or numbers."""
     leaves, structure = tree.flatten(values)
     return [x if type(x) is Array else as_array(x) for x in leaves], structure
-
-
-def device_get(x: PyTree) -> PyTree:
-    """Return the tree `x` with each Array replaced by a NumPy array."""
-    return tree.map(lambda leaf: np.array(leaf) if isinstance(leaf, Operators) else leaf, x)

@@ -1,8 +1,4 @@
-"""The dtypes, and which of them a mixture gives.
-
-The rule is JAX's, not NumPy's: a float never widens because it met an integer, and a *weak* value
-(a Python scalar, or what was computed from such scalars alone) takes on its partner's dtype.
-"""
+"""The dtypes that an array may have, and those that it has by default."""
 
 import functools
 from contextlib import AbstractContextManager
@@ -26,10 +22,6 @@ def enable_x64(new_val: bool = True) -> AbstractContextManager[bool]:
     return x64.set(bool(new_val))
 
 
-# Each dtype, and those just above it. A mixture gives the lowest one that is above all its parts.
-# "int" and "float" stand for the weak types.
-_LATTICE = {name: row.promotes_to for name, row in DTYPES.items()}
-_LATTICE |= {"int": ("uint8", "int8"), "float": ("float16", "bfloat16")}
 NAMES = tuple(DTYPES)
 
 
@@ -65,36 +57,3 @@ def _supported(dtype: DType) -> DType:
     if dtype.name not in NAMES:
         raise TypeError(f"Arrays can't hold {dtype}. The dtypes are {', '.join(NAMES)}.")
     return np.dtype(dtype.type)  # in this machine's byte order
-
-
-def promote(*types: tuple[DType, bool]) -> tuple[DType, bool]:
-    """Return the (dtype, weak) that a mixture of such pairs gives.
-
-    >>> promote((np.dtype("int32"), False), (np.dtype("float16"), False))
-    (dtype('float16'), False)
-    >>> promote((np.dtype("int8"), False), (np.dtype("float32"), True))
-    (dtype('float32'), True)
-    """
-    return _promote(types, x64.get())
-
-
-@functools.lru_cache(maxsize=1024)
-def _promote(types: tuple[tuple[DType, bool], ...], wide: bool) -> tuple[DType, bool]:
-    common = frozenset.intersection(*[_at_or_above(_node(*pair)) for pair in types])
-    lowest = next(name for name in common if _at_or_above(name) == common)
-    weak = lowest in ("int", "float")
-    dtype = as_dtype(f"{lowest}64" if weak else lowest)
-    # int32 with uint32 gives int64 only for those who already work in 64 bits.
-    asked_for_64 = wide or any(part.itemsize == 8 for part, _ in types)
-    return (dtype if asked_for_64 else narrow(dtype)), weak
-
-
-def _node(dtype: DType, weak: bool) -> str:
-    if not weak or dtype == BOOL:
-        return dtype.name
-    return "float" if is_float(dtype) else "int"
-
-
-@functools.cache
-def _at_or_above(name: str) -> frozenset[str]:
-    return frozenset([name]).union(*map(_at_or_above, _LATTICE[name]))

@@ -7,12 +7,12 @@ it down. Interpreters stack up in a scope, and every transformation is one more 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
 from refnn.backends.program import Params as Params
 from refnn.core.scope import Scope
-from refnn.core.threads import OPEN, elsewhere, entered, follower, joined, published
+from refnn.core.threads import ENTERED, OPEN, elsewhere, entered, follower, joined
 from refnn.core.typing import PyTree
 
 if TYPE_CHECKING:
@@ -88,8 +88,14 @@ class Observer(Interpreter):
     @contextmanager
     def differentiating(self) -> Iterator[None]:
         """Be in force for a `with` block, and in other threads for the values that it follows."""
-        with interpreter.set(self), published(self) if self.bottom is EVALUATE else nullcontext():
-            yield
+        listed = OPEN if self.bottom is EVALUATE else []  # a trace can't be shared between threads
+        self.entered = [*entered(), self] if listed is OPEN else entered()
+        with interpreter.set(self), ENTERED.set(self.entered):
+            listed.append(self)
+            try:
+                yield
+            finally:
+                listed.remove(self)
 
     def apply(self, op: Operation, args: Sequence[Array], params: Params) -> Sequence[Array]:
         return self.below.apply(op, args, params)

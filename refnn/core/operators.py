@@ -1,17 +1,16 @@
 """NumPy's syntax for arrays: `x + y`, `x[i]`, `x.sum()`.
 
-Each piece is a spelling of a function in `refnn.numpy`. That is the engine's one call upward, and
-it lets derivative rules be written as formulas.
+Each piece is a spelling of a function in `refnn.numpy`. That package hands itself in here, so the
+engine imports nothing from above, and derivative rules can still be written as formulas.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
-
-import refnn
 
 if TYPE_CHECKING:
     from refnn.core.array import Array
@@ -22,18 +21,18 @@ if TYPE_CHECKING:
 def _operator(name: str) -> tuple[Binary, Binary]:
     def forward(self: Any, other: Any) -> Any:
         known = isinstance(other, OPERANDS)
-        return getattr(refnn.numpy, name)(self, other) if known else NotImplemented
+        return getattr(Operators._numpy, name)(self, other) if known else NotImplemented
 
     def reflected(self: Any, other: Any) -> Any:
         known = isinstance(other, OPERANDS)
-        return getattr(refnn.numpy, name)(other, self) if known else NotImplemented
+        return getattr(Operators._numpy, name)(other, self) if known else NotImplemented
 
     return forward, reflected
 
 
 def _method(name: str) -> Callable[..., Array]:
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
-        return getattr(refnn.numpy, name)(self, *args, **kwargs)
+        return getattr(Operators._numpy, name)(self, *args, **kwargs)
 
     method.__name__ = name
     method.__doc__ = f"The same as `refnn.numpy.{name}`."
@@ -45,10 +44,14 @@ def _gathered(args: tuple[Any, ...]) -> Any:
     return args[0] if len(args) == 1 else args
 
 
+_reshape, _transpose = _method("reshape"), _method("transpose")
+
+
 class Operators:
     """Gives operators and methods to anything that `refnn.numpy` takes as an array."""
 
     __slots__ = ()
+    _numpy: ClassVar[ModuleType]
     __array_priority__ = 100  # so that `ndarray + x` is left to us
 
     __add__, __radd__ = _operator("add")
@@ -94,11 +97,11 @@ class Operators:
 
     def reshape(self, *shape: Any, order: str = "C") -> Array:
         """The same as `refnn.numpy.reshape`; the sizes may be given one by one."""
-        return refnn.numpy.reshape(self, _gathered(shape), order)
+        return _reshape(self, _gathered(shape), order)
 
     def transpose(self, *axes: Any) -> Array:
         """The same as `refnn.numpy.transpose`; the axes may be given one by one."""
-        return refnn.numpy.transpose(self, _gathered(axes) if axes else None)
+        return _transpose(self, _gathered(axes) if axes else None)
 
     @property
     def T(self) -> Array:
@@ -113,7 +116,7 @@ class Operators:
     @property
     def at(self) -> Any:
         """Indexed updates that return a new array: `x.at[i].set(y)`, `.add`, `.min` and so on."""
-        return refnn.numpy.At(self)
+        return self._numpy.At(self)
 
 
 OPERANDS = (Operators, float, int, np.ndarray, np.generic, list, tuple)

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from contextvars import Context, copy_context
 from typing import TYPE_CHECKING
 
@@ -20,18 +20,8 @@ if TYPE_CHECKING:
     from refnn.core.interpreter import Observer
 
 OPEN: list[Observer] = []  # in any thread, oldest first
-_entered: Scope[list[Observer]] = Scope("entered", [])  # those that the running code is under
-entered = _entered.get
-
-
-@contextmanager
-def published(observer: Observer) -> Iterator[None]:
-    with _entered.set([*entered(), observer]) as observer.entered:
-        OPEN.append(observer)
-        try:
-            yield
-        finally:
-            OPEN.remove(observer)
+ENTERED: Scope[list[Observer]] = Scope("entered", [])  # those that the running code is under
+entered = ENTERED.get
 
 
 def elsewhere() -> list[Observer]:
@@ -46,7 +36,7 @@ def follower(arrays: Sequence[Array]) -> Observer | None:
 
 def joined(observer: Observer) -> AbstractContextManager[object]:
     """Count as being under `observer` and those outside it, so that none sees a call twice."""
-    return _entered.set(entered() + observer.entered)
+    return ENTERED.set(entered() + observer.entered)
 
 
 def _start_without_scopes(thread: threading.Thread) -> None:

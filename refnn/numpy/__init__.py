@@ -9,7 +9,10 @@ so none needs a derivative rule or a kernel of its own.
 Array([0.5, 2. ], dtype=float32)
 """
 
+import sys as _sys
+
 from refnn.core.array import Array as ndarray
+from refnn.core.operators import Operators as _Operators
 from refnn.numpy import linalg
 from refnn.numpy.arithmetic import (
     abs,
@@ -292,3 +295,6 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
+
+# `x + y` means `add(x, y)`, and `x.sum()` means `sum(x)`.
+_Operators._numpy = _sys.modules[__name__]

@@ -7,9 +7,10 @@ import numpy as np
 
 from refnn import ops
 from refnn.core.array import Array, Mutable, as_array, from_host
-from refnn.core.dtypes import BOOL, ArrayType, DType, as_dtype, narrow, promote
+from refnn.core.dtypes import BOOL, ArrayType, DType, as_dtype, narrow
 from refnn.core.identities import alias
 from refnn.core.operators import Operators
+from refnn.core.promotion import promote
 from refnn.core.typing import ArrayLike, DTypeLike
 from refnn.numpy.checks import narrowed
 from refnn.ops.elementwise import to_dtype

@@ -1,4 +1,4 @@
-"""How the operands of a function come to have one dtype. The table is in `refnn.core.dtypes`."""
+"""How the operands of a function come to have one dtype. The table is in `refnn.core.promotion`."""
 
 import functools
 import math
@@ -8,18 +8,10 @@ from typing import Any
 import numpy as np
 
 from refnn.core.array import Array, from_host
-from refnn.core.dtypes import (
-    BOOL,
-    FLOAT32,
-    DType,
-    as_dtype,
-    is_float,
-    narrow,
-    promote,
-    x64,
-)
+from refnn.core.dtypes import BOOL, FLOAT32, DType, as_dtype, is_float, narrow, x64
 from refnn.core.operators import Operators
 from refnn.core.placement import current_backend
+from refnn.core.promotion import promote
 from refnn.core.typing import ArrayLike, DTypeLike
 from refnn.numpy.checks import overflow_message
 from refnn.numpy.conversion import PYTHON_TYPES, asarray, coerce, convert

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from refnn import numpy as jnp
 from refnn import ops, tree
 from refnn.core.array import Array
-from refnn.core.dtypes import FLOAT32, DType, accumulator, as_dtype, promote
+from refnn.core.dtypes import FLOAT32, DType, accumulator, as_dtype
+from refnn.core.promotion import promote
 from refnn.core.typing import DTypeLike, PyTree, Scalar
 from refnn.numpy.promotion import pair
 from refnn.ops.elementwise import to_dtype

@@ -2,7 +2,7 @@
 
 In reading order:
 
-grad       `grad` and `vjp` put a tape around a function
+grad       `grad` and `vjp` put a tape around a function, checking its `arguments` and `seeds`
 jvp        forward mode, an interpreter that carries tangents along
 signature  a tree of arrays without their data
 trace      an interpreter that writes a program down, with the source line of each step (`sites`)
@@ -13,6 +13,6 @@ batching   rewrites a program to work on many rows at once
 vmap       its public form
 jacobians  `jacfwd`, `jacrev` and `hessian`
 remat      trades memory for a second run
-custom     derivative rules of the user's own
+custom     derivative rules of the user's own, and how they take hold (`custom_rules`)
 control    loops and branches
 """

@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 from refnn import tree
-from refnn.core.array import Array, Mutable, as_array, flatten_arrays, from_host
+from refnn.core.array import Array, Mutable, as_array
 from refnn.core.dtypes import is_float
-from refnn.core.errors import ShapeError
 from refnn.core.typing import Function, PyTree
 
 Argnums: TypeAlias = int | Sequence[int]
@@ -75,20 +74,3 @@ def check_scalar(output: PyTree) -> Array:
             f"{value.type}. Reduce it with `.sum()` or `.mean()`, or use vjp."
         )
     return value
-
-
-def match_types(
-    what: str, values: PyTree, structure: tree.Structure, like: Sequence[Array]
-) -> list[Array]:
-    """Flatten tangents or cotangents, which must mirror the values that they belong to."""
-    (arrays, found), leaves = flatten_arrays(values), tree.leaves(values)
-    if found != structure:
-        raise TypeError(f"{what} must have the structure {structure}, not {found}.")
-    for i, (given, wanted) in enumerate(zip(arrays, like, strict=True)):
-        if given.shape != wanted.shape or (given.dtype != wanted.dtype and not given.type.weak):
-            raise ShapeError(f"{what} must match: expected {wanted.type}, but got {given.type}.")
-        if type(leaves[i]) is float and given.dtype != wanted.dtype:  # rounded only once
-            arrays[i] = from_host(leaves[i], wanted.dtype)
-        elif given.dtype != wanted.dtype:
-            arrays[i] = given.astype(wanted.dtype)
-    return arrays

@@ -18,8 +18,8 @@ from refnn.core.autodiff import Tape, or_zeros
 from refnn.core.dtypes import is_float
 from refnn.core.operation import Derivatives
 from refnn.core.typing import Function, PyTree
-from refnn.transforms.arguments import match_types
 from refnn.transforms.custom_rules import Backward, CustomRule
+from refnn.transforms.seeds import match_types
 from refnn.transforms.static import bind_static
 
 F = TypeVar("F", bound=Function)

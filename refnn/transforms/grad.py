@@ -16,9 +16,9 @@ from refnn.transforms.arguments import (
     check_function,
     check_scalar,
     choose,
-    match_types,
     split_aux,
 )
+from refnn.transforms.seeds import match_types
 
 
 class _Recording:

@@ -12,15 +12,10 @@ from refnn.core.array import Array, flatten_arrays, from_host
 from refnn.core.interpreter import Observer, Params, interpreter
 from refnn.core.operation import Operation
 from refnn.core.typing import Function, PyTree
-from refnn.transforms.arguments import (
-    Argnums,
-    check_floats,
-    check_function,
-    choose,
-    match_types,
-)
+from refnn.transforms.arguments import Argnums, check_floats, check_function, choose
 from refnn.transforms.grad import vjp
 from refnn.transforms.jvp import jvp
+from refnn.transforms.seeds import match_types
 from refnn.transforms.vmap import vmap
 
 

@@ -18,7 +18,8 @@ from refnn.core.interpreter import Observer, Params, interpreter
 from refnn.core.operation import Derivatives, Operation
 from refnn.core.typing import Function, PyTree
 from refnn.ops.composite import Composite
-from refnn.transforms.arguments import check_function, match_types, split_aux
+from refnn.transforms.arguments import check_function, split_aux
+from refnn.transforms.seeds import match_types
 
 # A value may have no forward derivative. That is an error only if a result depends on it.
 Tangent: TypeAlias = Array | Exception | None

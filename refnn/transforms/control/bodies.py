@@ -15,10 +15,11 @@ from refnn import tree
 from refnn.backends.program import Program
 from refnn.core.array import Array, as_array, from_host, read_variables
 from refnn.core.cell import Cell
-from refnn.core.dtypes import ArrayType, accumulator, promote
+from refnn.core.dtypes import ArrayType, accumulator
 from refnn.core.errors import ShapeError
 from refnn.core.identities import alias
 from refnn.core.operation import Flags
+from refnn.core.promotion import promote
 from refnn.core.typing import ArrayLike, Function, PyTree
 from refnn.ops.elementwise import to_dtype
 from refnn.transforms.signature import Signature

@@ -1,0 +1,101 @@
+"""The ways out of an Array: to Python's numbers, to NumPy, to other libraries and to text.
+
+None of them carries a gradient, so those that could happen unnoticed raise while there is one.
+"""
+
+# mypy: disable-error-code="misc"
+# (These are Array's methods, and say so, though mypy wants `self` to be of this class.)
+
+from __future__ import annotations
+
+import operator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from refnn import tree
+from refnn.core.errors import TracedValueError
+from refnn.core.interpreter import current
+from refnn.core.operators import Operators
+from refnn.core.typing import DTypeLike, PyTree
+
+if TYPE_CHECKING:
+    from refnn.core.array import Array
+
+_DLPACK_CPU = 1
+
+
+class Conversions:
+    __slots__ = ()
+
+    def item(self: Array, *index: int) -> Any:
+        """Return one element, by default the only one, as a Python number."""
+        return self.numpy().item(*index)
+
+    def tolist(self: Array) -> Any:
+        """Return the data as nested lists of Python numbers."""
+        return self.numpy().tolist()
+
+    def _refuse_to_drop_gradient(self: Array, conversion: str) -> None:
+        if not self.traced and current().differentiates(self):
+            raise TracedValueError(
+                f"Converting this {self.type} to {conversion} would silently drop its gradient. "
+                "Compute with `refnn.numpy`, or say that you mean it with `x.numpy()` or "
+                "`x.item()`."
+            )
+
+    def _scalar(self: Array) -> NDArray[Any]:
+        if self.shape:
+            raise TypeError(f"Only a 0-d array converts to a Python number, not {self.type}.")
+        return self.numpy()
+
+    def __array__(
+        self: Array, dtype: DTypeLike | None = None, copy: bool | None = None
+    ) -> NDArray[Any]:
+        self._refuse_to_drop_gradient("NumPy")
+        return np.asarray(self.numpy(), dtype, copy=copy)
+
+    def __float__(self: Array) -> float:
+        self._refuse_to_drop_gradient("a float")
+        return float(self._scalar())
+
+    def __int__(self: Array) -> int:
+        return int(self._scalar())
+
+    def __index__(self: Array) -> int:
+        return operator.index(self._scalar())
+
+    def __bool__(self: Array) -> bool:
+        if self.size != 1:
+            raise ValueError(f"The truth of {self.type} is ambiguous. Use `.any()` or `.all()`.")
+        return bool(self.numpy())
+
+    def __dlpack__(self: Array, **options: Any) -> Any:
+        self._refuse_to_drop_gradient("DLPack")
+        export = self._backend().to_dlpack(self.buffer)
+        if export.__dlpack_device__()[0] == _DLPACK_CPU:  # consumers write, even to read-only data
+            export = self.numpy() if options.get("copy") is False else self.numpy().copy()
+        return export.__dlpack__(**options)
+
+    def __dlpack_device__(self: Array) -> Any:
+        return self._backend().to_dlpack(self.buffer).__dlpack_device__()
+
+    def __repr__(self: Array) -> str:
+        if self.traced:
+            return f"Traced<{self.type}>"
+        suffix = f"dtype={self.dtype}{', weak_type=True' * self.type.weak})"
+        if not self.size:
+            return f"Array([], shape={self.shape}, {suffix}"
+        return f"Array({np.array2string(self.numpy(), separator=', ', prefix='Array(')}, {suffix}"
+
+    def __str__(self: Array) -> str:
+        return repr(self) if self.traced else str(self.numpy())
+
+    def __format__(self: Array, spec: str) -> str:
+        return format(self._scalar().item(), spec) if spec else str(self)
+
+
+def device_get(x: PyTree) -> PyTree:
+    """Return the tree `x` with each Array replaced by a NumPy array."""
+    return tree.map(lambda leaf: np.array(leaf) if isinstance(leaf, Operators) else leaf, x)
