@@ -324,7 +324,7 @@ def test_a_converted_trax_checkpoint_still_goes_into_a_layer(refnn, tmp_path):
         ("model.pkl.gz", "link", "is the input"),
         ("model.pkl.gz", ".", "folder"),
         ("absent", "out", "absent: No such file"),
-        (".", "out", "Is a directory"),
+        (".", "out", "Permission denied" if os.name == "nt" else "Is a directory"),
         ("pipe", "out", "not a regular file"),
         ("cut", "out", "cut is truncated"),
         ("cut", "odd", "cut is truncated"),
