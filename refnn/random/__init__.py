@@ -1,6 +1,7 @@
 """Random numbers with no hidden state: every draw is a pure function of a key.
 
-The same key gives the same numbers as in JAX. Read `keys`, then `floats` and its `tails`, then `discrete`.
+The same key gives the same numbers as in JAX, wherever those follow the distribution. Read `keys`,
+then `floats` and its `tails`, then `discrete`.
 """
 
 from refnn.random.discrete import bernoulli, categorical, choice, permutation, randint
