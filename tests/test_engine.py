@@ -71,7 +71,7 @@ def test_a_backend_is_found_by_entry_point(tmp_path, monkeypatch):
 
 
 def test_a_registered_backend_is_found_by_name(monkeypatch):
-    monkeypatch.setattr(backends.registry, "_registered", {})
+    monkeypatch.setattr(backends.registry, "REGISTERED", {})
     backend = backends.Backend()
     with pytest.raises(TypeError, match="Backend has no name. Give it one"):
         backends.register(backend)
@@ -162,7 +162,7 @@ ones = np.ones(2)
         (lambda: tree.map({"a": 1}, abs), "function first"),
         (lambda: refnn.remat(jnp.add, static_argnums=5)(1, 2), "static_argnums"),
         (lambda: refnn.dropout(refnn.random.PRNGKey(0), ones, 0.5), r"dropout\(key, rate, x\)"),
-        (lambda: refnn.transform(lambda: refnn.Linear(1)([1])).init(0), "cast the layer's input"),
+        (lambda: refnn.random.normal(refnn.random.PRNGKey(0), [1], int), "cast the layer's input"),
         (lambda: refnn.optim.softmax_cross_entropy_with_integer_labels(ones, 2), "class label"),
         (lambda: refnn.jit(lambda i: refnn.remat(lambda: ones[i])())(0), "hand it to NumPy"),
         (lambda: tree.unflatten([1], tree.structure(1)), "structure first"),

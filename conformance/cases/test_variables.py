@@ -782,3 +782,40 @@ def test_constraining_after_a_jitted_step(variables, optax, jax, jnp):
         v.constraint = constraint
         step()
         assert float(v) == expected
+
+
+@clause("VAR-15")
+def test_a_loop_shares_no_variable_that_each_step_makes(variables, jax, jnp):
+    made = []
+
+    def once(total, _):
+        made[:] = made or [variables.Variable(0.0)]
+        return total + made[0].assign_add(1.0), None
+
+    holds(jax.lax.scan(once, jnp.asarray(0.0), None, 3)[0], 6)
+    each_time = lambda total, _: (total + variables.Variable(0.0).assign_add(1.0), None)
+    with pytest.raises(ValueError):
+        jax.lax.scan(each_time, jnp.asarray(0.0), None, 3)
+
+
+@clause("VAR-22")
+@pytest.mark.parametrize("method", ["stop_recording", "reset", "watch"])
+def test_a_traced_function_cannot_steer_a_tape_outside_it(variables, jax, jnp, method):
+    def steer(x):
+        if method == "stop_recording":
+            with tape.stop_recording():
+                return x * x
+        return tape.reset() if method == "reset" else tape.watch(x)
+
+    with variables.GradientTape() as tape, pytest.raises(TypeError):
+        jax.jit(steer)(jnp.asarray(3.0))
+
+
+@clause("VAR-18", "GRAD-22")
+def test_a_tape_follows_work_into_another_thread(variables):
+    v, w = variables.Variable(3.0), variables.Variable(5.0)
+    with variables.GradientTape() as tape, ThreadPoolExecutor(1) as pool:
+        y = v * pool.submit(lambda: v * w).result()
+        # A thread that only looks on is not disturbed.
+        assert pool.submit(lambda: float(v * w)).result() == 15
+    assert [float(g) for g in tape.gradient(y, [v, w])] == [30, 9]

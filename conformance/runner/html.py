@@ -4,13 +4,16 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import jinja2
 from markdown_it import MarkdownIt
 
 from refnn.conformance.clauses import SPEC_VERSION, chapters, read_clauses
-from refnn.conformance.runner.report import OUTCOMES, Report, Result, printable
+from refnn.conformance.runner.results import OUTCOMES, Result, printable
+
+if TYPE_CHECKING:
+    from refnn.conformance.runner.report import Report
 
 Key = TypeVar("Key")
 
@@ -23,7 +26,7 @@ class Dot(NamedTuple):
     case: Result
 
 
-def render(report: Report) -> str:
+def render(report: "Report") -> str:
     """Return the whole page."""
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True

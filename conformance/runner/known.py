@@ -19,7 +19,7 @@ from pathlib import Path
 
 from refnn.conformance.clauses import read_clauses
 from refnn.conformance.runner.errors import UsageError, suggestion
-from refnn.conformance.runner.report import Outcome
+from refnn.conformance.runner.results import Outcome
 
 VERSION = 1
 MAX_BYTES = 2**20

@@ -2,37 +2,15 @@
 
 import json
 import platform
-import re
 from collections import Counter, defaultdict
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from importlib.metadata import version
-from typing import Literal, get_args
 from xml.etree import ElementTree
 
 from refnn.conformance.clauses import SPEC_VERSION
+from refnn.conformance.runner.results import OUTCOMES, Result, printable
 from refnn.ops import catalog
 from refnn.version import __version__
-
-# "known" is for a failure that the target has declared in advance.
-Outcome = Literal["passed", "failed", "known", "skipped", "not_implemented"]
-OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
-
-
-@dataclass(frozen=True)
-class Result:
-    """One case on one target."""
-
-    id: str
-    chapter: str
-    clauses: tuple[str, ...]
-    operations: tuple[str, ...]
-    target: str
-    outcome: Outcome
-    ok: bool  # False if it fails the run: it failed, or is not implemented in a strict run
-    message: str  # why it did not pass
-    rerun: str = ""  # a shell command that repeats it, where it is not ok and there is one
-    bound_used: float | None = None  # its largest error, as a share of that error's bound
-    seconds: float = field(default=0.0, compare=False)
 
 
 @dataclass(frozen=True)
@@ -88,7 +66,7 @@ class Report:
 
     def to_html(self) -> str:
         """The report as one web page, which needs no other file."""
-        from refnn.conformance.runner.html import render  # which imports this module
+        from refnn.conformance.runner.html import render  # Jinja is slow to import
 
         return render(self)
 
@@ -149,13 +127,3 @@ def versions() -> dict[str, str]:
     libraries = {name: version(name) for name in ("numpy", "scipy", "ml_dtypes", "pytest", "rich")}
     system = {"python": platform.python_version(), "platform": platform.platform()}
     return {"refnn": __version__, **libraries, **system}
-
-
-def printable(text: str) -> str:
-    r"""Spell out the characters that XML forbids and that a terminal would obey.
-
-    >>> print(printable("bell\a"))
-    bell\x07
-    """
-    forbidden = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]"
-    return re.sub(forbidden, lambda match: ascii(match[0])[1:-1], text)

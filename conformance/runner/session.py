@@ -16,7 +16,8 @@ from refnn.conformance.adapters import Adapter
 from refnn.conformance.runner import known as known_files
 from refnn.conformance.runner.errors import UsageError, suggestion
 from refnn.conformance.runner.known import Entry
-from refnn.conformance.runner.report import Report, Result, versions
+from refnn.conformance.runner.report import Report, versions
+from refnn.conformance.runner.results import Result
 from refnn.conformance.runner.suite import Case, Collection, Suite, Verdict, located
 from refnn.conformance.runner.targets import Target, find_targets, unsendable
 from refnn.conformance.runner.workers import (

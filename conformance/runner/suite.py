@@ -28,7 +28,7 @@ from refnn.conformance.compare import bounds_used
 from refnn.conformance.plugin import CASES, SUBJECT, MissingKernel, Subject, case_id, marked
 from refnn.conformance.runner.errors import UsageError
 from refnn.conformance.runner.known import matching
-from refnn.conformance.runner.report import Outcome
+from refnn.conformance.runner.results import Outcome
 from refnn.core.errors import RefnnDeprecationWarning
 
 T = TypeVar("T")

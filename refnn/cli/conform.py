@@ -17,7 +17,8 @@ from refnn.backends import BackendUnavailableError
 from refnn.cli.display import show_report
 from refnn.cli.paths import check_writable, search_here, write, writing
 from refnn.conformance.runner.errors import UsageError
-from refnn.conformance.runner.report import Report, Result, printable
+from refnn.conformance.runner.report import Report
+from refnn.conformance.runner.results import Result, printable
 from refnn.conformance.runner.session import TIMEOUT, Progress, run
 
 

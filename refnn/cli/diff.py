@@ -16,7 +16,7 @@ from refnn.cli.paths import check_writable, search_here, writing
 from refnn.conformance.operations.checks import upload
 from refnn.conformance.runner.diff import Checker
 from refnn.conformance.runner.errors import UsageError, suggestion
-from refnn.conformance.runner.report import printable
+from refnn.conformance.runner.results import printable
 from refnn.conformance.runner.serialization import load_call
 from refnn.conformance.runner.targets import loading
 from refnn.core.placement import current_backend

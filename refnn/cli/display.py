@@ -10,7 +10,8 @@ from rich.table import Table
 from rich.text import Text
 
 from refnn.conformance.clauses import Clause, chapters, read_clauses
-from refnn.conformance.runner.report import OUTCOMES, Report, Result, printable
+from refnn.conformance.runner.report import Report
+from refnn.conformance.runner.results import OUTCOMES, Result, printable
 
 MAX_FAILURES = 5
 MAX_LINES = 12

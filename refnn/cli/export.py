@@ -9,7 +9,7 @@ from refnn.checkpoint.atomic import check_not_read_only, staging
 from refnn.cli.paths import writing
 from refnn.conformance.runner.errors import UsageError
 from refnn.conformance.runner.export import export
-from refnn.conformance.runner.report import printable
+from refnn.conformance.runner.results import printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -8,7 +8,8 @@ from rich.console import Console
 from rich.table import Table
 
 from refnn import backends
-from refnn.conformance.runner.report import printable, versions
+from refnn.conformance.runner.report import versions
+from refnn.conformance.runner.results import printable
 from refnn.ops import catalog
 
 

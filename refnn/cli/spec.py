@@ -19,7 +19,7 @@ from rich.table import Table
 
 from refnn.conformance.clauses import Clause, chapter_text, chapters, read_clauses
 from refnn.conformance.runner.errors import suggestion
-from refnn.conformance.runner.report import printable
+from refnn.conformance.runner.results import printable
 from refnn.conformance.runner.sources import implementation
 from refnn.conformance.runner.suite import Case, Collection, Suite
 

@@ -114,7 +114,7 @@ class Context:
 
     def __enter__(self) -> "Context":
         outer = FRAME.get()
-        inherited = (outer.lifted_prefix, outer.drawn) if outer else ()
+        inherited = outer.inherited if outer else ()
         FRAME.assign(Frame(self, self._keys, self._names, None, "__call__", outer, *inherited))
         return self
 

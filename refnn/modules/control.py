@@ -15,7 +15,6 @@ from refnn.core.errors import ShapeError
 from refnn.core.typing import ArrayLike, Function, PyTree
 from refnn.modules.abstract_init import scratch_names
 from refnn.modules.conventions import (
-    REPEATING,
     as_body,
     first_step,
     full_reserve,
@@ -71,7 +70,9 @@ def scan(
         return jnp.concatenate([y.astype(ys.dtype)[None], ys][:: -1 if reverse else 1])
 
     others = tree.map(lambda x: x[:-1] if reverse else x[1:], xs)
-    with full_reserve(), REPEATING.set(current_frame("scan").context):
+    # Haiku keeps lifted parameters from the first step in `scan` alone, not in the other loops.
+    frame = current_frame("scan")
+    with full_reserve(), FRAME.set(frame._replace(repeating=frame.context)):
         carry, ys = scanning.scan(as_body(f), carry, others, length - 1, reverse)
     return carry, tree.map(joined, y, ys)
 

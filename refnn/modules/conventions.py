@@ -11,16 +11,10 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from refnn.core.array import read_variables
-from refnn.core.scope import Scope
 from refnn.core.typing import Function, PyTree
 from refnn.modules.abstract_init import scratch_names
-from refnn.modules.context import Context
 from refnn.modules.frame import FRAME
 from refnn.modules.sequence import PRNGSequence
-
-# The context whose scan is past its first step, and so has all its parameters. Haiku keeps lifted
-# parameters from that step in `scan` alone, so the other loops don't set this.
-REPEATING: Scope[Context | None] = Scope("repeating", None)
 
 
 def as_body(function: Function) -> Function:

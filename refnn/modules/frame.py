@@ -29,6 +29,7 @@ class Frame(NamedTuple):
     # Every frame further in inherits these, in other contexts too.
     lifted_prefix: str = ""  # While a lifted `init` runs, what will be put before its paths.
     drawn: list[Array] | None = None  # While `optimize_rng_use` is counting, the keys drawn.
+    repeating: "Context | None" = None  # The one whose `scan` is past the first step of `init`.
 
     @property
     def path(self) -> str:
@@ -40,11 +41,13 @@ class Frame(NamedTuple):
         except AttributeError:
             raise errors.unnamed_module(self.module) from None
 
+    @property
+    def inherited(self) -> tuple[str, list[Array] | None, "Context | None"]:
+        return self.lifted_prefix, self.drawn, self.repeating
+
     def calling(self, module: "Module", method: str) -> "Frame":
         """The frame of a call made from this one. Its names start afresh."""
-        return Frame(
-            self.context, self.keys, Names(), module, method, self, self.lifted_prefix, self.drawn
-        )
+        return Frame(self.context, self.keys, Names(), module, method, self, *self.inherited)
 
 
 # A cached program would skip the naming of modules and the making of entries, hence "inline".

@@ -10,7 +10,6 @@ from typing import Any
 from refnn.core.typing import Function, PyTree
 from refnn.modules.bundles import Params, State
 from refnn.modules.context import ABSENT, FrozenStore, Store
-from refnn.modules.conventions import REPEATING
 from refnn.modules.errors import NonEmptyStateError, describe
 from refnn.modules.frame import FRAME, current_frame
 from refnn.modules.hook_contexts import MethodContext
@@ -89,7 +88,7 @@ class LiftingModule(Module):
                 entries = (*_entries(prefix, params), *_entries(prefix, state))
                 context.reserved.update((path, name) for path, name, _ in entries)
         for path, name, value in _entries(prefix, params):
-            if REPEATING.get() is not context or context.params.get(path, name) is ABSENT:
+            if frame.repeating is not context or context.params.get(path, name) is ABSENT:
                 context.params.put(path, name, value)
         for path, name, value in _entries(prefix, state):
             context.initial_state.put(path, name, value)

@@ -98,6 +98,7 @@ class GradientTape:
 
     def watch(self, tensor: Any) -> None:
         """Watch a tree of arrays and variables from now on. Any other leaf raises ValueError."""
+        self._refuse_in_a_trace("watch")
         for source in _sources(tree.leaves(tensor), ValueError):
             self._tape.watch(source)
 
@@ -113,6 +114,7 @@ class GradientTape:
         """Record nothing within a `with` block. RuntimeError if the tape isn't recording."""
         if self._block is None or self._tape.paused:
             raise RuntimeError("stop_recording belongs inside the block of a recording tape.")
+        self._refuse_in_a_trace("stop_recording")
         self._tape.paused = True
         try:
             yield
@@ -123,7 +125,15 @@ class GradientTape:
         """Forget all that was recorded and watched. ValueError if the tape isn't recording."""
         if self._block is None or self._tape.paused:
             raise ValueError("reset belongs inside the block of a recording tape.")
+        self._refuse_in_a_trace("reset")
         self._tape.clear()
+
+    def _refuse_in_a_trace(self, method: str) -> None:
+        if self._block is not None and current().bottom is not self._tape.bottom:
+            raise TypeError(
+                f"`{method}` was called in a traced function, on a tape outside it, which sees "
+                "that function only as a whole. Call it outside, or use `stop_gradient`."
+            )
 
     def gradient(
         self,

@@ -23,7 +23,7 @@ from refnn.core.promotion import promote
 from refnn.core.typing import ArrayLike, Function, PyTree
 from refnn.ops.elementwise import to_dtype
 from refnn.transforms.signature import Signature
-from refnn.transforms.trace import Trace, trace
+from refnn.transforms.trace import Closure, Trace, trace
 
 T = TypeVar("T")
 
@@ -86,7 +86,7 @@ def trace_loop(name: str, step: Function, init: PyTree, row: Signature) -> Loop:
     with ExitStack() as undo:  # casting a cell is for the sake of a loop that will run
         while True:
             arrays, carry = Signature.split(init)
-            closure = trace(step, _joined(carry, row))
+            closure = _trace_step(name, step, _joined(carry, row))
             cells = list(closure.writes)
             before = [init, *(cell.get() for cell in cells)]
             after = [_first(closure.result), *closure.writes.values()]
@@ -110,6 +110,16 @@ def trace_loop(name: str, step: Function, init: PyTree, row: Signature) -> Loop:
     pure = trace(explicit, _joined(carry, held, row))
     body = pure.program.replace(outputs=pure.program.outputs[: len(pure.result.types)])
     return Loop(body, [*arrays, *held_arrays], pure.hidden_inputs(), cells, pure.result.structure)
+
+
+def _trace_step(name: str, step: Function, signature: Signature) -> Closure:
+    for _ in range(2):  # the first step may make variables for the others
+        if (closure := trace(step, signature)).repeatable:
+            return closure
+    raise ValueError(
+        f"The body of {name} makes a variable at every step, but it is traced, so all steps would "
+        "share one. Make the variable before the loop, or carry an array."
+    )
 
 
 def check_carry(name: str, before: PyTree, after: PyTree) -> PyTree:
