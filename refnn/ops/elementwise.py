@@ -70,11 +70,10 @@ class Elementwise(Primitive):
     def _cotangent(
         self, rule: Rule, i: int, g: Array, y: Array, /, *args: Array, **params: Any
     ) -> Array:
-        shape, dtype, _ = args[i].type
-        return to_dtype(unbroadcast(self._times(rule, g, y, args, params), shape), dtype)
+        return unbroadcast(self._times(rule, g, y, args, params), args[i].type.shape)
 
     def _tangent(self, rule: Rule, t: Array, y: Array, /, *args: Array, **params: Any) -> Array:
-        t = to_dtype(self._times(rule, t, y, args, params), y.dtype)
+        t = self._times(rule, t, y, args, params)
         return t if t.shape == y.shape else broadcast(t, shape=y.shape)
 
     def _times(self, rule: Rule, d: Array, y: Array, args: Sequence[Array], params: Any) -> Array:
@@ -83,6 +82,10 @@ class Elementwise(Primitive):
             y = self(*args, **params)
         product: Array = rule(d, y, *args, **params)
         return product
+
+    def _like(self, x: Array, derivative: Array, rule: str) -> Array:
+        # The one rounding, after all terms have been added.
+        return super()._like(x, to_dtype(derivative, x.type.dtype), rule)
 
     def _batch(self, mapped: Flags, /, *args: Array, **params: Any) -> Array:
         return self(*align_batched(args, mapped), **params)
@@ -143,6 +146,14 @@ def _power_base(d: Array, result: Array, x: Array, y: Array) -> Array:
 
 def _power_exponent(d: Array, result: Array, x: Array, y: Array) -> Array:
     return d * result * log(where(x == 0, scalar(1, x), x))
+
+
+def _over_squares(top: Array, x: Array, y: Array) -> Array:
+    """Return `top / (x**2 + y**2)`, in units in which the squares can't overflow or vanish."""
+    unit = stop_gradient(maximum(abs(x), abs(y)))
+    unit = where(unit == math.inf, scalar(1, unit), unit)
+    x, y = x / unit, y / unit
+    return top / unit / (x * x + y * y) / unit
 
 
 def _cast(x: Buffer, dtype: DType) -> Buffer:
@@ -230,8 +241,8 @@ erfinv = Elementwise("erfinv", _special("erfinv"), lambda d, y, x: d / _ERF_SLOP
 arctan2 = Elementwise(
     "arctan2",
     np.arctan2,
-    lambda d, z, y, x: d * x / (x * x + y * y),
-    lambda d, z, y, x: -d * y / (x * x + y * y),
+    lambda d, z, y, x: d * _over_squares(x, x, y),
+    lambda d, z, y, x: -d * _over_squares(y, x, y),
 )
 
 equal = _comparison("equal")

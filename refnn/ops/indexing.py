@@ -17,7 +17,7 @@ from refnn.core.autodiff import or_zeros
 from refnn.core.dtypes import ArrayType, Shape, accumulator
 from refnn.core.errors import ShapeError
 from refnn.core.operation import Derivatives
-from refnn.ops.elementwise import only_where, scalar, to_dtype, widened, zeros
+from refnn.ops.elementwise import maximum, only_where, scalar, to_dtype, widened, zeros
 from refnn.ops.primitive import Primitive, Rules
 from refnn.ops.rules import ANY, INTEGER, NUMBER, broadcast_shapes, common_type
 from refnn.ops.shapes import align_batched, all_batched, broadcast, expand_batched, iota, reshape
@@ -120,7 +120,8 @@ def _to_last_writer(g: Array, y: Array, x: Array, updates: Array, *indices: Arra
 def _ties(y: Array, x: Array, updates: Array, *indices: Array) -> tuple[Array, Array, Array]:
     """Say which of `x` and of the updates equal the result, and count those at each position."""
     kept, chosen, wide = x == y, updates == gather(y, *indices), accumulator(y.dtype)
-    return kept, chosen, scatter_add(to_dtype(kept, wide), to_dtype(chosen, wide), *indices)
+    count = scatter_add(to_dtype(kept, wide), to_dtype(chosen, wide), *indices)
+    return kept, chosen, maximum(count, scalar(1, count))  # nothing equals a NaN
 
 
 def _share_among_ties(
