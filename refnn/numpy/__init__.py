@@ -13,288 +13,71 @@ import sys as _sys
 
 from refnn.core.array import Array as ndarray
 from refnn.core.operators import Operators as _Operators
-from refnn.numpy import linalg
-from refnn.numpy.arithmetic import (
-    abs,
-    add,
-    arctan,
-    arctan2,
-    ceil,
-    clip,
-    cos,
-    divide,
-    exp,
-    expm1,
-    floor,
-    floor_divide,
-    log,
-    log1p,
-    logaddexp,
-    maximum,
-    minimum,
-    multiply,
-    negative,
-    power,
-    remainder,
-    round,
-    sign,
-    sin,
-    sqrt,
-    square,
-    subtract,
-    tanh,
+from refnn.numpy import (
+    arithmetic,
+    constants,
+    contractions,
+    conversion,
+    creation,
+    cumulative,
+    indexing,
+    linalg,
+    logic,
+    matrices,
+    padding,
+    promotion,
+    reductions,
+    repetition,
+    scalars,
+    shapes,
+    sorting,
 )
-from refnn.numpy.constants import e, inf, nan, newaxis, pi
-from refnn.numpy.contractions import dot, matmul, outer, tensordot
-from refnn.numpy.conversion import array, asarray
+from refnn.numpy.arithmetic import *
+from refnn.numpy.constants import *
+from refnn.numpy.contractions import *
+from refnn.numpy.conversion import *
 from refnn.numpy.conversion import astype as astype
-from refnn.numpy.creation import (
-    arange,
-    eye,
-    full,
-    full_like,
-    linspace,
-    ones,
-    ones_like,
-    zeros,
-    zeros_like,
-)
-from refnn.numpy.cumulative import cumprod, cumsum, diff
+from refnn.numpy.creation import *
+from refnn.numpy.cumulative import *
 from refnn.numpy.einsum import einsum
+from refnn.numpy.indexing import *
 from refnn.numpy.indexing import getitem as getitem
-from refnn.numpy.indexing import take, take_along_axis
-from refnn.numpy.logic import (
-    allclose,
-    array_equal,
-    bitwise_and,
-    bitwise_or,
-    bitwise_xor,
-    equal,
-    greater,
-    greater_equal,
-    isclose,
-    isfinite,
-    isinf,
-    isnan,
-    left_shift,
-    less,
-    less_equal,
-    logical_and,
-    logical_not,
-    logical_or,
-    nan_to_num,
-    not_equal,
-    right_shift,
-    where,
-)
+from refnn.numpy.logic import *
 from refnn.numpy.logic import invert as invert
-from refnn.numpy.matrices import diag, trace, tril, triu
-from refnn.numpy.padding import pad
-from refnn.numpy.promotion import promote_types, result_type
-from refnn.numpy.reductions import (
-    all,
-    any,
-    argmax,
-    argmin,
-    max,
-    mean,
-    min,
-    prod,
-    std,
-    sum,
-    var,
-)
-from refnn.numpy.repetition import meshgrid, repeat, tile
-from refnn.numpy.scalars import (
-    bfloat16,
-    bool_,
-    dtype,
-    finfo,
-    float16,
-    float32,
-    float64,
-    floating,
-    iinfo,
-    int8,
-    int16,
-    int32,
-    int64,
-    integer,
-    issubdtype,
-    uint8,
-    uint16,
-    uint32,
-    uint64,
-)
-from refnn.numpy.shapes import (
-    array_split,
-    broadcast_shapes,
-    broadcast_to,
-    concatenate,
-    expand_dims,
-    moveaxis,
-    ndim,
-    ravel,
-    reshape,
-    shape,
-    size,
-    split,
-    squeeze,
-    stack,
-    swapaxes,
-    transpose,
-)
-from refnn.numpy.sorting import argsort, flip, roll, sort
+from refnn.numpy.matrices import *
+from refnn.numpy.padding import *
+from refnn.numpy.promotion import *
+from refnn.numpy.reductions import *
+from refnn.numpy.repetition import *
+from refnn.numpy.scalars import *
+from refnn.numpy.shapes import *
+from refnn.numpy.sorting import *
 from refnn.numpy.updates import At as At
 
-amax = max
+amax = reductions.max
 """Another name for `max`."""
-amin = min
+amin = reductions.min
 """Another name for `min`."""
 
-# The names that are imported but not listed here serve Array's operators.
-__all__ = [
-    "abs",
-    "add",
-    "all",
-    "allclose",
-    "amax",
-    "amin",
-    "any",
-    "arange",
-    "arctan",
-    "arctan2",
-    "argmax",
-    "argmin",
-    "argsort",
-    "array",
-    "array_equal",
-    "array_split",
-    "asarray",
-    "bfloat16",
-    "bitwise_and",
-    "bitwise_or",
-    "bitwise_xor",
-    "bool_",
-    "broadcast_shapes",
-    "broadcast_to",
-    "ceil",
-    "clip",
-    "concatenate",
-    "cos",
-    "cumprod",
-    "cumsum",
-    "diag",
-    "diff",
-    "divide",
-    "dot",
-    "dtype",
-    "e",
-    "einsum",
-    "equal",
-    "exp",
-    "expand_dims",
-    "expm1",
-    "eye",
-    "finfo",
-    "flip",
-    "float16",
-    "float32",
-    "float64",
-    "floating",
-    "floor",
-    "floor_divide",
-    "full",
-    "full_like",
-    "greater",
-    "greater_equal",
-    "iinfo",
-    "inf",
-    "int16",
-    "int32",
-    "int64",
-    "int8",
-    "integer",
-    "isclose",
-    "isfinite",
-    "isinf",
-    "isnan",
-    "issubdtype",
-    "left_shift",
-    "less",
-    "less_equal",
-    "linalg",
-    "linspace",
-    "log",
-    "log1p",
-    "logaddexp",
-    "logical_and",
-    "logical_not",
-    "logical_or",
-    "matmul",
-    "max",
-    "maximum",
-    "mean",
-    "meshgrid",
-    "min",
-    "minimum",
-    "moveaxis",
-    "multiply",
-    "nan",
-    "nan_to_num",
-    "ndarray",
-    "ndim",
-    "negative",
-    "newaxis",
-    "not_equal",
-    "ones",
-    "ones_like",
-    "outer",
-    "pad",
-    "pi",
-    "power",
-    "prod",
-    "promote_types",
-    "ravel",
-    "remainder",
-    "repeat",
-    "reshape",
-    "result_type",
-    "right_shift",
-    "roll",
-    "round",
-    "shape",
-    "sign",
-    "sin",
-    "size",
-    "sort",
-    "split",
-    "sqrt",
-    "square",
-    "squeeze",
-    "stack",
-    "std",
-    "subtract",
-    "sum",
-    "swapaxes",
-    "take",
-    "take_along_axis",
-    "tanh",
-    "tensordot",
-    "tile",
-    "trace",
-    "transpose",
-    "tril",
-    "triu",
-    "uint16",
-    "uint32",
-    "uint64",
-    "uint8",
-    "var",
-    "where",
-    "zeros",
-    "zeros_like",
-]
+# Each file lists its own public names. Those imported above but not listed serve Array's operators.
+__all__ = ["amax", "amin", "einsum", "linalg", "ndarray"]
+__all__ += arithmetic.__all__
+__all__ += constants.__all__
+__all__ += contractions.__all__
+__all__ += conversion.__all__
+__all__ += creation.__all__
+__all__ += cumulative.__all__
+__all__ += indexing.__all__
+__all__ += logic.__all__
+__all__ += matrices.__all__
+__all__ += padding.__all__
+__all__ += promotion.__all__
+__all__ += reductions.__all__
+__all__ += repetition.__all__
+__all__ += scalars.__all__
+__all__ += shapes.__all__
+__all__ += sorting.__all__
+__all__.sort()
 
 # `x + y` means `add(x, y)`, and `x.sum()` means `sum(x)`.
 _Operators._numpy = _sys.modules[__name__]

@@ -23,6 +23,11 @@ from refnn.numpy.promotion import (
 from refnn.numpy.shapes import broadcast_to, refuse_out
 from refnn.ops.elementwise import scalar, widened
 
+__all__ = ["abs", "add", "arctan", "arctan2", "ceil", "clip", "cos", "divide", "exp", "expm1"]
+__all__ += ["floor", "floor_divide", "log", "log1p", "logaddexp", "maximum", "minimum", "multiply"]
+__all__ += ["negative", "power", "remainder", "round", "sign", "sin", "sqrt", "square", "subtract"]
+__all__ += ["tanh"]
+
 _NEGATIVE_POWER = "Integers have no negative powers, such as {}. Convert to floats first."
 
 

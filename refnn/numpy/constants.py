@@ -2,6 +2,8 @@
 
 import math
 
+__all__ = ["e", "inf", "nan", "newaxis", "pi"]
+
 pi = math.pi
 """The ratio of a circle's circumference to its diameter."""
 e = math.e

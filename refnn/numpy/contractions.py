@@ -19,6 +19,8 @@ from refnn.numpy.shapes import Axes, as_axes, moveaxis, ravel, refuse_out
 from refnn.ops.elementwise import to_dtype
 from refnn.ops.shapes import to_shape
 
+__all__ = ["dot", "matmul", "outer", "tensordot"]
+
 
 def factors(
     operands: Sequence[Array], preferred: DTypeLike | None

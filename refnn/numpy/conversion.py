@@ -16,6 +16,8 @@ from refnn.numpy.checks import narrowed
 from refnn.ops.elementwise import to_dtype
 from refnn.ops.shapes import to_shape
 
+__all__ = ["array", "asarray"]
+
 _DLPACK_CUDA = 2
 
 # The (dtype, weak) of Python's scalars. Promotion ignores the width of a weak dtype.

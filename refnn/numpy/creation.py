@@ -16,6 +16,9 @@ from refnn.numpy.promotion import constant, float_dtype, promoted, result_type
 from refnn.numpy.shapes import as_shape, broadcast_to, concatenate, is_sequence, moveaxis, reshape
 from refnn.transforms.abstract import ShapeDtypeStruct
 
+__all__ = ["arange", "eye", "full", "full_like", "linspace", "ones", "ones_like", "zeros"]
+__all__ += ["zeros_like"]
+
 
 def full(shape: ShapeLike, fill_value: ArrayLike, dtype: DTypeLike | None = None) -> Array:
     """Return `fill_value` broadcast to `shape`. By default the dtype is the value's own.

@@ -13,6 +13,8 @@ from refnn.numpy.shapes import as_axis, broadcast_to, concatenate, moveaxis, rav
 from refnn.ops.elementwise import widened
 from refnn.ops.slicing import slice_axis
 
+__all__ = ["cumprod", "cumsum", "diff"]
+
 
 def _line(a: ArrayLike, axis: int | None, dtype: DTypeLike | None) -> tuple[Array, int]:
     x = as_terms(a, dtype, promote_integers=True)

@@ -25,6 +25,8 @@ from refnn.ops.elementwise import to_dtype
 from refnn.ops.indexing import INT32
 from refnn.ops.shapes import to_shape
 
+__all__ = ["take", "take_along_axis"]
+
 Index: TypeAlias = ArrayLike | slice | EllipsisType | tuple["Index", ...] | None
 Entry: TypeAlias = Array | int | slice | EllipsisType | None
 

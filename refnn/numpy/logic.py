@@ -23,6 +23,11 @@ from refnn.numpy.scalars import finfo
 from refnn.numpy.shapes import concatenate, ravel
 from refnn.ops.elementwise import only_where, to_dtype, widened
 
+__all__ = ["allclose", "array_equal", "bitwise_and", "bitwise_or", "bitwise_xor", "equal"]
+__all__ += ["greater", "greater_equal", "isclose", "isfinite", "isinf", "isnan", "left_shift"]
+__all__ += ["less", "less_equal", "logical_and", "logical_not", "logical_or", "nan_to_num"]
+__all__ += ["not_equal", "right_shift", "where"]
+
 Comparison = Callable[[Array, Array], Array]
 
 _INT64, _UINT64, _FLOAT64 = np.dtype(np.int64), np.dtype(np.uint64), np.dtype(np.float64)

@@ -12,6 +12,8 @@ from refnn.numpy.reductions import sum
 from refnn.numpy.shapes import moveaxis, refuse_out
 from refnn.ops.elementwise import only_where
 
+__all__ = ["diag", "trace", "tril", "triu"]
+
 
 def _diagonal_numbers(x: Array) -> Array:
     """Return which diagonal each element of the matrices in the last two axes lies on."""

@@ -24,6 +24,8 @@ from refnn.numpy.sorting import sort
 from refnn.ops import windows
 from refnn.ops.elementwise import widened
 
+__all__ = ["pad"]
+
 Margin = Callable[[Array, int, Any], Array]  # (x, width, the mode's option) -> what goes before x
 
 

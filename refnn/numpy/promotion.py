@@ -18,6 +18,8 @@ from refnn.numpy.conversion import PYTHON_TYPES, asarray, coerce, convert
 from refnn.ops.elementwise import to_dtype
 from refnn.ops.indexing import INT32
 
+__all__ = ["promote_types", "result_type"]
+
 # The kinds of dtype that stay as they are when a Python number joins. "V" is bfloat16's.
 _ABSORBING: dict[type, str] = {int: "iufV", float: "fV"}
 

@@ -23,6 +23,8 @@ from refnn.numpy.shapes import Axes, as_axes, as_axis, broadcast_to, ravel, refu
 from refnn.ops.elementwise import to_dtype, widened
 from refnn.ops.shapes import reduced_shape, to_shape
 
+__all__ = ["all", "any", "argmax", "argmin", "max", "mean", "min", "prod", "std", "sum", "var"]
+
 
 def _axes(x: Array, axis: Axes | None) -> Shape:
     if type(axis) is int:

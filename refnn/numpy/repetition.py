@@ -16,6 +16,8 @@ from refnn.numpy.shapes import as_axis, as_shape, broadcast_to, expand_dims, rav
 from refnn.ops.shapes import to_shape
 from refnn.ops.slicing import slice_axis
 
+__all__ = ["meshgrid", "repeat", "tile"]
+
 
 def tile(A: ArrayLike, reps: ShapeLike) -> Array:
     """Lay `reps[i]` copies of `A` end to end along each axis. The two align at their last axes.

@@ -9,6 +9,10 @@ from refnn.core.dtypes import DType, as_dtype
 from refnn.core.typing import ArrayLike, DTypeLike
 from refnn.numpy.conversion import asarray
 
+__all__ = ["bfloat16", "bool_", "dtype", "finfo", "float16", "float32", "float64", "floating"]
+__all__ += ["iinfo", "int8", "int16", "int32", "int64", "integer", "issubdtype", "uint8", "uint16"]
+__all__ += ["uint32", "uint64"]
+
 
 class ScalarType:
     """Stands for a dtype wherever NumPy or refnn expects one, and converts when called.

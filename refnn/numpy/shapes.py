@@ -19,6 +19,10 @@ from refnn.ops import rules
 from refnn.ops.shapes import to_shape
 from refnn.ops.slicing import slice_axis
 
+__all__ = ["array_split", "broadcast_shapes", "broadcast_to", "concatenate", "expand_dims"]
+__all__ += ["moveaxis", "ndim", "ravel", "reshape", "shape", "size", "split", "squeeze", "stack"]
+__all__ += ["swapaxes", "transpose"]
+
 Axes: TypeAlias = int | Sequence[int]
 
 

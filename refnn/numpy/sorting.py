@@ -24,6 +24,8 @@ from refnn.numpy.shapes import (
 )
 from refnn.ops.shapes import to_shape
 
+__all__ = ["argsort", "flip", "roll", "sort"]
+
 
 def flip(m: ArrayLike, axis: Axes | None = None) -> Array:
     """Reverse the order along the given axes, or along all."""
