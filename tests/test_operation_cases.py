@@ -12,11 +12,15 @@ from refnn.conformance.operations import recorded
 from refnn.conformance.operations.batching import check_batching
 from refnn.conformance.operations.bounds import truth
 from refnn.conformance.operations.checks import check, check_inside_a_program, download, upload
-from refnn.conformance.operations.derivatives import check_derivatives
+from refnn.conformance.operations.derivatives import (
+    check_adjoint,
+    check_derivatives,
+    check_tangents,
+)
 from refnn.conformance.operations.entries import ENTRIES, RECIPES, source
 from refnn.conformance.operations.entries.bits import threefry_block
 from refnn.conformance.operations.oracles import consult
-from refnn.conformance.operations.samples import draw, dtypes
+from refnn.conformance.operations.samples import Sample, draw, dtypes
 from refnn.ops.primitive import Primitive
 
 OPS = ops.catalog()
@@ -150,6 +154,32 @@ def test_a_wrong_derivative_rule_is_caught_at_its_order(rule, wrong_from_order):
         check_derivatives(exp.results, args, wrong_from_order - 1, rng, "exp")
     with pytest.raises(AssertionError, match="exp, by argument 0"):
         check_derivatives(exp.results, args, wrong_from_order, rng, "exp")
+
+
+@pytest.mark.parametrize(
+    ("rule", "wrong_from_order"),
+    [
+        (lambda t, y, x: t * y * 1.00001, 1),
+        (lambda t, y, x: t * refnn.lax.stop_gradient(y), 2),
+    ],
+)
+def test_a_wrong_forward_rule_is_caught_at_its_order(rule, wrong_from_order):
+    exp = Primitive("exp", lambda x: x, vjp=[lambda g, y, x: g * y], jvp=[rule])
+    args, rng = samples("exp", "float64")[0].args, np.random.default_rng(0)
+    if wrong_from_order > 1:
+        check_tangents(exp.results, args, wrong_from_order - 1, rng, "exp")
+    with pytest.raises(AssertionError, match="exp, along the arguments"):
+        check_tangents(exp.results, args, wrong_from_order, rng, "exp")
+
+
+@pytest.mark.parametrize("at_zero", [0.0, np.nan])
+def test_modes_that_part_at_a_kink_are_caught(at_zero):
+    reverse = lambda g, y, x: refnn.numpy.where(x >= 0, g, -g)
+    forward = lambda t, y, x: refnn.numpy.where(x == 0, at_zero, reverse(t, y, x))
+    args = samples("abs", "float64", "edges")[0].args
+    check_adjoint(Sample(Primitive("abs", lambda x: x, vjp=[reverse], jvp=[reverse]), args, {}))
+    with pytest.raises(AssertionError, match="forward against reverse"):
+        check_adjoint(Sample(Primitive("abs", lambda x: x, vjp=[reverse], jvp=[forward]), args, {}))
 
 
 @pytest.mark.parametrize(

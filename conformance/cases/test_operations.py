@@ -1,5 +1,6 @@
 """Every operation of the catalog, on the samples and within the bounds of `operations/`."""
 
+import math
 import re
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 
 from refnn.conformance import vectors
 from refnn.conformance.clauses import clause, operation, read_clauses
-from refnn.conformance.compare import assert_identical
+from refnn.conformance.compare import assert_identical, assert_within, ulps
 from refnn.conformance.operations import recorded
 from refnn.conformance.operations.batching import check_batching
 from refnn.conformance.operations.bias import LONG_SUMS, check_bias
@@ -19,13 +20,21 @@ from refnn.conformance.operations.checks import (
     download,
     upload,
 )
-from refnn.conformance.operations.derivatives import check_derivatives, gradient_sample
+from refnn.conformance.operations.derivatives import (
+    as_function,
+    check_adjoint,
+    check_derivatives,
+    check_tangents,
+    gradient_sample,
+    in_float32,
+    tangent_sample,
+)
 from refnn.conformance.operations.entries import ENTRIES, RECIPES, source
-from refnn.conformance.operations.makers import ordinary
+from refnn.conformance.operations.makers import float_info, ordinary
 from refnn.conformance.operations.oracles import consult
 from refnn.conformance.operations.recipes import ANY, FLOAT
 from refnn.conformance.operations.samples import Sample, draw, dtypes, families, groups
-from refnn.ops import catalog
+from refnn.ops import Elementwise, catalog
 
 OPS = catalog()
 FORWARD = [name for name in OPS if name in RECIPES]
@@ -176,11 +185,8 @@ def test_derivatives_match_finite_differences(name):
     # A fixed seed: a difference means nothing across a kink, and no seed may land on one.
     rng = np.random.default_rng(0)
     for group, order in [("ordinary", 2), ("shapes", 1)]:
-        for sample in draw(name, "float64", group, rng):
-            op, args, params = sample
-            if params.get("dtype", np.float64) != np.float64:
-                continue
-            results = lambda *xs, op=op, params=params: op.results(*xs, **params)
+        for sample in in_float64(name, group, rng):
+            results, args = as_function(sample), sample.args
             check_derivatives(results, args, order, rng, str(sample))
             if len(truth(*sample)) > 1:  # the first result alone takes the way through `_grad`
                 first = lambda *xs, results=results: results(*xs)[:1]
@@ -199,6 +205,43 @@ def test_gradients_have_their_arguments_types(name, backend, rng):
                 assert [(g.shape, g.dtype) for g in run(gradient, backend)] == wanted, sample
 
 
+def in_float64(name, group, rng):
+    samples = draw(name, "float64", group, rng)
+    return [each for each in samples if each.params.get("dtype", np.float64) == np.float64]
+
+
+def like(arrays, rng):
+    """Random tangents or cotangents, for those of the arrays that are floats."""
+    return [ordinary(x.shape)(rng, x.dtype) for x in arrays if x.dtype.name in FLOAT]
+
+
+@clause("OP-26")
+@pytest.mark.parametrize("name", [*map(case, DIFFERENTIABLE)])
+def test_tangents_match_finite_differences(name):
+    rng = np.random.default_rng(0)  # as for gradients
+    for group, order in [("ordinary", 2), ("shapes", 1)]:
+        for sample in in_float64(name, group, rng):
+            check_tangents(as_function(sample), sample.args, order, rng, str(sample))
+
+
+@clause("OP-26")
+@pytest.mark.parametrize("name", [*map(case, DIFFERENTIABLE)])
+def test_tangents_have_their_results_types(name, backend, rng):
+    for dtype in FLOAT:
+        for sample in draw(name, dtype, "ordinary", rng):
+            wanted = [(y.shape, y.dtype) for y in run(sample, backend) if y.dtype.name in FLOAT]
+            if wanted:
+                found = run(tangent_sample(sample, like(sample.args, rng)), backend)
+                assert [(t.shape, t.dtype) for t in found] == wanted, sample
+
+
+@clause("OP-27")
+@pytest.mark.parametrize("name", [*map(case, DIFFERENTIABLE)])
+def test_both_modes_agree_at_ties_and_edges(name, rng):
+    for sample in in_float64(name, "edges", rng):
+        check_adjoint(sample)
+
+
 @clause("OP-26", "OP-29")
 @operation("max_pool_grad")
 def test_the_second_derivative_of_max_pool_breaks_ties_alike(backend, rng):
@@ -213,7 +256,8 @@ def test_the_second_derivative_of_max_pool_breaks_ties_alike(backend, rng):
 def test_operations_on_the_format_have_no_gradient(name, jax, jnp):
     x = jnp.array(1.0, "float32")
     args, params = ([x + 1], {}) if name == "nextafter" else ([], {"dtype": x.dtype})
-    assert jax.grad(lambda x: OPS[name](x, *args, **params))(x) == 0
+    function = lambda x: OPS[name](x, *args, **params)
+    assert jax.grad(function)(x) == jax.jvp(function, (x,), (x,))[1] == 0
 
 
 @clause("OP-18")
@@ -221,6 +265,97 @@ def test_operations_on_the_format_have_no_gradient(name, jax, jnp):
 def test_orthonormalize_has_no_derivative(jax, jnp):
     with pytest.raises(NotImplementedError):
         jax.grad(lambda x: OPS["orthonormalize"](x).sum())(jnp.eye(2))
+    with pytest.raises(NotImplementedError):
+        jax.jvp(OPS["orthonormalize"], (jnp.eye(2),), (jnp.eye(2),))
+
+
+NARROW = [dtype for dtype in FLOAT if np.dtype(dtype).itemsize == 2]
+FUNCTIONS = [
+    name
+    for name in DIFFERENTIABLE
+    if isinstance(OPS[name], Elementwise) and OPS[name].differentiable and dtypes(name) == [*FLOAT]
+]
+
+
+@clause("OP-37")
+@pytest.mark.parametrize(("name", "dtype"), [case(name, x) for name in FUNCTIONS for x in NARROW])
+def test_derivatives_in_16_bits_are_rounded_once(name, dtype, backend, rng):
+    for usual in [*draw(name, dtype, "ordinary", rng), *draw(name, dtype, "shapes", rng)]:
+        # The squares of the second overflow float16, and those of the third underflow.
+        for scale in (1, 2.0**8, 2.0**-13):
+            sample = usual._replace(args=[np.asarray(x * scale, dtype) for x in usual.args])
+            cotangent, tangents = *like(run(sample, backend), rng), like(sample.args, rng)
+            for each in (gradient_sample(sample, cotangent), tangent_sample(sample, tangents)):
+                truths = truth(*in_float32(each, np.dtype(dtype)))
+                assert_right(name, run(each, backend), truths, f"{each} at the scale {scale}")
+
+
+def both_modes(jax, jnp, function, x):
+    return jax.grad(function)(x), jax.jvp(function, (x,), (jnp.ones_like(x),))[1]
+
+
+# The slope of each at 4.
+WITH_SCALARS = {
+    "x ** 0.5": 0.25,
+    "x ** -1.5": -1.5 / 32,
+    "x ** 3": 48,
+    "x ** True": 1,
+    "2 ** x": 16 * math.log(2),
+    "0.5 ** x": -math.log(2) / 16,
+    "x / 3": 1 / 3,
+    "3 / x": -3 / 16,
+    "x * 0.25 - 1": 0.25,
+    "True - x": -1,
+    "x % 1.5": 1,
+    "9 % x": -2,
+    "jnp.arctan2(x, 3)": 3 / 25,
+    "jnp.arctan2(3.0, x)": -3 / 25,
+    "jnp.maximum(x, 4)": 0.5,
+    "jnp.minimum(4.5, x)": 1,
+    "jnp.where(x > 1, x, 0.5)": 1,
+}
+
+
+@clause("OP-37")
+@pytest.mark.parametrize("dtype", NARROW)
+def test_derivatives_in_16_bits_with_a_python_scalar(dtype, jax, jnp):
+    for formula, slope in WITH_SCALARS.items():
+        function = eval(f"lambda x: {formula}", {"jnp": jnp})
+        for found in both_modes(jax, jnp, function, jnp.array(4, dtype)):
+            assert_identical(found, np.array(slope, dtype), formula)
+
+
+@clause("OP-37")
+@pytest.mark.parametrize("dtype", FLOAT)
+def test_the_slope_of_arctan2_where_squares_are_out_of_range(dtype, jax, jnp):
+    largest = float(float_info(np.dtype(dtype)).max)
+    for size in (300, largest**0.75, largest**-0.75):
+        x = np.array(size, dtype)
+        slope = 0.5 / float(x)  # x / (x**2 + y**2), at y = x
+        by_y, by_x = (lambda y, x=x: jnp.arctan2(y, x)), (lambda x, y=x: -jnp.arctan2(y, x))
+        with jax.enable_x64():
+            found = [*both_modes(jax, jnp, by_y, x), *both_modes(jax, jnp, by_x, x)]
+        for each in found:
+            assert_within(each, slope, ulps(slope, dtype, 1), f"at {size}")
+
+
+# Each takes x of two elements, and uses the first 1,000 times.
+THOUSAND_USES = {
+    "operands": lambda jax, jnp, x: sum(jnp.sin(x)[0] for _ in range(1000)),
+    "broadcast": lambda jax, jnp, x: (x[0] * jnp.ones(1000, x.dtype)).sum(),
+    "slices": lambda jax, jnp, x: sum(x[0] for _ in range(1000)),
+    "gather": lambda jax, jnp, x: x[jnp.zeros(1000, "int32")].sum(),
+    "scan": lambda jax, jnp, x: jax.lax.scan(lambda c, _: (c + x[0], None), x[1] * 0, None, 1000)[
+        0
+    ],
+}
+
+
+@clause("OP-38")
+@pytest.mark.parametrize("uses", THOUSAND_USES)
+def test_a_thousand_cotangents_of_one_bfloat16_add_up(uses, jax, jnp):
+    gradient = jax.grad(lambda x: THOUSAND_USES[uses](jax, jnp, x))(jnp.zeros(2, "bfloat16"))
+    assert_identical(gradient, np.array([1000, 0], "bfloat16"))  # a running sum would stop at 256
 
 
 @clause("OP-33")
