@@ -13,14 +13,14 @@ class Row(NamedTuple):
     kind: str  # as in NumPy: boolean, signed, unsigned or floating
     promotes_to: tuple[str, ...]  # "int" and "float" stand for Python's numbers
     safetensors: str
-    cuda: str
+    cuda: str  # the type's name in the cupy backend's kernels
 
 
 DTYPES = {
     "bool": Row("b", ("int",), "BOOL", "bool"),
     "uint8": Row("u", ("uint16", "int16"), "U8", "unsigned char"),
     "uint16": Row("u", ("uint32", "int32"), "U16", "unsigned short"),
-    "uint32": Row("u", ("uint64", "int64"), "U32", "unsigned int"),
+    "uint32": Row("u", ("uint64", "int64"), "U32", "unsigned"),
     "uint64": Row("u", ("float",), "U64", "unsigned long long"),
     "int8": Row("i", ("int16",), "I8", "signed char"),
     "int16": Row("i", ("int32",), "I16", "short"),

@@ -1,4 +1,4 @@
-"""Finds the chains in a program: runs of elementwise steps that a backend can do in one pass."""
+"""Fusion groups elementwise steps that feed one another, for a backend to run in one pass."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
@@ -7,7 +7,7 @@ from typing import NamedTuple
 from refnn.backends.program import Program, Step
 
 
-class Chain(NamedTuple):
+class Fusion(NamedTuple):
     """Steps that feed one another, with the values that enter and leave them."""
 
     steps: list[Step]
@@ -15,16 +15,16 @@ class Chain(NamedTuple):
     outputs: tuple[int, ...]
 
 
-def chains(program: Program, kind: Callable[[Step], Hashable | None]) -> list[Chain]:
-    """Cut the program into chains, in an order in which they can run.
+def fusions(program: Program, kind: Callable[[Step], Hashable | None]) -> list[Fusion]:
+    """Partition the program into fusions, in an order in which they can run.
 
-    A step joins the chains that feed it if it is of their `kind`: usually, the shape of its result.
+    A step joins the fusions that feed it if it is of their `kind`: usually, its result's shape.
     A step whose kind is None stands alone.
     """
     kinds = list(map(kind, program.steps))
     maker = {i: n for n, step in enumerate(program.steps) for i in step.outputs}
-    joined = list(range(len(kinds)))  # for each step, a later one of its chain, or else itself
-    closed: set[int] = set()  # the ends of the chains that something outside has read from
+    joined = list(range(len(kinds)))  # for each step, a later one of its fusion, or else itself
+    closed: set[int] = set()  # the ends of the fusions that something outside has read from
 
     def end(n: int) -> int:
         while joined[n] != n:
@@ -43,13 +43,13 @@ def chains(program: Program, kind: Callable[[Step], Hashable | None]) -> list[Ch
     for n, step in enumerate(program.steps):
         groups[end(n)].append(step)
     readers = Counter([*program.outputs, *(i for step in program.steps for i in step.inputs)])
-    return [_chain(groups[n], readers) for n in sorted(groups)]
+    return [_fusion(groups[n], readers) for n in sorted(groups)]
 
 
-def _chain(steps: list[Step], readers: Counter[int]) -> Chain:
+def _fusion(steps: list[Step], readers: Counter[int]) -> Fusion:
     read = Counter(i for step in steps for i in step.inputs)
     made = dict.fromkeys(i for step in steps for i in step.outputs)
-    return Chain(
+    return Fusion(
         steps,
         inputs=tuple(i for i in read if i not in made),
         outputs=tuple(i for i in made if readers[i] > read[i]),

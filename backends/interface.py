@@ -48,6 +48,10 @@ class Backend:
         """
         return None
 
+    def is_built_in(self, op: str, kernel: Kernel) -> bool:
+        """Say whether this is refnn's own kernel for `op`, whose results `jit` needn't check."""
+        return False
+
     def compile(self, program: Program) -> Executable:
         """Return a function from the program's input buffers to its output buffers."""
         return program

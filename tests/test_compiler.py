@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 import refnn
 from refnn import numpy as jnp
 from refnn.backends.cpu import CpuBackend, compiler
-from refnn.backends.cpu.blocks import BLOCK
-from refnn.backends.fusion import chains
+from refnn.backends.cpu.kernels.blocks import BLOCK
+from refnn.backends.fusion import fusions
 from refnn.backends.program import Program, Step
 from refnn.compiler.jit import MAX_PROGRAMS
 
@@ -120,8 +120,8 @@ def test_a_small_part_does_not_keep_the_whole_alive(wrap):
 @pytest.fixture
 def compiled(monkeypatch):
     """Check a function under jit against the reference, and return the steps that it became."""
-    programs, assemble = [], compiler.assemble
-    monkeypatch.setattr(compiler, "assemble", lambda x: programs.append(x) or assemble(x))
+    programs, generate = [], compiler.generate
+    monkeypatch.setattr(compiler, "generate", lambda x: programs.append(x) or generate(x))
 
     def check(function, *args):
         with refnn.use_backend("cpu"):
@@ -141,12 +141,12 @@ def numbers(*shape, seed=0):
 
 
 @pytest.mark.parametrize("shape", [(100_001,), (3, 70_000), (1, 2, 301, 130), (40_000, 1)])
-def test_a_chain_on_large_arrays_is_one_step(compiled, shape):
+def test_a_fusion_on_large_arrays_is_one_step(compiled, shape):
     def f(x, row, scalar):
         y = x * scalar + row
         return jnp.where(y > 0, y, -x), y < 1
 
-    assert compiled(f, numbers(*shape), numbers(shape[-1]), np.float32(2)) == [("chain", shape)]
+    assert compiled(f, numbers(*shape), numbers(shape[-1]), np.float32(2)) == [("fusion", shape)]
 
 
 @pytest.mark.parametrize(
@@ -159,9 +159,9 @@ def test_a_chain_on_large_arrays_is_one_step(compiled, shape):
         lambda y: jnp.where(y * 2 > 0, y, 1),
     ],
 )
-def test_a_chain_overwrites_only_what_it_has_finished_reading(compiled, tail):
+def test_a_fusion_overwrites_only_what_it_has_finished_reading(compiled, tail):
     steps = compiled(lambda x: tail(x @ x).max(0), numbers(200, 200))
-    assert "chain" in dict(steps)
+    assert "fusion" in dict(steps)
 
 
 def long_formula(x, rate):
@@ -170,7 +170,7 @@ def long_formula(x, rate):
 
 @pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
 @pytest.mark.parametrize("layout", [jnp.asarray, jnp.transpose])
-def test_alike_chains_on_small_arrays_run_as_one(compiled, dtype, layout):
+def test_alike_fusions_on_small_arrays_run_as_one(compiled, dtype, layout):
     leaves = [numbers(*shape).astype(dtype) for shape in [(3,), (4, 5), (0, 2), (2, 1, 3)]]
     steps = compiled(lambda xs: [long_formula(layout(x), 3) for x in xs], leaves)
     assert [step for step in steps if step[0] == "floor"] == [("floor", (29,))]
@@ -186,7 +186,7 @@ def test_alike_chains_on_small_arrays_run_as_one(compiled, dtype, layout):
     ],
     ids=["scalar", "dtype", "dependent", "order"],
 )
-def test_chains_that_differ_stay_apart(compiled, second):
+def test_fusions_that_differ_stay_apart(compiled, second):
     steps = compiled(lambda x, y: [z := long_formula(x, 3), second(y, z)], numbers(3), numbers(4))
     assert [op for op, _ in steps].count("floor") == 2
 
@@ -252,7 +252,7 @@ def test_cutting_and_joining_arrays_changes_no_bit(shapes, dtype, f):
         np.testing.assert_array_equal(refnn.jit(program)(xs), program(xs))
 
 
-def test_finding_a_long_chain_looks_at_each_step_a_few_times():
+def test_finding_a_long_fusion_looks_at_each_step_a_few_times():
     looks = []
 
     class Watched(Step):
@@ -261,6 +261,6 @@ def test_finding_a_long_chain_looks_at_each_step_a_few_times():
             return super().__getattribute__(name)
 
     steps = [Watched("sin", np.sin, {}, (i,), (i + 1,)) for i in range(500)]
-    (chain,) = chains(Program((0,), {}, steps, (500,), []), lambda step: "alike")
-    assert (chain.inputs, chain.outputs, chain.steps) == ((0,), (500,), steps)
+    (fusion,) = fusions(Program((0,), {}, steps, (500,), []), lambda step: "alike")
+    assert (fusion.inputs, fusion.outputs, fusion.steps) == ((0,), (500,), steps)
     assert len(looks) < 20 * len(steps)

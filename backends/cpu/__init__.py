@@ -1,19 +1,17 @@
 """The default backend: the reference, with faster kernels where it matters, and a compiler.
 
-`kernels` lists the families of kernels, which share `blocks`, `sums` and `widening`. `compiler`
-lists the passes.
+`kernels` lists the kernels, and `compiler` the passes.
 """
 
 import contextvars
 import functools
 import sys
-from typing import Any
 
 import numpy as np
 
 from refnn.backends.cpu.compiler import compile_program
 from refnn.backends.cpu.kernels import BARE
-from refnn.backends.interface import Backend, Executable, Kernel
+from refnn.backends.interface import Backend, Buffer, Executable, Kernel
 from refnn.backends.program import Program
 
 # NumPy keeps its error state in a context variable. Running in a copy of this context silences
@@ -27,7 +25,7 @@ def _quietly(function: Kernel) -> Kernel:
         return np.errstate(all="ignore")(function)
 
     @functools.wraps(function, updated=())
-    def kernel(*buffers: Any, **params: Any) -> Any:
+    def kernel(*buffers: Buffer, **params: object) -> Buffer:
         return _QUIET.copy().run(function, *buffers, **params)
 
     return kernel
@@ -45,5 +43,8 @@ class CpuBackend(Backend):
     def kernel(self, op: str) -> Kernel | None:
         return _KERNELS.get(op)
 
+    def is_built_in(self, op: str, kernel: Kernel) -> bool:
+        return kernel is _KERNELS.get(op)
+
     def compile(self, program: Program) -> Executable:
-        return _quietly(compile_program(program, _KERNELS))
+        return _quietly(compile_program(program, self.is_built_in))

@@ -1,15 +1,15 @@
 """The GPU backend: CuPy's arrays and memory, cuBLAS, and CUDA kernels of our own.
 
 No operation computes anything here. It *plans*: given the layouts of its arguments, it writes down
-which kernels to launch on which blocks of memory. A plan is kept and replayed, whether it is for
+which kernels to launch on which blocks of memory. A plan is kept and reused, whether it is for
 one eager operation or for a whole program. Read the files in this order:
 
     tensors.py    an array while it is being planned for
     sources.py    the CUDA in kernels/, and the check of a launch against a kernel's signature
-    plan.py       a list of launches, and the function that replays it
-    formulas.py   elementwise expressions, and the kernels that are generated for them
-    operations/   the plan of each operation
-    compiler.py   the plan of a program, in which a chain of elementwise steps is one kernel
+    plan.py       a list of launches, and the function that runs it
+    codegen.py    elementwise expressions, and the kernels that are generated for them
+    kernels/      each operation's planner, and its CUDA
+    compiler/     the plan of a program, in which a fusion of elementwise steps is one kernel
     device.py     all that touches CuPy; availability.py says why it can't be had
 """
 
@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 
 from refnn.backends.cupy.compiler import compile_program, eager_kernel
 from refnn.backends.cupy.device import open_device
-from refnn.backends.cupy.operations import COMPOSITES, PRIMITIVES
+from refnn.backends.cupy.kernels import COMPOSITES, PRIMITIVES
 from refnn.backends.interface import Backend, Buffer, Executable, Kernel
 from refnn.backends.program import Program
 from refnn.backends.registry import get
@@ -69,6 +69,9 @@ class CupyBackend(Backend):
 
     def kernel(self, op: str) -> Kernel | None:
         return self._kernels.get(op)
+
+    def is_built_in(self, op: str, kernel: Kernel) -> bool:
+        return kernel is self._kernels.get(op)
 
     def compile(self, program: Program) -> Executable:
         # A subclass may have replaced a kernel, and then nothing is known about it.

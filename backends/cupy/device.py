@@ -4,8 +4,8 @@ Work is queued on the default stream, and only a download or `synchronize` waits
 """
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -13,10 +13,11 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from refnn.backends.cupy import availability
-from refnn.backends.cupy.formulas import copy
+from refnn.backends.cupy.codegen import copy
 from refnn.backends.cupy.plan import Layout, Plan
-from refnn.backends.cupy.tensors import DType
-from refnn.backends.interface import Buffer, Executable
+from refnn.backends.cupy.tensors import DType, Pointer
+from refnn.backends.interface import Buffer, Executable, Kernel
+from refnn.backends.program import Params
 from refnn.backends.reference.numerics import check_range
 
 _KEEP_SUBNORMALS = "--ftz=false"
@@ -25,6 +26,7 @@ _OPTIONS = ("--std=c++17", "--fmad=false", _KEEP_SUBNORMALS)
 # Or cuBLAS may add the parts of a 16-bit product in 16 bits.
 _DISALLOW_REDUCED_PRECISION_REDUCTION = 16
 
+T = TypeVar("T")
 
 _open: dict[int, "Device"] = {}
 
@@ -52,7 +54,7 @@ class Device:
     def __init__(self, cupy: Any, number: int) -> None:
         self.cupy, self.number = cupy, number
         self.allocate, self.array = cupy.cuda.alloc, cupy.ndarray
-        self._compiled: dict[tuple[str, str], Any] = {}
+        self._compiled: dict[tuple[str, str], Kernel] = {}
         # Eager code turns the same few Python numbers into arrays at every step.
         self._scalar = functools.lru_cache(1024)(self._upload_scalar)
         self._copier = functools.lru_cache(512)(self._plan_copy)
@@ -60,7 +62,7 @@ class Device:
         self._messages = [""]  # the first stands for the usual one
         self._may_have_faulted = False
 
-    def within(self, function: Callable[..., Any], *args: Any) -> Any:
+    def within(self, function: Callable[..., T], *args: object) -> T:
         """Call a function with this device and its default stream current."""
         cuda = self.cupy.cuda
         try:
@@ -73,13 +75,13 @@ class Device:
         self,
         planned: Callable[..., Executable],
         buffers: Sequence[Buffer],
-        params: Mapping[str, Any],
-    ) -> Any:
+        params: Params,
+    ) -> Sequence[Buffer]:
         """Run the function that `planned` gives for these buffers' layouts."""
         layouts = [(x.shape, x.strides, x.dtype) for x in buffers]
         return self.within(lambda: planned(*layouts, **params)(*buffers))
 
-    def compile(self, source: str, name: str) -> Any:
+    def compile(self, source: str, name: str) -> Kernel:
         if (source, name) not in self._compiled:
             module = self.cupy.RawModule(code=source, options=_OPTIONS, name_expressions=[name])
             self._compiled[source, name] = module.get_function(name)
@@ -93,7 +95,7 @@ class Device:
         library.setMathMode(handle, _DISALLOW_REDUCED_PRECISION_REDUCTION)
         return library, handle
 
-    def fill(self, memory: Any, byte: int, size: int) -> None:
+    def fill(self, memory: Pointer, byte: int, size: int) -> None:
         memory.memset_async(byte, size)
 
     def copy(self, buffer: Buffer) -> Buffer:

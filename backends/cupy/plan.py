@@ -7,7 +7,7 @@ For `relu(x @ w + b)` that function is, in effect:
         m3 = allocate(512)
         gemm(m0, m1, m3)
         m4 = allocate(512)
-        add_relu((1,), (256,), (walk, m3, m2, m4))
+        add_relu((1,), (256,), (indexer, m3, m2, m4))
         del m3
         return [array((8, 16), float32, m4, (64, 4))]
 
@@ -18,7 +18,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from refnn.backends.cupy import sources
 from refnn.backends.cupy.tensors import DType, Shape, Tensor, ceil_div, row_major
@@ -57,7 +57,7 @@ class Plan:
         self._unallocated: dict[int, int] = {}  # a block, and its size in bytes
         self._lines: list[_Line] = []
         self._arguments: dict[Tensor, str] = {}
-        self._objects: dict[str, Any] = {}
+        self._objects: dict[str, object] = {}
 
     def argument(self, layout: Layout) -> Tensor:
         """Add an argument to the function."""
@@ -79,7 +79,9 @@ class Plan:
         """Return where a kernel notes a bad index, and see that the next read looks there."""
         return self.constant(self.device.fault)
 
-    def launch(self, kernel: str | sources.Function, grid: Grid, *args: Any, **chosen: Any) -> None:
+    def launch(
+        self, kernel: str | sources.Function, grid: Grid, *args: object, **chosen: object
+    ) -> None:
         """Add a launch, unless the grid is empty. A name picks the kernel from kernels/."""
         function = sources.written()[kernel] if isinstance(kernel, str) else kernel
         source, name, converted = function.bind(args, chosen)
@@ -90,7 +92,7 @@ class Plan:
             if "Fault*" in function.parameters:
                 self.call(self.device.expect_fault)
 
-    def call(self, function: Callable[..., Any], *args: Any) -> None:
+    def call(self, function: Callable[..., object], *args: object) -> None:
         """Add a call of a Python function, which gets the address of each tensor."""
         self._add(f"{self._name(function)}({self._addresses(args)})", args)
 
@@ -113,10 +115,12 @@ class Plan:
         lines = [f"def run({', '.join(self._arguments.values())}):"]
         for line, dying in zip(self._lines, last_uses(self._lines, [x.block for x in results])):
             lines += [line.code, *(f"del m{block}" for block in dying)]
-        names = self._objects | {"allocate": self.device.allocate, "array": self.device.array}
+        names: dict[str, Any] = self._objects | {
+            "allocate": self.device.allocate,
+            "array": self.device.array,
+        }
         exec(compile("\n    ".join(lines), "<refnn.cupy>", "exec"), names)
-        run: Executable = names.pop("run")  # or it and its globals would form a cycle
-        return run
+        return cast(Executable, names.pop("run"))  # or it and its globals would form a cycle
 
     def _new(self, shape: Shape, strides: Shape, dtype: DType) -> Tensor:
         self._blocks += 1
@@ -128,7 +132,7 @@ class Plan:
         self._add(f"m{tensor.block} = {memory}", [tensor])
         return tensor
 
-    def _add(self, code: str, args: Iterable[Any]) -> None:
+    def _add(self, code: str, args: Iterable[object]) -> None:
         blocks = tuple(x.block for x in args if isinstance(x, Tensor))
         for block in blocks:
             if block in self._unallocated:
@@ -136,12 +140,12 @@ class Plan:
                 self._lines.append(_Line(f"m{block} = allocate({size:d})", (block,)))
         self._lines.append(_Line(code, blocks))
 
-    def _name(self, value: Any) -> str:
+    def _name(self, value: object) -> str:
         name = f"o{len(self._objects)}"
         self._objects[name] = value
         return name
 
-    def _addresses(self, args: Iterable[Any]) -> str:
+    def _addresses(self, args: Iterable[object]) -> str:
         return "".join(f"{_address(x) if isinstance(x, Tensor) else self._name(x)}, " for x in args)
 
     def _buffer(self, x: Tensor) -> str:

@@ -8,28 +8,15 @@ import functools
 import re
 from collections.abc import Sequence
 from importlib import resources
+from importlib.resources.abc import Traversable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from refnn.backends.cupy.tensors import DType, Tensor, wide
+from refnn.backends.dtypes import DTYPES
 
-C_TYPES = {
-    "bool": "bool",
-    "int8": "signed char",
-    "uint8": "unsigned char",
-    "int16": "short",
-    "uint16": "unsigned short",
-    "int32": "int",
-    "uint32": "unsigned",
-    "int64": "Index",
-    "uint64": "unsigned long long",
-    "float16": "__half",
-    "bfloat16": "__nv_bfloat16",
-    "float32": "float",
-    "float64": "double",
-}
-_DTYPES = {c_type: name for name, c_type in C_TYPES.items()} | {"Fault": "uint64"}
+_DTYPES = {row.cuda: name for name, row in DTYPES.items()} | {"Index": "int64", "Fault": "uint64"}
 _KERNEL = re.compile(r"(?:template <([^>]*)>\s*)?__global__ (?:BY_ROWS )?void (\w+)\(([^)]*)\)")
 
 
@@ -41,7 +28,9 @@ class Function(NamedTuple):
     template: tuple[str, ...]  # the names of its template's parameters
     parameters: tuple[str, ...]  # the types of its own
 
-    def bind(self, args: Sequence[Any], chosen: dict[str, Any]) -> tuple[str, str, list[Any]]:
+    def bind(
+        self, args: Sequence[object], chosen: dict[str, object]
+    ) -> tuple[str, str, list[object]]:
         """Return a whole source, the instantiation to take from it, and the arguments converted.
 
         `chosen` gives the template's parameters that no array decides.
@@ -55,11 +44,13 @@ class Function(NamedTuple):
         converted = [self._convert(*pair, dtypes) for pair in zip(self.parameters, args)]
         given = [str(chosen.get(name) or c_type(dtypes[name])) for name in self.template]
         name = f"{self.name}<{', '.join(given)}>" if given else self.name
-        floats = [each for each in ("float16", "bfloat16") if C_TYPES[each] in name + self.source]
+        floats = [
+            each for each in ("float16", "bfloat16") if DTYPES[each].cuda in name + self.source
+        ]
         prelude = "".join(_read(f"{header}.cuh") for header in ["common", *floats])
         return prelude + self.source, name, converted
 
-    def _convert(self, spelled: str, x: Any, dtypes: dict[str, DType]) -> Any:
+    def _convert(self, spelled: str, x: Any, dtypes: dict[str, DType]) -> object:
         element = spelled.rstrip("*")
         if found := re.fullmatch(r"Wide<(\w+)>", element):
             wanted = wide(dtypes[found[1]]).name
@@ -77,7 +68,7 @@ class Function(NamedTuple):
 
 
 def c_type(dtype: DType) -> str:
-    return C_TYPES[dtype.name]
+    return DTYPES[dtype.name].cuda
 
 
 def functions(text: str) -> dict[str, Function]:
@@ -104,10 +95,10 @@ def _with_headers(text: str) -> str:
     return re.sub(r'#include "(.*)"', lambda found: _with_headers(_read(found[1])), text)
 
 
-def _folder() -> Any:
+def _folder() -> Traversable:
     return resources.files("refnn.backends.cupy") / "kernels"
 
 
 @functools.cache
 def _read(name: str) -> str:
-    return str((_folder() / name).read_text("utf-8"))
+    return (_folder() / name).read_text("utf-8")

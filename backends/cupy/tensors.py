@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-Shape = tuple[int, ...]
-DType = np.dtype[Any]
+from refnn.backends.dtypes import DType as DType
+from refnn.backends.dtypes import Shape as Shape
+
+Pointer: TypeAlias = Any  # CuPy's MemoryPointer. CuPy publishes no types.
 
 BOOL, INDEX, FLOAT32 = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float32)
-COUNTING = -1  # a block that holds 0, 1, 2, ..., which only formulas can read
+COUNTING = -1  # a block that holds 0, 1, 2, ..., which only expressions can read
 
 
 class Tensor(NamedTuple):

@@ -18,3 +18,6 @@ class ReferenceBackend(Backend):
 
     def kernel(self, op: str) -> Kernel | None:
         return self._kernels.get(op)
+
+    def is_built_in(self, op: str, kernel: Kernel) -> bool:
+        return kernel is self._kernels.get(op)

@@ -1,6 +1,6 @@
 // The functions of single elements that generated kernels are made of. Unless it says otherwise,
 // each takes widened values, and its caller rounds the result.
-#include "walk.cuh"
+#include "strides.cuh"
 
 namespace op {
 

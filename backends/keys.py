@@ -1,0 +1,115 @@
+"""A cache key must tell apart whatever computes differently, and `==` doesn't.
+
+Python holds 1, 1.0 and True equal, and 0.0 and -0.0; no NaN equals itself; and an object still
+equals itself after it has been changed.
+"""
+
+import dataclasses
+import functools
+import re
+from collections.abc import Callable, Hashable, Mapping
+from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import TypeVar
+
+import numpy as np
+
+T = TypeVar("T")
+
+_PLAIN = frozenset([int, str, bytes, type(None), type, FunctionType])  # `==` is right for these
+
+
+def exact(value: object, seen: set[int] | None = None) -> Hashable:
+    """Return a snapshot of `value` that equals only those of values with the same types and bits.
+
+    >>> len({exact(x) for x in [(1,), (1.0,), (True,), 0.0, -0.0, float("nan"), float("nan")]})
+    6
+    """
+    cls: type = type(value)
+    if cls in _PLAIN:
+        return value
+    if isinstance(value, float):
+        return cls, float.hex(value)
+    seen = set() if seen is None else seen  # the objects on the way, which may form a cycle
+    if isinstance(value, tuple | list):
+        plain = _PLAIN.issuperset(map(type, value))
+        return cls, tuple(value if plain else [exact(x, seen) for x in value])
+    if isinstance(value, np.dtype | bool):
+        return cls, value
+    if isinstance(value, Mapping):
+        return cls, tuple([(exact(k, seen), exact(x, seen)) for k, x in value.items()])
+    if isinstance(value, set | frozenset):
+        return cls, frozenset([exact(x, seen) for x in value])
+    if isinstance(value, np.generic | np.ndarray | complex):
+        array = np.asarray(value)
+        return cls, array.dtype, array.shape, array.tobytes()
+    if isinstance(value, range):
+        return cls, value.start, value.stop, value.step
+    if isinstance(value, MethodType):
+        return cls, value.__func__, exact(value.__self__, seen)
+    return _of_object(value, seen)
+
+
+def _of_object(value: object, seen: set[int]) -> Hashable:
+    """Take its attributes too. Lists, dicts and arrays count only among a dataclass's fields.
+
+    In any other object they are mostly logs, caches and weights, which change all the time.
+    """
+    cls: type = type(value)
+    record, slots = _kind(cls)
+    if id(value) in seen:
+        return id(value)
+    state: list[tuple[str, Hashable]] = []
+    if slots is not None:
+        seen.add(id(value))
+        held = {name: getattr(value, name, None) for name in slots} | getattr(value, "__dict__", {})
+        state += [(k, exact(x, seen)) for k, x in held.items() if record or isinstance(x, Hashable)]
+        if record:  # which may well be met twice, and is then no cycle
+            seen.remove(id(value))
+            return cls, *state
+    try:
+        return cls, hash(value), value, *state  # hashes first: `==` may compare elements
+    except TypeError:
+        return cls, _Identity(value), *state
+
+
+@functools.lru_cache(maxsize=256)
+def _kind(cls: type) -> tuple[bool, list[str] | None]:
+    """Say whether a class is a dataclass that compares by value, and list its slots.
+
+    None says not to look inside: refnn's own objects keep what changes in cells.
+    """
+    record = dataclasses.is_dataclass(cls) and cls.__eq__ is not object.__eq__
+    ours = re.match(r"refnn\.(?!conformance)", cls.__module__)
+    if issubclass(cls, type | ModuleType) or (ours and not record):
+        return False, None
+    members = [item for base in cls.__mro__ for item in vars(base).items()]
+    return record, [name for name, x in members if isinstance(x, MemberDescriptorType)]
+
+
+class _Identity:
+    """Stands for an unhashable object, and keeps it alive so that its id stays its own."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and other.value is self.value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+
+def exact_cache(maxsize: int) -> Callable[[Callable[..., T]], Callable[..., T]]:
+    """Like `functools.lru_cache`, but tell keyword arguments apart by `exact`."""
+
+    def decorate(function: Callable[..., T]) -> Callable[..., T]:
+        @functools.lru_cache(maxsize)
+        def cached(key: Hashable, /, *args: Hashable, **params: Hashable) -> T:
+            return function(*args, **params)
+
+        def call(*args: Hashable, **params: Hashable) -> T:
+            return cached(exact([*params.values()]) if params else None, *args, **params)
+
+        return call
+
+    return decorate
