@@ -61,6 +61,15 @@ def test_the_gradient_of_a_scan_keeps_only_what_it_needs():
     assert [program.shapes[i] for i in forward.outputs] in ([(4,)], [(4,), (9, 1, 4)])
 
 
+def test_a_carry_that_is_only_handed_on_is_not_kept_for_each_step():
+    def loss(w):
+        return lax.fori_loop(0, 9, lambda _, s: (s[0], s[1] @ s[0]), (w, jnp.ones(4)))[1].sum()
+
+    program = refnn.make_program(refnn.grad(loss))(jnp.eye(4))
+    assert (9, 4, 4) not in program.shapes
+    assert refnn.grad(loss)(jnp.eye(4)).tolist() == [[9] * 4] * 4
+
+
 @pytest.mark.parametrize("batched", [False, True])
 def test_the_traced_gradient_of_a_while_loop_is_linear(batched):
     def calls(n):

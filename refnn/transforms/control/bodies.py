@@ -73,9 +73,24 @@ class Loop(NamedTuple):
     cells: list[Cell]
     structure: tree.Structure  # of (carry, cells, outputs)
 
-    def finish(self, results: Iterable[Array]) -> tuple[PyTree, PyTree]:
-        """Write the cells from the loop's results, and return its last carry and its outputs."""
-        carry, values, outputs = self.structure.unflatten(results)
+    def run(
+        self, op: Callable[[Program, list[Array], list[Array]], Sequence[Array]]
+    ) -> tuple[PyTree, PyTree]:
+        """Return the last carry and the outputs of `op(body, carry, constants)`, and set the cells.
+
+        What the body only hands on is a constant, which no step need keep or select.
+        """
+        count, inputs = len(self.carry), self.body.inputs
+        moving = [i for i in range(count) if self.body.outputs[i] != inputs[i]]
+        fixed = sorted(set(range(count)).difference(moving))
+        body = self.body.replace(
+            inputs=(*[inputs[i] for i in moving], *inputs[count:], *[inputs[i] for i in fixed]),
+            outputs=(*[self.body.outputs[i] for i in moving], *self.body.outputs[count:]),
+        )
+        carry = [self.carry[i] for i in moving]
+        results = op(body, carry, [*self.constants, *[self.carry[i] for i in fixed]])
+        last = dict(enumerate(self.carry)) | dict(zip(moving, results))
+        carry, values, outputs = self.structure.unflatten([*last.values(), *results[len(moving) :]])
         for cell, value in zip(self.cells, values, strict=True):
             cell.set(value)
         return carry, outputs

@@ -47,11 +47,12 @@ def scan(
     length = scan_length(inputs, length)
     row = Signature(structure, tuple(map(row_type, inputs)))
     loop = trace_loop("scan", lambda carry, x: as_pair(f(carry, x)), read_variables(init), row)
-    counts = len(loop.carry), len(inputs)
-    args = *loop.carry, *inputs, *loop.constants
-    return loop.finish(
-        scan_op.results(*args, body=loop.body, counts=counts, length=length, reverse=bool(reverse))
-    )
+
+    def run(body: Program, carry: list[Array], constants: list[Array]) -> Sequence[Array]:
+        params = dict(counts=(len(carry), len(inputs)), length=length, reverse=bool(reverse))
+        return scan_op.results(*carry, *inputs, *constants, body=body, **params)
+
+    return loop.run(run)
 
 
 def map_in_batches(f: Function, xs: PyTree, batch_size: int, map: Function) -> PyTree:

@@ -50,7 +50,8 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: PyTree) -> PyTr
     cast = loop.carry[1 : 1 + len(arrays)]
     if any(new.dtype != old.dtype for new, old in zip(cast, arrays)):  # it may have rounded
         loop.carry[0] = ask(structure.unflatten(cast))
-    return loop.finish(while_op.results(*loop.carry, *loop.constants, body=loop.body))[0][1]
+    (_, value), _ = loop.run(lambda body, carry, rest: while_op.results(*carry, *rest, body=body))
+    return value
 
 
 def fori_loop(
