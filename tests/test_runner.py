@@ -198,7 +198,7 @@ def test_a_primitive_with_no_kernel_is_not_implemented():
     assert not conformance.run(OneKernel(), k="test_kernel", strict=True).ok
 
 
-def test_a_built_in_backend_is_always_strict(monkeypatch):
+def test_the_cpu_backend_is_always_strict(monkeypatch):
     monkeypatch.setattr(type(backends.get("cpu")), "kernel", lambda self, op: None)
     assert not conformance.run("cpu", k="test_kernel").ok
 

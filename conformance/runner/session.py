@@ -60,7 +60,7 @@ def run(
         adapter: A framework to give the semantic cases to, in the same three forms.
         k: A case's id, a clause's id, a pattern with `*`, or an expression as for pytest's `-k`.
         seed: Seeds the cases' random inputs.
-        strict: Whether what is not implemented fails the run. On a built-in backend it does.
+        strict: Whether what is not implemented fails the run. On `reference` and `cpu` it does.
         known: TOML files that list the cases that are expected to fail.
         workers: How many processes run the cases. With 0 they run in this one, where a crash or
             a hang ends the run. The default is one for each core, or 0 if an instance can't be
@@ -212,7 +212,8 @@ class _Session:
         outcome, message = verdict.outcome, verdict.message
         if listing:
             outcome, message = listing.apply(outcome, message)
-        strict = self.strict or target.info.built_in
+        # A new primitive has no CUDA kernel until someone writes one.
+        strict = self.strict or (target.info.built_in and target.info.name != "cupy")
         ok = outcome != "failed" and not (outcome == "not_implemented" and strict)
         options = ["--seed", str(self.seed), *(w for file in self.files for w in ("--known", file))]
         options += ["--strict"] * (outcome == "not_implemented")

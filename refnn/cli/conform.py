@@ -50,7 +50,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--strict",
         action="store_true",
-        help="fail on what is not implemented (always so for the built-in backends)",
+        help="fail on what is not implemented (always so for reference and cpu)",
     )
     parser.add_argument(
         "--known",

@@ -34,9 +34,9 @@ class Elementwise(Primitive):
     that partial derivative, and serves both modes. None says that the derivative is zero, and a
     lone None says so of every argument.
 
-    >>> sinh = Elementwise("sinh", np.sinh, lambda d, y, x: d * jnp.sqrt(1 + y * y))
-    >>> float(refnn.grad(sinh)(0.0)), float(refnn.jacfwd(sinh)(0.0))
-    (1.0, 1.0)
+    >>> cube = Elementwise("cube", lambda x: x**3, lambda d, y, x: d * 3 * x * x)
+    >>> float(refnn.grad(cube)(2.0)), float(refnn.jacfwd(cube)(2.0))
+    (12.0, 12.0)
     """
 
     def __init__(

@@ -32,11 +32,19 @@ def on_cpu(function):
         return refnn.device_get(function())
 
 
-def test_every_operation_has_a_kernel(backend):
+def test_no_operation_loses_its_kernel(backend):
+    planned = {name: op for name, op in ops.catalog().items() if backend.kernel(name)}
+    assert len(planned) >= 89  # a new operation may have none yet
     plain = CupyBackend(fuse=False)
-    for name, op in ops.catalog().items():
-        assert backend.kernel(name), name
+    for name, op in planned.items():
         assert bool(plain.kernel(name)) == (op.definition is None), name
+
+
+@pytest.mark.parametrize("stage", [lambda f: f, refnn.jit], ids=["eager", "jit"])
+def test_a_primitive_with_no_planner_runs_through_the_host(stage):
+    cube = ops.Elementwise("unplanned_cube", lambda x: x**3, lambda d, y, x: d * 3 * x * x)
+    value, gradient = stage(refnn.value_and_grad(lambda x: cube(x + 1).sum()))(jnp.arange(3.0))
+    assert (value.tolist(), gradient.tolist()) == (36, [3, 12, 27])
 
 
 def test_training_follows_the_cpu(small_workload):
