@@ -143,7 +143,7 @@ class _Writer:
     def function(self, axes: int) -> sources.Function:
         steps = dict.fromkeys(x.name for x in self._known if isinstance(x, Expression))
         name = "_".join(["map", *steps][:9])  # for a profiler to show
-        parameters = ", ".join([f"Indexer<{axes}, {len(self.arrays)}> walk", *self._parameters])
+        parameters = ", ".join([f"Indexer<{axes}, {len(self.arrays)}> indexer", *self._parameters])
         body = [f"Place<{axes}> me(indexer);", "if (!me.count) return;", *self._before]
         body += ["FOR_PACK(i) {", *(f"  {line}" for line in self._loop), "}", *self._after]
         text = "\n  ".join([f"__global__ void {name}({parameters}) {{", *body])
