@@ -318,7 +318,7 @@ WITH_SCALARS = {
 
 @clause("OP-37")
 @pytest.mark.parametrize("dtype", NARROW)
-def test_derivatives_in_16_bits_with_a_python_scalar(dtype, jax, jnp):
+def test_derivatives_in_16_bits_with_a_python_scalar(dtype, backend, jax, jnp):
     for formula, slope in WITH_SCALARS.items():
         function = eval(f"lambda x: {formula}", {"jnp": jnp})
         for found in both_modes(jax, jnp, function, jnp.array(4, dtype)):
@@ -327,7 +327,7 @@ def test_derivatives_in_16_bits_with_a_python_scalar(dtype, jax, jnp):
 
 @clause("OP-37")
 @pytest.mark.parametrize("dtype", FLOAT)
-def test_the_slope_of_arctan2_where_squares_are_out_of_range(dtype, jax, jnp):
+def test_the_slope_of_arctan2_where_squares_are_out_of_range(dtype, backend, jax, jnp):
     largest = float(float_info(np.dtype(dtype)).max)
     for size in (300, largest**0.75, largest**-0.75):
         x = np.array(size, dtype)
@@ -353,7 +353,7 @@ THOUSAND_USES = {
 
 @clause("OP-38")
 @pytest.mark.parametrize("uses", THOUSAND_USES)
-def test_a_thousand_cotangents_of_one_bfloat16_add_up(uses, jax, jnp):
+def test_a_thousand_cotangents_of_one_bfloat16_add_up(uses, backend, jax, jnp):
     gradient = jax.grad(lambda x: THOUSAND_USES[uses](jax, jnp, x))(jnp.zeros(2, "bfloat16"))
     assert_identical(gradient, np.array([1000, 0], "bfloat16"))  # a running sum would stop at 256
 

@@ -50,6 +50,7 @@ from refnn.numpy.promotion import *
 from refnn.numpy.reductions import *
 from refnn.numpy.repetition import *
 from refnn.numpy.scalars import *
+from refnn.numpy.scalars import dtype as dtype  # the site's reference can't find it through `*`
 from refnn.numpy.shapes import *
 from refnn.numpy.sorting import *
 from refnn.numpy.updates import At as At
