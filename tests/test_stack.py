@@ -4,6 +4,8 @@ import copy
 import pickle
 import random
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ import pytest
 import refnn
 from refnn import numpy as jnp
 from refnn import stack as tl
+from refnn.stack import machine, nesting
 
 KEY = refnn.random.PRNGKey(0)
 
@@ -155,11 +158,23 @@ def message(call):
 def test_underflow_names_the_sublayer_and_shows_the_stack():
     layer = tl.Serial(tl.Serial(tl.Add(), tl.Multiply(), name="Inner"))
     assert message(lambda: layer((jnp.ones(2), jnp.arange(2)))).splitlines() == [
-        "Multiply_in2 failed in forward. ValueError: Multiply has n_in=2, but the stack holds 1. "
-        "Pass several inputs as a tuple, and see to it that earlier layers leave enough.",
+        "Serial_in3 failed in forward. ValueError: Serial has n_in=3, but the stack holds 2. That "
+        "leaves 1 for Multiply_in2, made at HERE. Pass several inputs as a tuple, and see to it "
+        "that earlier layers leave enough.",
         "  Serial_in3, made at HERE, on the stack (float32[2], int32[2])",
-        "    Inner_in3, made at HERE, on the stack (float32[2], int32[2])",
-        "      Multiply_in2, made at HERE, on the stack (float32[2])",
+    ]
+
+
+def test_a_misfit_shows_both_shapes_and_the_way_to_the_layer():
+    layer = tl.Serial(tl.Relu(), tl.Serial(tl.Dense(3), name="Inner"))
+    first, ((w, b),) = layer.init(tl.ShapeDtype((2,)))[0]
+    assert message(lambda: setattr(layer, "weights", (first, ((b, w),)))).splitlines() == [
+        "Dense_3 failed in setting its weights. The weights of Dense_3 must be like what `init` "
+        "makes, shapes (2, 3) at 0 and (3,) at 1, but it was given shapes (3,) at 0 and (2, 3) at "
+        "1. Keep the order and the structure that `init` returns.",
+        "  Serial, made at HERE",
+        "    Inner, made at HERE",
+        "      Dense_3, made at HERE",
     ]
 
 
@@ -216,3 +231,191 @@ def test_a_layer_copied_while_tracing_stays_within_the_trace():
 
     x = jnp.ones((1, 3))
     np.testing.assert_array_equal(refnn.jit(f)(x), f(x))
+
+
+def test_the_machine_runs_alone():
+    def scale(factor):
+        """Its state counts its calls."""
+        return machine.Layer(
+            1,
+            1,
+            lambda shapes: (jnp.float32(factor), jnp.int32(0), shapes),
+            lambda weights, state, key, stack: ((weights * stack[0],), state + 1),
+        )
+
+    minus = machine.function(lambda xs: (xs[0] - xs[1],), 2, 1)
+    net = machine.serial(machine.branch(scale(5), machine.chunk(scale(2), 2)), minus)
+    weights, state, (shape,) = net.init((refnn.ShapeDtypeStruct((4,), "float32"),))
+    (y,), state = net.apply(weights, state, None, (jnp.arange(4.0),))
+    assert (net.n_in, net.n_out, shape.shape) == (1, 1, (4,))
+    assert (y.tolist(), tl.to_list(refnn.tree.leaves(state))) == ([0, 3, 6, 9], [1, 2])
+
+
+def test_a_subclass_of_a_combinator_may_add_to_its_forward():
+    class Doubled(tl.Serial):
+        def forward(self, inputs):
+            return jnp.tile(super().forward(inputs), 2)
+
+    inner, last = tl.Dense(1, use_bias=False), tl.Dense(1, use_bias=False)
+    layer = tl.Serial(Doubled(inner), last)
+    weights, state = layer.init(tl.ShapeDtype((1,)))
+    weights = refnn.tree.map(jnp.ones_like, weights)
+    gradient = refnn.grad(lambda w: layer.pure_fn(jnp.array([3.0]), w, state, KEY)[0][0])(weights)
+    assert tl.to_list(gradient) == [[[[6]]], [[3], [3]]]
+
+
+def test_a_function_that_reads_another_layers_weights_gets_those_of_the_call():
+    first = tl.Dense(1, use_bias=False)
+    layer = tl.Serial(first, tl.Fn("Tied", lambda x: x @ first.weights))
+    _, state = layer.init(tl.ShapeDtype((1,)))
+    slope = refnn.grad(lambda w: layer.pure_fn(jnp.ones(1), (w, ()), state, KEY)[0][0])
+    assert slope(jnp.array([[3.0]])).tolist() == [[6]]
+
+
+def test_a_stateful_wrapper_stands_in_a_reversible_layer_under_jit():
+    class Plain(tl.ReversibleHalfResidual):
+        has_backward = False
+
+    def gradient(half):
+        layer, xs = half(tl.GRU(2)), tuple(refnn.random.normal(KEY, (2, 1, 3, 2)))
+        weights, state = layer.init(tl.signature(xs), KEY)
+        total = refnn.jit(lambda w: layer.pure_fn(xs, w, state, KEY)[0][0].sum())
+        return np.concatenate([g.ravel() for g in refnn.tree.leaves(refnn.grad(total)(weights))])
+
+    np.testing.assert_allclose(gradient(tl.ReversibleHalfResidual), gradient(Plain), atol=1e-6)
+
+
+class Counter(tl.Layer):
+    """Appends its count to the input, as a decimal digit."""
+
+    def init_weights_and_state(self, input_signature):
+        self.state = jnp.float32(0)
+
+    def forward(self, x):
+        self.state = self.state + 1
+        return 10 * x + self.state
+
+
+class InTurn(tl.Layer):
+    def __init__(self, *layers):
+        super().__init__()
+        self._sublayers = layers
+
+    def init_weights_and_state(self, input_signature):
+        for layer in self.sublayers:
+            layer.init(input_signature, use_cache=True)
+
+    def forward(self, x):
+        states = list(self.state)
+        for i, layer in enumerate(self.sublayers):
+            x, states[i] = layer.pure_fn(x, self.weights[i], states[i], self.rng, use_cache=True)
+        self.state = states
+        return x
+
+
+class OwnForward(tl.Serial):
+    def forward(self, inputs):
+        return super().forward(inputs)
+
+
+def reversibly(*layers):
+    zero = tl.Fn("Zero", lambda: 0.0)
+    return tl.Serial(zero, tl.ReversibleHalfResidual(*layers), tl.Select([0], n_in=2))
+
+
+@pytest.mark.parametrize("combinator", [tl.Serial, InTurn, OwnForward, reversibly])
+def test_later_uses_change_no_state_in_any_combinator(combinator):
+    shared = Counter()
+    wrapped = tl.Serial(shared, shared)
+    layer = tl.Serial(shared, combinator(wrapped, shared, wrapped))
+    layer.init(tl.ShapeDtype(()))
+    assert (layer(0.0).item(), shared.state.item()) == (122222, 1)
+
+
+def test_a_pickle_keeps_weights_keys_and_sharing():
+    shared, x = tl.Dense(2), jnp.ones((3, 2))
+    layer = tl.Serial(shared, tl.Dropout(0.5), tl.Chunk(shared, 1))
+    layer.init(tl.signature(x), KEY)
+    twin, its_shared = pickle.loads(pickle.dumps((layer, shared)))
+    assert twin.sublayers[0] is its_shared is not shared
+    assert twin(x).tolist() == layer(x).tolist()
+    its_shared.weights = refnn.tree.map(jnp.zeros_like, shared.weights)
+    assert not refnn.jit(twin)(x).any()
+    assert layer(x).any()
+
+
+def test_a_hundred_residuals_nest(tmp_path):
+    program = """
+import copy, pickle, sys
+import refnn
+from refnn import numpy as jnp, stack as tl
+
+x, key = jnp.ones(1), refnn.random.PRNGKey(0)
+if sys.argv[1] == "load":
+    with open(sys.argv[2], "rb") as file:
+        sys.exit(pickle.load(file)(x).tolist() != [101])
+layer = tl.Serial()
+for _ in range(100):
+    layer = tl.Residual(tl.Dense(1, use_bias=False), layer)
+weights, state = layer.init(tl.signature(x), key)
+layer.weights = weights = refnn.tree.map(jnp.ones_like, weights)
+gradient = refnn.grad(lambda weights: layer.pure_fn(x, weights, state, key)[0][0])
+for run in gradient, refnn.jit(gradient), refnn.jit(gradient):
+    assert [g.item() for g in refnn.tree.leaves(run(weights))] == list(range(100, 0, -1))
+jitted = refnn.jit(layer)
+for run in layer, jitted, jitted, copy.deepcopy(layer):
+    assert run(x).tolist() == [101]
+assert repr(layer).count("Dense_1") == refnn.explain(layer)(x).count("Dense_1") == 100
+with open(sys.argv[2], "wb") as file:
+    pickle.dump(layer, file)
+"""
+    for step in ("save", "load"):  # each in a new process, which has the default recursion limit
+        command = [sys.executable, "-c", program, step, str(tmp_path / "layer")]
+        subprocess.run(command, check=True, timeout=300)
+
+
+@pytest.mark.parametrize("wrap", [tl.Serial, tl.Residual, lambda x: tl.Chunk(x, 1)])
+def test_nesting_past_the_limit_is_refused_at_once(wrap):
+    layer, limit = tl.Serial(), sys.getrecursionlimit()
+    try:
+        with pytest.raises(ValueError, match="nested 600 deep.*side by side"):
+            for _ in range(nesting.MAX_DEPTH):
+                layer = wrap(layer)
+    finally:
+        sys.setrecursionlimit(limit)
+
+
+HOSTILE = "a\x1b[2J\nb\u202e"
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: tl.Serial(tl.Fn(HOSTILE, lambda x: None), name=HOSTILE)(1.0),
+        lambda: tl.Fn(HOSTILE, lambda x, y: x)(1.0),
+        lambda: tl.Fn(HOSTILE, lambda x: (x, x))(1.0),
+        lambda: tl.Serial(abs, name=HOSTILE),
+        lambda: tl.Parallel(tl.Fn(HOSTILE, lambda: 1), None),
+        lambda: tl.Scan(tl.Fn(HOSTILE, lambda x: x)),
+        lambda: tl.Cond(tl.Fn(HOSTILE, lambda x: x, 2), tl.Serial()),
+        lambda: tl.SerialWithSideOutputs([tl.Fn(HOSTILE, lambda x: x)], 2),
+        lambda: tl.ReversibleSerial(tl.Fn(HOSTILE, lambda x: x)),
+        lambda: tl.ReversibleSelect([0], 2, HOSTILE),
+        lambda: setattr(tl.Serial(tl.Dup(), name=HOSTILE), "weights", ()),
+        lambda: setattr(tl.Dup(), HOSTILE, ()),
+    ],
+)
+def test_errors_spell_out_control_codes_in_names(call):
+    with pytest.raises((tl.LayerError, ValueError)) as caught:
+        call()
+    assert repr(HOSTILE)[1:-1] in str(caught.value)
+    assert str(caught.value).replace("\n", "").isprintable()
+
+
+def test_printing_spells_out_control_codes_in_names(capsys):
+    named, shown = tl.Fn(HOSTILE, lambda x: x), repr(HOSTILE)[1:-1]
+    layer = tl.Branch(named, [named], name=HOSTILE)
+    assert repr(layer) == f"{shown}_out2[\n  {shown}\n  [{shown}]\n]"
+    assert layer.name == HOSTILE
+    tl.PrintShape(msg=HOSTILE)(1.0)
+    assert capsys.readouterr().out == f"PrintShape: {shown}: [()[float32]]\n"

@@ -1,5 +1,7 @@
 """The stack layers' error messages, their place among refnn's other parts, and their vectors."""
 
+import inspect
+import pickle
 from functools import partial
 
 import numpy as np
@@ -94,3 +96,58 @@ def test_the_bounds_catch_a_wrong_constant(monkeypatch, model, name, wrong):
 def test_a_column_of_labels_is_named_as_the_cause(metric):
     with pytest.raises(tl.LayerError, match="labels of shape"):
         metric()((ones(3, 3), ones(3, 1, dtype=np.int32)))
+
+
+# What the required parameters of the layers and initializers get, by name.
+ARGUMENTS = dict(
+    n_units=4, vocab_size=3, d_feature=4, filters=2, kernel_size=(2, 2), indices=[0], chunk_size=1,
+    layer=tl.LSTMCell(4), forward_layer=tl.Dense(2), layers=[tl.Dup()], cond=tl.Sum(), spec="ab",
+    true=tl.Relu(), specification="a->a", initializer=tl.OrthogonalInitializer(), name="Abs",
+    f=abs, forward_fn=abs, out_dim=-1, in_dim=-2, scale=1, mode="fan_in", distribution="normal",
+    fn=refnn.nn.relu,
+)  # fmt: skip
+MAKERS = [name for name in tl.__all__ if name[0].isupper() and "_" not in name]
+MAKERS = sorted({*MAKERS, "from_module"} - {"LayerError", "ShapeDtype"})
+
+
+@pytest.mark.parametrize("name", MAKERS)
+def test_every_layer_and_initializer_pickles(name):
+    maker = getattr(tl, name)
+    parameters = inspect.signature(maker).parameters.values()
+    required = [p for p in parameters if p.default is p.empty]
+    if required and required[0].kind is required[0].VAR_POSITIONAL:
+        made = maker(tl.ReversibleSwap(), tl.ReversibleSwap())
+    else:
+        made = maker(**{p.name: ARGUMENTS[p.name] for p in required})
+    twin = pickle.loads(pickle.dumps(made))
+    if isinstance(made, tl.Layer):
+        assert (type(twin), repr(twin)) == (type(made), repr(made))
+    else:
+        assert twin((2, 3), KEY).tolist() == made((2, 3), KEY).tolist()
+
+
+def test_a_pickled_decoder_goes_on_where_it_was():
+    layer = tl.Serial(
+        tl.Embedding(5, 4),
+        tl.PositionalEncoding(8, mode="predict"),
+        tl.Residual(tl.LayerNorm(), tl.CausalAttention(4, 2, 0.0, 8, mode="predict"), tl.Gelu()),
+        tl.LSTM(4, mode="predict"),
+    )
+    token = ones(1, 1, dtype=np.int32)
+    layer.init(tl.signature(token))
+    first = layer(token).tolist()
+    twin = pickle.loads(pickle.dumps(layer))
+    assert twin(token).tolist() == layer(token).tolist() != first
+
+
+def test_running_averages_that_a_file_has_in_16_bits_load_as_float32(tmp_path):
+    layer, x = tl.BatchNorm(0), ones(2, 1)
+    weights, (mean, variance, count) = layer.init(tl.signature(x))
+    state = [(mean + 3).astype("bfloat16"), variance.astype("float16"), count]
+    refnn.checkpoint.save(tmp_path / "model", {"flat_weights": list(weights), "flat_state": state})
+    state = layer.init_from_file(tmp_path / "model")[1]
+    assert [(str(x.dtype), x.item()) for x in state] == [
+        ("float32", 3),
+        ("float32", 1),
+        ("int32", 0),
+    ]

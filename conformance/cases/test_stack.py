@@ -821,3 +821,79 @@ def test_the_weights_in_a_file_must_fit(tl, Scale, numbers, ready, tmp_path):
     ready(tl.Serial(Scale(5)), x).save_to_file(path, input_signature=tl.signature(x))
     with pytest.raises(tl.LayerError):
         tl.Serial(Scale([1, 2])).init_from_file(path)
+
+
+@clause("STACK-22")
+def test_a_layer_in_both_branches_advances_in_either(tl, Counter, positive, numbers, ready):
+    shared = Counter()
+    layer = ready(tl.Serial(tl.Cond(positive, shared, tl.Serial(shared)), shared), numbers(1, 0))
+    outputs = [layer(numbers(sign, 0)) for sign in (1, -1, -1, 1)]
+    assert plain((outputs, shared.state)) == ((12, 23, 34, 45), 4)
+
+
+@clause("STACK-33")
+@pytest.mark.parametrize("initialized", [True, False])
+def test_a_kernel_and_a_bias_cannot_change_places(tl, jnp, ready, initialized):
+    layer, w, b = tl.Dense(3), jnp.ones((3, 3)), jnp.zeros(3)
+    if initialized:
+        ready(layer, b)
+    with pytest.raises(ValueError):
+        layer.weights = (b, w)
+    layer.weights = [w, b]
+    assert plain(layer(b + 1)) == [3, 3, 3]
+
+
+@clause("STACK-33")
+@pytest.mark.parametrize("route", ["set", "call", "pure_fn", "uninitialized"])
+@pytest.mark.parametrize("part", ["weights", "state"])
+@pytest.mark.parametrize("fault", ["size", "rank", "structure"])
+def test_values_that_would_broadcast_are_refused(tl, jnp, ready, key, route, part, fault):
+    x = jnp.ones((2, 3))
+    layer = ready(tl.Serial(tl.BatchNorm((0,))), x)
+    values = {"weights": layer.weights, "state": layer.state}
+    before, ((first, *rest),) = plain(values), values[part]
+    wrong = {"size": first[..., :1], "rank": first[None], "structure": (first,)}[fault]
+    values[part] = ((wrong, *rest),)
+    with pytest.raises(ValueError if route == "set" else tl.LayerError, match=part):
+        if route == "set":
+            setattr(layer, part, values[part])
+        elif route == "call":
+            layer(x, **values)
+        else:
+            other = layer if route == "pure_fn" else tl.Serial(tl.BatchNorm((0,)))
+            other.pure_fn(x, values["weights"], values["state"], key)
+    assert plain({"weights": layer.weights, "state": layer.state}) == before
+
+
+@clause("STACK-33")
+def test_a_layer_of_ones_own_is_checked_too(tl, Scale, Counter, numbers, ready):
+    x = numbers([1, 2])
+    scale, counter = ready(Scale(), x), ready(Counter(), x)
+    with pytest.raises(ValueError):
+        counter.state = x
+    scale.weights = x
+    with pytest.raises(tl.LayerError, match="weights"):
+        scale(x)
+
+
+@clause("STACK-33")
+def test_values_may_fit_other_inputs_than_those_of_init(tl, jnp, ready):
+    layer = ready(tl.Dense(1), jnp.ones(2))
+    assert plain(layer(jnp.ones(5), weights=(jnp.ones((5, 1)), jnp.ones(1)))) == [6]
+
+
+@clause("STACK-33")
+def test_state_may_grow_where_forward_grows_it(tl, numbers, ready):
+    class Total(tl.Layer):
+        def init_weights_and_state(self, input_signature):
+            self.state = numbers(0)
+
+        def forward(self, x):
+            self.state = self.state + x
+            return self.state
+
+    x = numbers([1, 2])
+    layer, other = ready(Total(), x), ready(Total(), x)
+    assert plain((layer(x), layer(x))) == ([1, 2], [2, 4])
+    other.state = layer.state
+    assert plain(other(x)) == [3, 6]

@@ -633,3 +633,102 @@ def test_binary_cross_entropy_and_squared_error(tl):
 @clause("TL-23")
 def test_a_saturated_sigmoid(tl):
     assert tl.BinaryCrossEntropy()((np.float32([200, 200]), np.int32([1, 0]))) == 100
+
+
+NARROW = pytest.mark.parametrize("dtype", [np.float16, bfloat16], ids=["float16", "bfloat16"])
+
+
+def assert_rounded_once(actual, expected, dtype):
+    """Half a step of the 16-bit format, and float32's own error."""
+    assert actual.dtype == dtype
+    slack = 64 * EPS * np.abs(expected).max()
+    assert_within(np.asarray(actual, np.float64), expected, ulps(expected, dtype, 0.5) + slack)
+
+
+@clause("TL-27")
+@NARROW
+@pytest.mark.parametrize("kept_in", ["float32", "16 bits"])
+def test_running_averages_of_16_bit_floats(tl, jnp, ready, dtype, kept_in):
+    x = jnp.asarray([[2], [4]], dtype)
+    layer = ready(tl.BatchNorm((0,), momentum=0.999), x)
+    mean, variance, count = layer.state
+    layer.state = (mean + 2).astype(np.float32 if kept_in == "float32" else dtype), variance, count
+    for _ in range(20):
+        layer(x)
+    assert layer.state[0].dtype == np.float32
+    assert_close(layer.state[0], [[3 - 0.999**20]])
+
+
+@clause("TL-27")
+@NARROW
+@pytest.mark.parametrize("mode", ["train", "eval"])
+def test_batch_norm_rounds_once(tl, ready, normal, dtype, mode):
+    x, offset, scale = normal(64, 8).astype(dtype), normal(8), normal(8)
+    y = ready(tl.BatchNorm((0,), mode=mode), x)(x, weights=(offset, scale))
+    x = x.astype(np.float64)
+    mean, variance = (x.mean(0), x.var(0)) if mode == "train" else (0, 1)
+    assert_rounded_once(y, (x - mean) / np.sqrt(variance + 1e-5) * scale + offset, dtype)
+
+
+@clause("TL-27")
+@pytest.mark.parametrize(("dtype", "size"), [(np.float16, 2.0**12), (bfloat16, 2.0**100)])
+@pytest.mark.parametrize("center", [True, False])
+def test_layer_norm_where_squares_overflow(tl, ready, normal, dtype, size, center):
+    x = (normal(4, 16) * size).astype(dtype)
+    y = ready(tl.LayerNorm(center), x)(x)
+    x = x.astype(np.float64)
+    x -= x.mean(-1, keepdims=True) * center
+    assert_rounded_once(y, x / np.sqrt((x * x).mean(-1, keepdims=True)), dtype)
+
+
+@clause("TL-27")
+@NARROW
+def test_metrics_of_many_16_bit_floats(tl, rng, normal, dtype):
+    logits, labels = (4 * normal(70_000, 2)).astype(dtype), rng.integers(0, 2, 70_000, np.int32)
+    weights, targets, wide = np.ones(70_000, dtype), labels.astype(dtype), logits.astype(np.float64)
+    loss = -special.log_softmax(wide, -1)[np.arange(70_000), labels].mean()
+    assert_close(tl.CategoryCrossEntropy()((logits, labels)), loss)
+    assert_close(tl.WeightedCategoryCrossEntropy()((logits, labels, weights)), loss)
+    accuracy = (wide.argmax(-1) == labels).mean()
+    assert_close(tl.WeightedCategoryAccuracy()((logits, labels, weights)), accuracy)
+    binary = -special.log_expit(wide[:, 0] * (2 * labels - 1)).mean()
+    assert_rounded_once(tl.BinaryCrossEntropy()((logits[:, 0], targets)), binary, dtype)
+    squared = ((wide[:, 0] - labels) ** 2).mean()
+    assert_rounded_once(tl.L2Loss()((logits[:, 0], targets, weights)), squared, dtype)
+
+
+@clause("TL-27")
+@NARROW
+def test_elementwise_formulas_round_once(tl, jax, ready, key, normal, dtype):
+    x = normal(2, 16, 8).astype(dtype)
+    wide = x.astype(np.float64)
+    selu = 1.0507009873554805 * np.where(wide > 0, wide, 1.6732632423543772 * np.expm1(wide))
+    assert_rounded_once(tl.Selu()(x), selu, dtype)
+    kept = np.asarray(jax.random.bernoulli(key, 0.7, (2, 1, 8)))
+    assert_rounded_once(tl.Dropout(0.3, [1])(x, rng=key), wide * kept / 0.7, dtype)
+    table = normal(16, 8).astype(dtype)
+    kept = np.asarray(jax.random.bernoulli(key, 0.7, (1, 1, 8)))
+    y = ready(tl.PositionalEncoding(16, dropout=0.3), x)(x, weights=table, rng=key)
+    assert_rounded_once(y, wide + table.astype(np.float64) * kept / 0.7, dtype)
+
+
+@clause("TL-6", "TL-27")
+@NARROW
+def test_a_16_bit_draw_stays_below_its_bound(tl, key, dtype):
+    draws = np.asarray(tl.RandomUniform(100, 101, (1000,), dtype)((), rng=key))
+    assert (draws.dtype, draws.min()) == (dtype, 100)
+    assert draws.max() < 101
+
+
+@clause("TL-22", "TL-23")
+def test_what_has_no_share_costs_nothing(tl):
+    logits, labels = np.float32([[0, 0, -np.inf], [0, 0, -np.inf]]), np.int32([0, 2])
+    assert_close(tl.CategoryCrossEntropy()((logits[:1], labels[:1])), math.log(2))
+    weighted = tl.WeightedCategoryCrossEntropy()((logits, labels, np.float32([1, 0])))
+    assert_close(weighted, math.log(2))
+    assert tl.BinaryCrossEntropy()((np.float32([np.inf, -np.inf]), np.float32([1, 0]))) == 0
+
+
+@clause("TL-23")
+def test_a_squared_error_of_bytes_does_not_wrap(tl):
+    assert tl.L2Loss()((np.uint8([0]), np.uint8([200]), np.uint8([1]))) == 40_000

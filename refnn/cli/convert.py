@@ -13,8 +13,8 @@ from refnn.checkpoint.importers.trax import as_text
 from refnn.checkpoint.nodes import Place, rebuild
 from refnn.cli.inspect import fail, totals
 from refnn.core.array import from_host
+from refnn.core.errors import printable
 from refnn.core.placement import use_backend
-from refnn.debug.wording import printable
 from refnn.transforms.abstract import ShapeDtypeStruct
 
 

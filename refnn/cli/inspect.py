@@ -10,9 +10,9 @@ from refnn.checkpoint.importers.dispatch import load_any
 from refnn.checkpoint.layout import Tensor
 from refnn.checkpoint.nodes import Place, label, places, rebuild, split
 from refnn.core.array import Array
+from refnn.core.errors import printable
 from refnn.core.placement import use_backend
 from refnn.core.typing import PyTree
-from refnn.debug.wording import printable
 from refnn.transforms.abstract import ShapeDtypeStruct
 
 Row = tuple[str, str, str, str]

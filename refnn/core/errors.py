@@ -23,6 +23,11 @@ class Unquoted(str):
     __repr__ = str.__str__
 
 
+def printable(text: str) -> str:
+    """Spell out line breaks and control codes, so that a name can't pass for anything else."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
 def warn(message: str, kind: type[Warning] = UserWarning) -> None:
     """Warn at the user's line, however many of refnn's frames lie between."""
     frame, level = sys._getframe(), 1

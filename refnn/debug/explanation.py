@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from refnn.core.errors import printable
 from refnn.debug.history import UNFINISHED, Event, recording
 from refnn.debug.wording import (
     Text,
@@ -12,11 +13,11 @@ from refnn.debug.wording import (
     bits,
     describe,
     name_of,
-    printable,
 )
 from refnn.modules import hooks
 from refnn.stack.combinators import Serial
-from refnn.stack.shapes import Stack, as_stack
+from refnn.stack.machine import Stack
+from refnn.stack.shapes import as_stack
 from refnn.variables.creation import CREATORS
 
 METHODS = hooks.METHOD_INTERCEPTORS.name
@@ -93,16 +94,20 @@ def _lines(event: Event, place: _Place) -> Iterator[str]:
         return
     if event.kind in _STACKS:
         place = place._replace(stack=event.kind)
-    if event.kind == "layer":
-        place = place._replace(beneath=(*event.args[3], *place.beneath))
     if words := _words(event, place):
         remark = "  (traced)" if event.traced and not place.traced else ""
         yield "  " * (place.depth + (event.kind == "view")) + printable(words) + remark
         place = place._replace(depth=place.depth + 1, traced=event.traced)
-    if not isinstance(event.subject, Serial):  # any other gives its sublayers stacks of their own
-        place = place._replace(beneath=())
+    # A Serial's layers work on its stack. Any other layer gives its sublayers stacks of their own.
+    in_series = isinstance(event.subject, Serial) and event.kind == "layer"
+    stack = as_stack(event.args[0]) if in_series else ()
     for child in event.children:
-        yield from _lines(child, place)
+        beneath: Stack = ()
+        if in_series and child.kind == "layer" and child.subject in event.subject.sublayers:
+            stack = stack[child.subject.n_in :]
+            beneath = stack + place.beneath
+            stack = (() if child.result is UNFINISHED else as_stack(child.result[0])) + stack
+        yield from _lines(child, place._replace(beneath=beneath))
 
 
 def _is_idle_constructor(event: Event) -> bool:
@@ -119,8 +124,11 @@ def _words(event: Event, place: _Place) -> str:
     subject = event.subject
     match event.kind:
         case "layer":
-            before, after = (_data(x, place.beneath) for x in (event.args[1], event.result))
+            outputs = UNFINISHED if event.result is UNFINISHED else event.result[0]
+            before, after = (_data(x, place.beneath) for x in (event.args[0], outputs))
             return f"{subject._heading()}: {before} -> {after}"
+        case "layer init":
+            return ""
         case "variable":
             return f"read variable {subject.name}: {_outcome(event)}"
         case "view":

@@ -12,11 +12,12 @@ from typing import Any
 from refnn import tree
 from refnn.backends.program import Program
 from refnn.core.array import Array
+from refnn.core.errors import printable
 from refnn.core.identities import alias
 from refnn.core.interpreter import Params
 from refnn.debug.inspection import following_paths
 from refnn.debug.placeholders import as_function, trace_arrays
-from refnn.debug.wording import Text, printable
+from refnn.debug.wording import Text
 from refnn.stack.base import Layer
 from refnn.transforms.callback import Control
 from refnn.transforms.remat import barrier, remat_call

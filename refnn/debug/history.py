@@ -15,7 +15,6 @@ from refnn.modules.context import Context
 from refnn.modules.frame import FRAME
 from refnn.modules.hooks import PARAMETER_CREATORS, STATE_CREATORS
 from refnn.stack.assertions import AssertShape
-from refnn.stack.calls import INITIALIZING
 
 UNFINISHED = object()
 
@@ -49,7 +48,8 @@ def recording() -> Iterator[Event]:
 
     def watcher(function: Function, kind: str, subject: Any) -> Function:
         def recorded(*args: Any, **kwargs: Any) -> Any:
-            traced, for_shapes = current().bottom is not bottom, INITIALIZING.get() is not None
+            traced = current().bottom is not bottom
+            for_shapes = kind == "layer init" or running.get().for_shapes
             frame = FRAME.get()
             context = frame.context if frame else None
             event = Event(kind, subject, args, kwargs, traced, for_shapes, context)

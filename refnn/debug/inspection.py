@@ -93,7 +93,7 @@ _LAYER: Scope[tuple[Any, str]] = Scope("running layer", (None, ""))
 def layer_step(layer: Any, parent: Any) -> str:
     """Name a stack layer within its parent, by its place as well: layers often share a name."""
     name = layer.name or type(layer).__name__.lstrip("_")
-    siblings = list(parent.sublayers) if parent else []
+    siblings = list(getattr(parent, "_operands", None) or parent.sublayers) if parent else []
     return f"{siblings.index(layer)}:{name}" if layer in siblings else name
 
 

@@ -6,7 +6,6 @@ It runs the model on placeholders, so a model too large for the machine can be s
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from refnn import tree
@@ -15,14 +14,12 @@ from refnn.core.typing import Function
 from refnn.debug.history import Event, recording
 from refnn.debug.inspection import layer_step
 from refnn.debug.placeholders import as_function, spec, trace_arrays
-from refnn.debug.watchers import watch
 from refnn.modules import hooks
 from refnn.modules.bundles import flatten
 from refnn.modules.context import Context
 from refnn.modules.transform import transform_with_state
 from refnn.random.keys import PRNGKey
 from refnn.stack.base import Layer
-from refnn.stack.bindings import binding
 from refnn.transforms.abstract import ShapeDtypeStruct
 from refnn.tree.containers import path_name
 
@@ -109,14 +106,13 @@ class _Reader:
     """Runs a model once, and reads the calls out of its history."""
 
     def __init__(self) -> None:
-        self._held: dict[Layer, tuple[Any, Any]] = {}  # each layer's own weights and state
         self._names: dict[Layer, str] = {}
         self._bits: dict[int, int] = {}  # by the id of a stored array that a quantizer has read
         self._stores = functools.cache(_stores)  # every module asks for those of its context
 
     def of_layer(self, layer: Layer, inputs: Any) -> Summary:
         function, given = as_function(layer, inputs)
-        with self._recording() as root:
+        with recording() as root:
             trace_arrays(lambda given: function(**given), given)
         calls = self._calls(root)
         return Summary(calls, calls[0].module_details if calls else self._details({}, {}))
@@ -128,7 +124,7 @@ class _Reader:
         def run(given: Any) -> None:
             args, kwargs = (PRNGKey(0), *given[0]), given[1]
             params, state = model.init(*args, **kwargs)
-            with self._recording() as root:
+            with recording() as root:
                 model.apply(params, state, *args, **kwargs)
             runs.append((root, flatten(params), flatten(state)))
 
@@ -136,17 +132,6 @@ class _Reader:
         ((root, params, state),) = runs
         self._note_stacked_bits(root, params)
         return Summary(self._calls(root), self._details(params, state))
-
-    @contextmanager
-    def _recording(self) -> Iterator[Event]:
-        with recording() as root, watch(self._note_holdings):
-            yield root
-
-    def _note_holdings(self, function: Function, kind: str, subject: Any) -> Function:
-        if kind == "layer":
-            cells = binding(subject).cells
-            self._held[subject] = cells["weights"].get(), cells["state"].get()
-        return function
 
     def _note_stacked_bits(self, root: Event, params: dict[str, Any]) -> None:
         """A `layer_stack` reads its parameters a row at a time, under shorter names."""
@@ -176,13 +161,14 @@ class _Reader:
     ) -> Iterator[MethodInvocation]:
         for event in _real(outer.children):
             if event.kind == "layer":
-                details, args = self._layer_details(event), event.args[1:2]
+                details, args = self._layer_details(event), event.args[:1]
             elif _is_method(event):
                 details, args = self._module_details(event), event.args
             else:
                 yield from self._calls_within(event, stack)
                 continue
-            args, kwargs, output = _specs((args, event.kwargs, event.result))
+            result = event.result[0] if event.kind == "layer" else event.result
+            args, kwargs, output = _specs((args, event.kwargs, result))
             yield MethodInvocation(details, args, kwargs, output, (details, *stack))
             yield from self._calls_within(event, (details, *stack))
 
@@ -198,10 +184,9 @@ class _Reader:
         return self._details(params, state, module, call.subject.method_name, module.module_name)
 
     def _layer_details(self, call: Event) -> ModuleDetails:
-        layers = [event.subject for event in _events(call, ("layer",))]
-        weights, state = (
-            _leaves({self._names[x]: self._held[x][i] for x in layers}) for i in (0, 1)
-        )
+        first_uses = {event.subject: event for event in reversed(_events(call, ("layer",)))}
+        held = {self._names[x]: _own_values(event) for x, event in reversed(first_uses.items())}
+        weights, state = (_leaves({name: own[i] for name, own in held.items()}) for i in (0, 1))
         return self._details(weights, state, call.subject, "forward", self._names[call.subject])
 
     def _details(
@@ -221,6 +206,15 @@ class _Reader:
             for key, x in params.items()
         }
         return ModuleDetails(module, method, name, shapes, _specs(state), bits)
+
+
+def _own_values(call: Event) -> tuple[Any, Any]:
+    """The weights and state that a stack layer was called with, less those of its sublayers."""
+    layer, (_, weights, state, _) = call.subject, call.args
+    if not layer.sublayers:
+        return weights, state
+    own = [x for owner, x in zip(layer._entries("state"), state) if owner not in layer.sublayers]
+    return (), own[0] if own else ()
 
 
 def _real(events: list[Event]) -> list[Event]:

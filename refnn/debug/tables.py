@@ -10,8 +10,9 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text as Literal
 
+from refnn.core.errors import printable
 from refnn.debug.summary import MethodInvocation, ModuleDetails, summarize
-from refnn.debug.wording import Text, arguments, describe, printable
+from refnn.debug.wording import Text, arguments, describe
 from refnn.stack.base import Layer
 
 Lines = list[str]

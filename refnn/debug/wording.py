@@ -25,11 +25,6 @@ class Text(str):
         return f"<pre>{html.escape(self)}</pre>"
 
 
-def printable(text: str) -> str:
-    """Spell out line breaks and control codes, so that a name can't pass for anything else."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-
-
 def array_type(shape: Iterable[Any], dtype: Any) -> str:
     """Such as `float32[2,3]`. The dtype may be anything that names one."""
     name = getattr(dtype, "name", None) or getattr(dtype, "__name__", dtype)

@@ -1,7 +1,22 @@
 """Layers that pass values on a stack, and the combinators that join them: Trax's `tl`.
 
-Start with `base`. Then `bindings` says where weights are kept, `calls` how a layer is run, and
-`combinators` how layers are joined.
+The idea is in `machine`, which can be read alone. `base`, `bindings` and `combinators` put Trax's
+protocol on top of it, and `protocol` is what a layer of one's own writes:
+
+>>> from refnn import numpy as jnp
+>>> class Scale(Layer):
+...     def init_weights_and_state(self, input_signature):
+...         self.weights = 2 * jnp.ones(input_signature.shape[-1:])
+...     def forward(self, x):
+...         return self.weights * x
+>>> layer = Serial(Select([1, 0]), Scale(), Fn("Minus", lambda a, b: a - b))
+>>> inputs = jnp.array([1.0, 3.0]), jnp.array([5.0, 5.0])
+>>> signature(inputs[0])
+ShapeDtype{shape:(2,), dtype:float32}
+>>> layer.init(signature(inputs))
+(((), Array([2., 2.], dtype=float32), ()), ((), (), ()))
+>>> layer(inputs)
+Array([9., 7.], dtype=float32)
 """
 
 from refnn.stack.activations import (
@@ -22,9 +37,9 @@ from refnn.stack.activations import (
     Swish,
     Tanh,
 )
-from refnn.stack.assertions import AssertFunction, AssertShape, PrintShape, assert_shape
+from refnn.stack.assertions import AssertFunction, AssertShape, PrintShape, assert_shape, to_list
 from refnn.stack.attention import Attention, AttentionQKV, CausalAttention, PureAttention
-from refnn.stack.base import Fn, Layer, PureLayer
+from refnn.stack.base import Layer
 from refnn.stack.basic import (
     ArgMax,
     Dense,
@@ -47,21 +62,15 @@ from refnn.stack.basic import (
     log_softmax,
     one_hot,
 )
-from refnn.stack.bindings import (
-    EMPTY_STATE,
-    EMPTY_WEIGHTS,
-    GET_STATE_FROM_CACHE,
-    GET_WEIGHTS_FROM_CACHE,
-)
-from refnn.stack.bridges import from_module, to_module
-from refnn.stack.combinators import (
+from refnn.stack.branching import (
     Bidirectional,
     Branch,
     Parallel,
     Residual,
-    Serial,
     SerialWithSideOutputs,
 )
+from refnn.stack.bridges import from_module, to_module
+from refnn.stack.combinators import Fn, Select, Serial
 from refnn.stack.control import BatchLeadingAxes, Cache, Chunk, Cond, Scan
 from refnn.stack.convolution import AvgPool, CausalConv, Conv, MaxPool, SumPool
 from refnn.stack.errors import LayerError
@@ -78,6 +87,12 @@ from refnn.stack.initializers import (
     RandomUniformInitializer,
     ScaledInitializer,
 )
+from refnn.stack.markers import (
+    EMPTY_STATE,
+    EMPTY_WEIGHTS,
+    GET_STATE_FROM_CACHE,
+    GET_WEIGHTS_FROM_CACHE,
+)
 from refnn.stack.metrics import (
     Accuracy,
     BinaryCrossEntropy,
@@ -89,6 +104,7 @@ from refnn.stack.metrics import (
     WeightedCategoryCrossEntropy,
 )
 from refnn.stack.normalization import BatchNorm, LayerNorm
+from refnn.stack.pure import PureLayer
 from refnn.stack.recurrent import GRU, LSTM, GRUCell, LSTMCell
 from refnn.stack.reversible import (
     ReversibleHalfResidual,
@@ -105,13 +121,12 @@ from refnn.stack.routing import (
     FlattenList,
     Gate,
     Multiply,
-    Select,
     Split,
     SubtractTop,
     Swap,
 )
 from refnn.stack.sequences import EncoderDecoderMask, PaddingMask, PositionalEncoding, ShiftRight
-from refnn.stack.shapes import ShapeDtype, signature, to_list
+from refnn.stack.shapes import ShapeDtype, signature
 
 # fmt: off
 __all__ = [

@@ -4,20 +4,20 @@ Each is a Serial of the function between two shape assertions, so its weights an
 `((), (), ())`. That nesting is Trax's, and the layers after it get their keys by position.
 """
 
-from collections.abc import Callable
-from typing import Any
-
 from refnn import nn
 from refnn import numpy as jnp
 from refnn.core.array import Array
+from refnn.core.typing import ArrayLike, Function
 from refnn.numpy.promotion import as_float
+from refnn.ops.elementwise import to_dtype, widened
 from refnn.stack.assertions import assert_shape
-from refnn.stack.base import Fn, Layer
+from refnn.stack.base import Layer
+from refnn.stack.routing import unary
 
 
 @assert_shape("...->...")
-def _elementwise(name: str, f: Callable[[Any], Array]) -> Layer:
-    return Fn(name, lambda x: f(x))  # Fn counts the arguments, and some of these have options
+def _elementwise(name: str, f: Function, **options: object) -> Layer:
+    return unary(name, f, **options)
 
 
 def Relu() -> Layer:
@@ -31,27 +31,27 @@ def Relu() -> Layer:
 
 def ParametricRelu(a: float = 1.0) -> Layer:
     """`max(a * x, 0)`. Despite the name `a` isn't learned, and isn't the slope below 0."""
-    return _elementwise("ParametricRelu", lambda x: jnp.maximum(jnp.multiply(a, x), 0.0))
+    return _elementwise("ParametricRelu", _parametric_relu, a=a)
 
 
 def LeakyRelu(a: float = 0.01) -> Layer:
     """x from 0 up, and `a * x` below."""
-    return _elementwise("LeakyRelu", lambda x: nn.leaky_relu(x, a))
+    return _elementwise("LeakyRelu", nn.leaky_relu, negative_slope=a)
 
 
 def Elu(a: float = 1.0) -> Layer:
     """x above 0, and `a * (exp(x) - 1)` from 0 down."""
-    return _elementwise("Elu", lambda x: nn.elu(x, a))
+    return _elementwise("Elu", nn.elu, alpha=a)
 
 
 def Selu(alpha: float = 1.6732632423543772, lmbda: float = 1.0507009873554805) -> Layer:
     """`lmbda` times `Elu(alpha)`."""
-    return _elementwise("Selu", lambda x: lmbda * nn.elu(x, alpha))
+    return _elementwise("Selu", _selu, alpha=alpha, lmbda=lmbda)
 
 
 def Gelu() -> Layer:
     """x times the probability that a standard normal is below x."""
-    return _elementwise("Gelu", lambda x: nn.gelu(x, approximate=False))
+    return _elementwise("Gelu", nn.gelu, approximate=False)
 
 
 def FastGelu() -> Layer:
@@ -61,7 +61,7 @@ def FastGelu() -> Layer:
 
 def Sigmoid() -> Layer:
     """`1 / (1 + exp(-x))`."""
-    return _elementwise("Sigmoid", lambda x: nn.sigmoid(as_float(x)))
+    return _elementwise("Sigmoid", _on_floats, function=nn.sigmoid)
 
 
 def Tanh() -> Layer:
@@ -71,12 +71,12 @@ def Tanh() -> Layer:
 
 def HardSigmoid() -> Layer:
     """`x + 1`, clipped to [0, 1]. So it rises between -1 and 0, and is no fit to `Sigmoid`."""
-    return _elementwise("HardSigmoid", lambda x: jnp.maximum(0, jnp.minimum(1, jnp.add(x, 1))))
+    return _elementwise("HardSigmoid", _hard_sigmoid)
 
 
 def HardTanh() -> Layer:
     """x, clipped to [-1, 1]. Its derivative is a half at both corners."""
-    return _elementwise("HardTanh", lambda x: jnp.maximum(-1, jnp.minimum(1, x)))
+    return _elementwise("HardTanh", _hard_tanh)
 
 
 def Softplus() -> Layer:
@@ -96,10 +96,32 @@ def Log() -> Layer:
 
 def Swish() -> Layer:
     """`x * sigmoid(x)`."""
-    return _elementwise("Swish", lambda x: nn.silu(as_float(x)))
+    return _elementwise("Swish", _on_floats, function=nn.silu)
 
 
 @assert_shape("...a->...b")
 def Glu() -> Layer:
     """The first half of the last axis, whose size must be even, times the sigmoid of the second."""
-    return Fn("Glu", lambda x: nn.glu(as_float(x)))
+    return unary("Glu", _on_floats, function=nn.glu)
+
+
+def _on_floats(x: ArrayLike, function: Function) -> Array:
+    y: Array = function(as_float(x))
+    return y
+
+
+def _parametric_relu(x: ArrayLike, a: float) -> Array:
+    return jnp.maximum(jnp.multiply(a, x), 0.0)
+
+
+def _selu(x: ArrayLike, alpha: float, lmbda: float) -> Array:
+    x = as_float(x)
+    return to_dtype(lmbda * nn.elu(widened(x), alpha), x.dtype)
+
+
+def _hard_sigmoid(x: ArrayLike) -> Array:
+    return jnp.maximum(0, jnp.minimum(1, jnp.add(x, 1)))
+
+
+def _hard_tanh(x: ArrayLike) -> Array:
+    return jnp.maximum(-1, jnp.minimum(1, x))

@@ -12,16 +12,19 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from refnn.core.dtypes import Shape
-from refnn.core.scope import Scope
-from refnn.stack.base import Layer, PureLayer
+from refnn.core.errors import printable
+from refnn.core.typing import PyTree
+from refnn.stack import machine
+from refnn.stack.base import Layer
 from refnn.stack.combinators import Serial
+from refnn.stack.protocol import runs_forward
+from refnn.stack.pure import PureLayer
 from refnn.stack.shapes import as_stack, signature
 
 Maker = TypeVar("Maker", bound=Callable[..., Any])
 Sizes = dict[str, int | Shape]
 
 _PATTERN = re.compile(r"([a-zA-Z0-9]*)(?:(\.\.\.)([a-zA-Z0-9]*))?")
-_SHARED_SIZES: Scope[Sizes] = Scope("sizes named by AssertFunction", {})
 
 
 def PrintShape(n_in: int = 1, msg: str = "") -> PureLayer:
@@ -30,15 +33,27 @@ def PrintShape(n_in: int = 1, msg: str = "") -> PureLayer:
     >>> _ = PrintShape(2, "hi")((1.0, 2))
     PrintShape: hi: [()[float32], ()[int32]]
     """
+    return PureLayer(functools.partial(_show, msg), n_in, n_in, f"PrintShape_{n_in}")
 
-    def show(inputs: Any) -> Any:
-        shapes = ", ".join(f"{x.shape}[{x.dtype}]" for x in signature(as_stack(inputs)))
-        line = f"PrintShape: {msg}: [{shapes}]"
-        print(line)
-        logging.getLogger(__name__).info(line)
-        return inputs
 
-    return PureLayer(show, n_in, n_in, f"PrintShape_{n_in}")
+def _show(msg: str, inputs: PyTree) -> PyTree:
+    shapes = ", ".join(f"{x.shape}[{x.dtype}]" for x in signature(as_stack(inputs)))
+    line = printable(f"PrintShape: {msg}: [{shapes}]")
+    print(line)
+    logging.getLogger(__name__).info(line)
+    return inputs
+
+
+def to_list(outputs: PyTree) -> PyTree:
+    """Return a layer's outputs as nested lists of Python numbers, for comparing in tests.
+
+    >>> from refnn import numpy as jnp
+    >>> to_list((jnp.arange(2), jnp.ones(1)))
+    [[0, 1], [1.0]]
+    """
+    if isinstance(outputs, tuple | list):
+        return [to_list(output) for output in outputs]
+    return outputs.tolist()
 
 
 class AssertShape(Layer):
@@ -53,34 +68,33 @@ class AssertShape(Layer):
         super().__init__(count, count, "AssertShape" if visible_layer else "")
         self._spec, self._message = spec, message
 
-    def forward(self, inputs: Any) -> Any:
-        _check_shapes(self._spec, inputs, self._known_sizes(), self._message)
+    def forward(self, inputs: PyTree) -> PyTree:
+        _check_shapes(self._spec, inputs, {}, self._message)
         return inputs
-
-    def _known_sizes(self) -> Sizes:
-        return {}
-
-
-class _LinkedAssertShape(AssertShape):
-    def _known_sizes(self) -> Sizes:
-        return _SHARED_SIZES.get()
-
-
-class _Linking(Serial):
-    def forward(self, inputs: Any) -> Any:
-        with _SHARED_SIZES.set({}):
-            return super().forward(inputs)
 
 
 def AssertFunction(specification: str, layer: Layer, message: str | None = None) -> Serial:
     """Check a layer's inputs and outputs against "inputs->outputs", which share their letters."""
     before, after = _sides(specification)
-    return _Linking(
-        _LinkedAssertShape(before, f"{message or ''} These are the layer's inputs.".lstrip()),
-        layer,
-        _LinkedAssertShape(after, f"{message or ''} These are the layer's outputs.".lstrip()),
-        name="Serial",
-    )
+    # Trax shows the two checks as sublayers, and so the weights nest as those of a Serial of three.
+    checking = Serial(AssertShape(before), layer, AssertShape(after))
+    checking._combine = functools.partial(_checking, before, after, message or "")
+    checking._operands = checking.sublayers[1:-1]
+    return checking
+
+
+def _checking(before: str, after: str, message: str, *layers: machine.Layer) -> machine.Layer:
+    """The machine's layers are made anew for each run, so each run has its own sizes."""
+    sizes: Sizes = {}
+
+    def check(spec: str, side: str) -> machine.Layer:
+        def checked(stack: machine.Stack) -> machine.Stack:
+            _check_shapes(spec, stack, sizes, f"{message} These are the layer's {side}.".lstrip())
+            return stack
+
+        return machine.function(checked, spec.count(",") + 1, spec.count(",") + 1)
+
+    return machine.serial(check(before, "inputs"), *layers, check(after, "outputs"))
 
 
 def assert_shape(specification: str) -> Callable[[Maker], Maker]:
@@ -95,7 +109,7 @@ def assert_shape(specification: str) -> Callable[[Maker], Maker]:
         forward = cast(Any, maker).forward
 
         @functools.wraps(forward)
-        def checked_forward(self: Layer, inputs: Any) -> Any:
+        def checked_forward(self: Layer, inputs: PyTree) -> PyTree:
             sizes: Sizes = {}
             _check_shapes(before, inputs, sizes, "These are the layer's inputs.")
             outputs = forward(self, inputs)
@@ -103,6 +117,7 @@ def assert_shape(specification: str) -> Callable[[Maker], Maker]:
             return outputs
 
         cast(Any, maker).forward = checked_forward
+        runs_forward(maker)
         return maker
 
     return decorate
@@ -115,8 +130,8 @@ def _sides(specification: str) -> list[str]:
     return sides
 
 
-def _check_shapes(spec: str, values: Any, sizes: Sizes, message: str | None) -> None:
-    shapes = [x.shape for x in signature(as_stack(values))]
+def _check_shapes(spec: str, values: PyTree, sizes: Sizes, message: str | None) -> None:
+    shapes = [(x if hasattr(x, "shape") else signature(x)).shape for x in as_stack(values)]
     patterns = spec.replace(" ", "").split(",")
     if len(patterns) != len(shapes):
         fault: str | None = f"that is {len(shapes)} arrays, not {len(patterns)}"

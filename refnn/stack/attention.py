@@ -4,21 +4,22 @@ The nesting is Trax's, since it decides each projection's key and its place amon
 """
 
 import math
-from typing import Any
 
 from refnn import nn, ops
 from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.core.errors import ShapeError
+from refnn.core.typing import PyTree
 from refnn.layers.basic import dropout as drop
 from refnn.ops.composites import MASKED_LOGIT
 from refnn.ops.elementwise import widened
 from refnn.stack.assertions import assert_shape
-from refnn.stack.base import Fn, Layer
+from refnn.stack.base import Layer
 from refnn.stack.basic import Dense
-from refnn.stack.combinators import Branch, Parallel, Serial
+from refnn.stack.branching import Branch, Parallel
+from refnn.stack.combinators import Select, Serial
 from refnn.stack.control import Cache
-from refnn.stack.routing import Select
+from refnn.stack.routing import unary
 from refnn.stack.sequences import positions
 
 
@@ -82,24 +83,28 @@ def _in_heads(attend: Layer, d_feature: int, n_heads: int) -> Layer:
 @assert_shape("btd->nth")
 def _SplitIntoHeads(n_heads: int) -> Layer:
     """From `[B, T, d]` to `[B * heads, T, d / heads]`."""
+    return unary("SplitIntoHeads", _split_into_heads, n_heads=n_heads)
 
-    def split(x: Array) -> Array:
-        heads = _to_heads(x, n_heads)
-        return heads.reshape(len(x) * n_heads, *heads.shape[2:])
 
-    return Fn("SplitIntoHeads", split)
+def _split_into_heads(x: Array, n_heads: int) -> Array:
+    heads = _to_heads(x, n_heads)
+    return heads.reshape(len(x) * n_heads, *heads.shape[2:])
 
 
 @assert_shape("nth->btd")
 def _MergeHeads(n_heads: int) -> Layer:
-    return Fn(
-        "MergeHeads", lambda x: _from_heads(x.reshape(len(x) // n_heads, n_heads, *x.shape[1:]))
-    )
+    return unary("MergeHeads", _merge_heads, n_heads=n_heads)
+
+
+def _merge_heads(x: Array, n_heads: int) -> Array:
+    return _from_heads(x.reshape(len(x) // n_heads, n_heads, *x.shape[1:]))
 
 
 class _Attending(Layer):
-    def __init__(self, dropout: float, mode: str, **layer_options: Any) -> None:
-        super().__init__(**layer_options)
+    def __init__(
+        self, dropout: float, mode: str, n_in: int, n_out: int = 1, name: str | None = None
+    ) -> None:
+        super().__init__(n_in, n_out, name)
         self._dropout, self._mode = dropout, mode
 
     def _attend(self, q: Array, k: Array, v: Array, mask: Array) -> Array:
@@ -129,7 +134,7 @@ class PureAttention(_Attending):
         super().__init__(dropout, mode, n_in=4, n_out=2)
         self._n_heads = n_heads
 
-    def forward(self, inputs: Any) -> tuple[Array, Any]:
+    def forward(self, inputs: PyTree) -> tuple[Array, PyTree]:
         *sequences, mask = inputs
         q, k, v = (_to_heads(jnp.asarray(x), self._n_heads) for x in sequences)
         return _from_heads(self._attend(q, k, v, jnp.asarray(mask, bool))), mask
@@ -142,13 +147,13 @@ class _DotProductCausalAttention(_Attending):
         super().__init__(dropout, mode, n_in=3, name="DotProductCausalAttention")
         self._capacity = capacity
 
-    def init_weights_and_state(self, input_signature: Any) -> None:
+    def init_weights_and_state(self, input_signature: PyTree) -> None:
         if self._mode == "predict":
             _, k, _ = input_signature
             empty = jnp.zeros((k.shape[0], self._capacity, k.shape[2]), k.dtype)
             self.state = empty, empty, jnp.zeros((), jnp.int32)
 
-    def forward(self, inputs: Any) -> Array:
+    def forward(self, inputs: PyTree) -> Array:
         q, k, v = inputs
         now = jnp.arange(q.shape[1])
         if self._mode == "predict":

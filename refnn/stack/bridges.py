@@ -5,13 +5,12 @@ Both come down to a pure function of a tree, so either can be dressed as the oth
 
 import functools
 from collections import Counter
-from collections.abc import Callable
-from typing import Any
 
 from refnn import numpy as jnp
 from refnn import tree
 from refnn.core.array import Array
 from refnn.core.dtypes import narrow
+from refnn.core.typing import DTypeLike, Function, PyTree
 from refnn.modules.context import (
     ABSENT,
     Store,
@@ -28,38 +27,41 @@ from refnn.modules.module import Module
 from refnn.modules.transform import transform_with_state
 from refnn.stack.base import Layer
 from refnn.stack.bindings import gather, scatter
-from refnn.stack.calls import INITIALIZING, apply, check_count, initial_values
-from refnn.stack.combinators import checked
+from refnn.stack.branching import checked
+from refnn.stack.checks import exactly
 from refnn.stack.shapes import ShapeDtype, from_stack, signature
+from refnn.stack.sharing import assembled
 from refnn.tree.containers import DictKey, path_name
 
 
 class _ModuleCode(Layer):
-    def __init__(self, fn: Callable[..., Any], n_in: int, n_out: int) -> None:
+    def __init__(self, fn: Function, n_in: int, n_out: int) -> None:
         name = getattr(fn, "__name__", "")
         super().__init__(n_in, n_out, name if name.isidentifier() else "FromModule")
-        self._pure = transform_with_state(fn)
+        self._fn = fn
 
-    def init_weights_and_state(self, input_signature: Any) -> None:
-        shapes = signature(check_count(self, input_signature))
+    def init_weights_and_state(self, input_signature: PyTree) -> None:
+        shapes = signature(exactly(self, input_signature))
         zeros = tree.map(lambda x: jnp.zeros(x.shape, narrow(x.dtype)), shapes)
-        self.weights, self.state = self._pure.init(self.rng, *zeros)
+        self.weights, self.state = transform_with_state(self._fn).init(self.rng, *zeros)
 
-    def forward(self, inputs: Any) -> Any:
+    def forward(self, inputs: PyTree) -> PyTree:
         # Variables go in unread, for the modules to read under their own policies.
         params, state = gather(self, "weights"), gather(self, "state")
-        stack = check_count(self, inputs)
+        stack = exactly(self, inputs)
         try:
             rng = self.rng
         except MissingRNGError:  # in `to_module`; the modules will say so if they do draw
             rng = None
-        outputs, new_state = self._pure.apply(params or {}, state or {}, rng, *stack)
+        outputs, new_state = transform_with_state(self._fn).apply(
+            params or {}, state or {}, rng, *stack
+        )
         if new_state:
             self.state = new_state
         return outputs
 
 
-def from_module(fn: Callable[..., Any], n_in: int = 1, n_out: int = 1) -> Layer:
+def from_module(fn: Function, n_in: int = 1, n_out: int = 1) -> Layer:
     """Make a layer of a function that builds and calls modules, and takes `n_in` arguments.
 
     Its weights and state are the `params` and `state` of `transform_with_state(fn)`, which `init`
@@ -80,17 +82,16 @@ class StackLayer(Module):
         super().__init__(name)
         self.layer = layer
 
-    def __call__(self, *inputs: Any) -> Any:
+    def __call__(self, *inputs: PyTree) -> PyTree:
         x = from_stack(inputs)
         weight_shapes, state = self.layer.weights_and_state_signature(signature(x))
 
         @functools.cache
-        def initial() -> tuple[Any, Any]:
-            with INITIALIZING.set(None):
-                return initial_values(self.layer, signature(x), next_rng_key())
+        def initial() -> tuple[PyTree, PyTree]:
+            return self.layer._initialize(signature(x), next_rng_key())[:2]
 
         def parameter(index: int, name: str, like: ShapeDtype, of_module: bool) -> Array:
-            def init(_: Any, dtype: Any) -> Array:
+            def init(_: object, dtype: DTypeLike) -> Array:
                 return jnp.asarray(tree.leaves(initial()[0])[index], dtype)
 
             if not of_module:
@@ -102,7 +103,7 @@ class StackLayer(Module):
             with PARAMETER_GETTERS.suspended():
                 return get_parameter(name, like.shape)
 
-        def stored_state() -> Any:
+        def stored_state() -> PyTree:
             return get_state("state", (), init=lambda *_: initial()[1])
 
         likes, structure = tree.flatten(weight_shapes)
@@ -112,8 +113,8 @@ class StackLayer(Module):
         if tree.leaves(state) or "state" in get_current_state().get(current_name(), ()):
             state = stored_state()
         rng = maybe_next_rng_key()  # without one, `next_rng_key` explains, if a layer does draw
-        outputs, state = apply(
-            self.layer, x, weights, state, next_rng_key if rng is None else lambda: rng
+        outputs, state = self.layer._call(
+            x, weights, state, next_rng_key if rng is None else lambda: rng
         )
         if tree.leaves(state):
             stored_state()  # so that `init` returns the state from before this call
@@ -144,10 +145,10 @@ def _parameter_names(structure: tree.Structure) -> list[str]:
     return names
 
 
-def _of_modules(layer: Layer, weights: Any) -> list[bool]:
+def _of_modules(layer: Layer, weights: PyTree) -> list[bool]:
     """Say of each weight whether it is that of a `from_module`."""
-    return [
-        isinstance(owner, _ModuleCode)
+    flags = {
+        owner: [isinstance(owner, _ModuleCode)] * len(tree.leaves(own))
         for owner, own in scatter(layer, "weights", weights).items()
-        for _ in tree.leaves(own)
-    ]
+    }
+    return tree.leaves(assembled(layer, "weights", flags))

@@ -1,63 +1,53 @@
-"""A combinator is a layer that runs other layers on the stack.
+"""The machine's layers under Trax's names: `Serial`, `Select` and `Fn`. `branching` has more."""
 
-Serial and Parallel are the two ways to do that. Branch, Residual and the rest are made from them.
-"""
+import inspect
+from collections.abc import Callable, Sequence
+from functools import partial
 
-import copy
-from collections.abc import Iterable, Sequence
-from typing import Any
+from refnn import tree
+from refnn.core.typing import Function, PyTree
+from refnn.stack import errors, machine
+from refnn.stack.base import Layer, Pair
+from refnn.stack.bindings import store
+from refnn.stack.machine import Key, Stack
+from refnn.stack.protocol import Combined
+from refnn.stack.pure import PureLayer
+from refnn.stack.shapes import abstract, as_stack, from_stack
 
-from refnn import numpy as jnp
-from refnn.stack.base import Fn, Layer
-from refnn.stack.calls import check_count, initializing, run, run_sublayer
-from refnn.stack.routing import Add, Concatenate, Select, unnested
-from refnn.stack.shapes import Stack, as_stack, from_stack, result_signature
+Combine = Callable[..., machine.Layer]
 
 
-class Combinator(Layer):
-    """A layer whose `forward` uses `run_sublayer`, and which therefore needs nothing for `init`."""
+class Combinator(Combined, Layer):
+    """The layer that `combine`, a function of the machine, makes of the sublayers."""
 
-    def __init__(
-        self,
-        sublayers: Sequence[Layer],
-        n_in: int,
-        n_out: int,
-        name: str | None = None,
-        sublayers_to_print: Sequence[Any] | None = None,
-    ) -> None:
-        super().__init__(n_in, n_out, name, sublayers_to_print)
-        self._sublayers = list(sublayers)
+    _operands: Sequence[Layer] | None = None  # what `combine` takes, if that isn't the sublayers
 
-    def init_weights_and_state(self, input_signature: Any) -> None:
+    def __init__(self, combine: Combine, layers: Sequence[Layer], name: str | None = None) -> None:
+        self._combine, self._sublayers = combine, layers
+        Layer.__init__(self, *self._machine()[:2], name)
+
+    def init_weights_and_state(self, input_signature: PyTree) -> None:
         """Initialize each sublayer for the inputs that reach it."""
-        with initializing(self):
-            result_signature(self.forward, input_signature)
+        if self._sublayers:
+            weights, state, _ = self._machine().init(as_stack(abstract(input_signature)))
+            store(self, weights=weights, state=state)
 
-    def _forward_initializes(self) -> bool:
-        return type(self).init_weights_and_state is Combinator.init_weights_and_state
+    def _machine(self) -> machine.Layer:
+        layers = self._sublayers if self._operands is None else self._operands
+        return self._combine(*[layer._for_machine() for layer in layers])
 
-    def _lacks_weights(self) -> bool:
-        return False
+    def _init(self, shapes: Stack) -> machine.Initial:
+        try:
+            weights, state, outputs = self._machine().init(shapes)
+            if len(outputs) != self._n_out:
+                self._check_outputs(shapes, outputs)
+            return weights, state, outputs
+        except Exception as error:
+            errors.blame(error, self, "init", shapes)
 
-
-def checked(user: str, layer: Any) -> Layer:
-    """Return `layer`, or explain to the user of a combinator why it isn't one."""
-    if isinstance(layer, Layer):
-        return layer
-    repair = "Call a layer's class or function to make one, and wrap a plain function in `Fn`."
-    if layer is None:
-        repair = "Use [] for a step that does nothing."
-    raise ValueError(f"{user} takes layers, but was given {layer!r}. {repair}")
-
-
-def stack_effect(layers: Iterable[Layer]) -> tuple[int, int]:
-    """Return how deep these layers reach into the stack in turn, and how many values they leave."""
-    reach = height = 0  # the height is that of what they have reached
-    for layer in layers:
-        shortage = max(layer.n_in - height, 0)
-        reach += shortage
-        height += shortage - layer.n_in + layer.n_out
-    return reach, height
+    def _apply(self, inputs: PyTree, weights: PyTree, state: PyTree, key: Key) -> Pair:
+        outputs, state = self._machine().apply(weights, state, key, as_stack(inputs))
+        return from_stack(outputs), state
 
 
 class Serial(Combinator):
@@ -65,121 +55,53 @@ class Serial(Combinator):
 
     Nested lists of layers are flattened, and with no layers it does nothing. Anything else among
     them raises ValueError.
-
-    >>> layer = Serial(Add(), Add())
-    >>> layer.n_in, layer.n_out, layer((1, 2, 3, 4))
-    (3, 1, (6, 4))
     """
 
     def __init__(
         self,
-        *sublayers: Any,
+        *sublayers: PyTree,
         name: str | None = None,
-        sublayers_to_print: Sequence[Any] | None = None,
+        sublayers_to_print: Sequence[object] | None = None,
     ) -> None:
-        given = [] if len(sublayers) == 1 and sublayers[0] is None else unnested(sublayers)
-        layers = [checked(name or type(self).__name__, layer) for layer in given]
-        n_in, n_out = stack_effect(layers) if layers else (1, 1)
-        super().__init__(layers, n_in, n_out, name, sublayers_to_print)
-
-    def forward(self, inputs: Any) -> Any:
-        if not self.sublayers:
-            return inputs
-        stack = as_stack(inputs)
-        for index, layer in enumerate(self.sublayers):
-            if len(stack) < layer.n_in and isinstance(inputs, tuple | list):
-                run(layer, stack, lambda: self.rng)  # to refuse a short tuple, not a bare array
-            stack = run_sublayer(self, index, stack)
-        return from_stack(stack)
-
-    def _defers_counts(self) -> bool:
-        return bool(self.sublayers)  # so that an error names the sublayer that runs short
+        given = () if len(sublayers) == 1 and sublayers[0] is None else sublayers
+        layers = tree.leaves(given, is_leaf=lambda x: not isinstance(x, tuple | list))
+        if others := [x for x in layers if not isinstance(x, Layer)]:
+            raise errors.not_a_layer(name or type(self).__name__, others[0])
+        nothing = partial(machine.function, tuple, 1, 1)
+        super().__init__(machine.serial if layers else nothing, layers, name)
+        self._sublayers_to_print = sublayers_to_print
 
 
-class Parallel(Combinator):
-    """Give each layer the next span of the inputs, and push all their outputs in order.
+def Select(indices: Sequence[int], n_in: int | None = None, name: str | None = None) -> Layer:
+    """Pop `n_in` values, and push those at `indices`, where 0 is the top.
 
-    A list stands for a Serial, and None for a layer that passes one value on. Fewer than two
-    layers, or one that takes no inputs, raise ValueError.
-
-    >>> Parallel(None, Add())((1, 2, 3))
-    (1, 5)
+    By default it pops down to the deepest index, so no indices and no `n_in` raise ValueError.
     """
-
-    def __init__(self, *sublayers: Any, name: str | None = None) -> None:
-        if len(sublayers) < 2:
-            raise ValueError(
-                f"Parallel takes at least two layers, as separate arguments, not {len(sublayers)}."
-            )
-        layers = [
-            Serial(given) if isinstance(given, list | None) else checked("Parallel", given)
-            for given in sublayers
-        ]
-        for layer in layers:
-            if layer.n_in == 0:
-                raise ValueError(
-                    f"{layer.name} takes no inputs, so it can't stand in a Parallel or a Branch. "
-                    "Put it in a Serial, where it pushes its outputs on top of the other values."
-                )
-        n_in, n_out = sum(x.n_in for x in layers), sum(x.n_out for x in layers)
-        super().__init__(layers, n_in, n_out, name)
-
-    def forward(self, inputs: Any) -> Any:
-        stack = check_count(self, inputs)
-        outputs: Stack = ()
-        for index, layer in enumerate(self.sublayers):
-            outputs += run_sublayer(self, index, stack[: layer.n_in])
-            stack = stack[layer.n_in :]
-        return from_stack(outputs)
+    name = f"Select{indices}".replace(" ", "") if name is None else name
+    return Combinator(partial(machine.select, tuple(indices), n_in), (), name)
 
 
-def Branch(*layers: Any, name: str = "Branch") -> Any:
-    """Run each layer on the top of the same stack, and push all their outputs in order.
+class _Function(Combinator, PureLayer):
+    _refuses_surplus = True
 
-    The layers are those of `Parallel`, except that a single one is returned as it is.
 
-    >>> Branch(Add(), None)((1, 2))
-    (3, 1)
+def _spread(f: Function, stack: Stack) -> Stack:
+    return as_stack(f(*stack))
+
+
+def Fn(name: str, f: Function, n_out: int = 1) -> PureLayer:
+    """Return a layer that pops one value for each parameter of `f`, and pushes what it returns.
+
+    Raises ValueError unless the number of parameters is fixed: no defaults, `*args` or `**kwargs`.
     """
-    if len(layers) == 1:
-        return layers[0]
-    parallel = Parallel(*layers)
-    copies = Select([i for layer in parallel.sublayers for i in range(layer.n_in)])
-    return Serial(copies, parallel, name=name, sublayers_to_print=layers)
-
-
-def Residual(*layers: Any, shortcut: Any = None) -> Serial:
-    """Add the top input, or `shortcut` of it, to the top output of the layers in series.
-
-    >>> Residual(Fn("Square", lambda x: x * x))(3)
-    12
-    """
-    flat = list(unnested(layers))
-    return Serial(Branch(shortcut, flat[0] if len(flat) == 1 else Serial(flat)), Add())
-
-
-def SerialWithSideOutputs(layers: Sequence[Layer], n_side_outputs: Any = 1) -> Serial:
-    """Run layers in series, but move the last outputs of each beneath all that is in use so far.
-
-    `n_side_outputs` says how many: one number for all the layers, or a list with one for each.
-    """
-    counts = [n_side_outputs] * len(layers) if isinstance(n_side_outputs, int) else n_side_outputs
-    steps: list[Layer] = []
-    for layer, count in zip(layers, counts, strict=True):
-        steps.append(checked("SerialWithSideOutputs", layer))
-        if not 0 <= count <= layer.n_out:
-            raise ValueError(f"{layer.name} has n_out={layer.n_out}, so can't set {count} aside.")
-        kept, height = layer.n_out - count, stack_effect(steps)[1]
-        order = [*range(kept), *range(layer.n_out, height), *range(kept, layer.n_out)]
-        steps.append(Select(order, n_in=height))
-    return Serial(steps)
-
-
-_CONCATENATE = Concatenate()  # Trax shares its default too, and so shows a marker for a second use
-
-
-def Bidirectional(forward_layer: Layer, axis: int = 1, merge_layer: Layer = _CONCATENATE) -> Serial:
-    """Run a layer along `axis`, and a copy with its own weights the other way. Merge the two."""
-    flip = Fn("_FlipAlongTimeAxis", lambda x: jnp.flip(x, axis))
-    backward = Serial(flip, copy.deepcopy(forward_layer), flip)
-    return Serial(Branch(forward_layer, backward), merge_layer)
+    if not callable(f):
+        raise TypeError(f"Fn takes a name and then a function, but its second argument is {f!r}.")
+    n_in = 0
+    for parameter in inspect.signature(f).parameters.values():
+        has_default = parameter.default is not parameter.empty
+        if parameter.kind is parameter.KEYWORD_ONLY and has_default:
+            continue  # such as one that `functools.partial` has filled
+        if has_default or parameter.kind > parameter.POSITIONAL_OR_KEYWORD:
+            raise errors.uncountable(parameter)
+        n_in += 1
+    return _Function(partial(machine.function, partial(_spread, f), n_in, n_out), (), name)

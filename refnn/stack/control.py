@@ -1,29 +1,78 @@
-"""Combinators that decide how often their sublayer runs, and on which part of the inputs.
-
-State is in cells, so the engine's `scan` and `switch` carry it with no help from here.
-"""
+"""Combinators that decide how often their sublayer runs, and on which part of the inputs."""
 
 import math
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from refnn import numpy as jnp
 from refnn import tree
-from refnn.core.array import Array, as_array
-from refnn.random.keys import fold_in
-from refnn.stack.base import Layer, PureLayer
-from refnn.stack.bindings import binding
-from refnn.stack.calls import check_count, run_sublayer
-from refnn.stack.combinators import Combinator, Serial, checked
-from refnn.stack.shapes import Stack, as_stack, from_stack
-from refnn.transforms.control.scan import scan, scan_length
-from refnn.transforms.control.switch import cond
-from refnn.transforms.remat import remat
+from refnn.core.array import as_array, read_variables
+from refnn.core.cell import Cell
+from refnn.core.dtypes import Shape
+from refnn.core.typing import PyTree
+from refnn.stack import machine
+from refnn.stack.base import Layer
+from refnn.stack.bindings import Binding, Part, scatter, store
+from refnn.stack.branching import checked
+from refnn.stack.combinators import Combinator, Serial
+from refnn.stack.machine import Initial, Key, Result, Stack, subkey
+from refnn.stack.shapes import as_stack, from_stack
+from refnn.stack.sharing import assembled, refilled
+from refnn.transforms.abstract import eval_shape
+from refnn.transforms.control import switch
+from refnn.transforms.control.scan import scan_length
+
+
+def surrounded(
+    layer: machine.Layer,
+    before: Callable[[Stack], Stack],
+    after: Callable[[Stack, Stack], Stack] = lambda inputs, outputs: outputs,
+) -> machine.Layer:
+    """Return `after(inputs, layer(before(inputs)))`, with the layer's weights, state and key."""
+
+    def init(shapes: Stack) -> Initial:
+        weights, state, outputs = layer.init(eval_shape(before, shapes))
+        return weights, state, eval_shape(after, shapes, outputs)
+
+    def apply(weights: PyTree, state: PyTree, key: Key, stack: Stack) -> Result:
+        outputs, state = layer.apply(weights, state, key, before(stack))
+        return after(stack, outputs), state
+
+    return layer._replace(init=init, apply=apply)
+
+
+def _boxed(layer: machine.Layer, *own_state: PyTree) -> machine.Layer:
+    """Trax puts even one sublayer's values in tuples, where the wrapper's own state may follow."""
+
+    def init(shapes: Stack) -> Initial:
+        weights, state, outputs = layer.init(shapes)
+        return (weights,), (state, *own_state), outputs
+
+    def apply(weights: PyTree, state: PyTree, key: Key, stack: Stack) -> Result:
+        outputs, new_state = layer.apply(weights[0], state[0], key, stack)
+        return outputs, (new_state, *state[1:])
+
+    return layer._replace(init=init, apply=apply)
+
+
+class _OwnState(Layer):
+    """Holds a combinator's own state, as if it were a sublayer's. It never runs."""
+
+    _parts = ("state",)
+
+    def __init__(self, state: PyTree) -> None:  # unlike a real layer, it draws no seed
+        self._own_binding = Binding(Cell((), "weights"), Cell(state, "state"), self._own_key)
+        self._given_key = Cell(None, "key")
 
 
 class _Wrapper(Combinator):
+    _refuses_surplus = True
+
     def __init__(self, layer: Layer) -> None:
-        layer = checked(type(self).__name__, layer)
-        super().__init__([layer], layer.n_in, layer.n_out)
+        super().__init__(self._wrap, [checked(type(self).__name__, layer)])
+
+    def _wrap(self, layer: machine.Layer) -> machine.Layer:
+        raise NotImplementedError
 
     @property
     def sublayer(self) -> Layer:
@@ -42,8 +91,6 @@ class Scan(_Wrapper):
     [[11, 13, 16], 16]
     """
 
-    _own_state_at = 1
-
     def __init__(
         self,
         layer: Layer,
@@ -52,35 +99,39 @@ class Scan(_Wrapper):
         remat: bool = False,
         mode: str = "train",
     ) -> None:
+        self._axis, self._n_carry, self._remat, self._mode = axis, n_carry, remat, mode
+        self._carry = _OwnState(())
         super().__init__(layer)
         if not 0 <= n_carry <= min(layer.n_in - 1, layer.n_out):
             raise ValueError(
                 f"Scan can't carry {n_carry} values through {layer._heading()}, which must take "
                 "them after at least one slice, and return them last. For no carry pass n_carry=0."
             )
-        self._axis, self._n_carry, self._remat, self._mode = axis, n_carry, remat, mode
 
-    def forward(self, inputs: Any) -> Any:
-        stack = tree.map(as_array, check_count(self, inputs))
-        n_xs, n_ys = self.n_in - self._n_carry, self.n_out - self._n_carry
-        xs, carry = self._swapped(stack[:n_xs]), stack[n_xs:]
-        key, saved = binding(self).key, binding(self).cells["state"]
-        if self._mode == "predict":
-            carry = as_stack(saved.get()) or carry
+    def _entries(self, part: Part) -> Sequence[Layer]:
+        return [self.sublayer, self._carry] if part == "state" else self.sublayers
 
-        def step(carry: Stack, numbered: tuple[Array, Stack]) -> tuple[Stack, Stack]:
-            i, slices = numbered
-            outputs = run_sublayer(self, 0, slices + carry, lambda: fold_in(key(), i))
-            return outputs[n_ys:], outputs[:n_ys]
+    def _wrap(self, layer: machine.Layer) -> machine.Layer:
+        n_xs, n_ys = layer.n_in - self._n_carry, layer.n_out - self._n_carry
+        loop = surrounded(
+            machine.scan(_boxed(layer, ()), self._n_carry, self._remat),
+            partial(self._swapped, n_xs),
+            lambda _, outputs: self._swapped(n_ys, outputs),
+        )
 
-        numbers = jnp.arange(scan_length(xs, None))
-        carry, ys = scan(remat(step) if self._remat else step, carry, (numbers, xs))
-        if self._mode == "predict":
-            saved.set(carry)
-        return from_stack(self._swapped(ys) + carry)
+        def resuming(weights: PyTree, state: PyTree, key: Key, stack: Stack) -> Result:
+            carry = as_stack(state[1]) or stack[n_xs:]
+            outputs, (inner, _) = loop.apply(weights, (state[0], ()), key, stack[:n_xs] + carry)
+            store(self._carry, state=outputs[n_ys:])  # for later uses, if this layer is shared
+            return outputs, (inner, outputs[n_ys:])
 
-    def _swapped(self, arrays: Stack) -> Any:
-        return tree.map(lambda x: x.swapaxes(0, self._axis) if self._axis else x, arrays)
+        return loop._replace(apply=resuming) if self._mode == "predict" else loop
+
+    def _swapped(self, count: int, stack: Stack) -> Stack:
+        """Swap the axis with the first, in the top `count` values."""
+        stack = tree.map(as_array, stack)
+        top = tree.map(lambda x: x.swapaxes(0, self._axis) if self._axis else x, stack[:count])
+        return (*top, *stack[count:])
 
 
 def Chunk(layer: Layer, chunk_size: int, pass_unchunkable: bool = True) -> Layer:
@@ -91,26 +142,26 @@ def Chunk(layer: Layer, chunk_size: int, pass_unchunkable: bool = True) -> Layer
     """
     if chunk_size < 1:
         return layer
+    loop = Scan(layer, n_carry=0, remat=True)
+    # Trax shows the three steps as sublayers, and the weights of the machine's `chunk` nest alike.
+    split = Combinator(partial(machine.to_chunks, layer.n_in, chunk_size), (), "ReshapeToChunks")
+    merge = Combinator(partial(machine.from_chunks, layer.n_out), (), "ReshapeFromChunks")
+    chunk = Serial(split, loop, merge)
+    chunk._combine, chunk._operands = partial(_chunk, chunk_size, pass_unchunkable), [layer]
+    return chunk
 
-    def to_chunks(inputs: Any) -> Any:
-        batch = scan_length(inputs, None)
-        if batch % chunk_size and not pass_unchunkable:
+
+def _chunk(size: int, pass_unchunkable: bool, layer: machine.Layer) -> machine.Layer:
+    def checked_batch(stack: Stack) -> Stack:
+        batch = scan_length(stack[: layer.n_in], None)
+        if batch % size and not pass_unchunkable:
             raise ValueError(
-                f"Chunk size {chunk_size} must divide batch size {batch}. Choose a size that "
-                "does, or let `pass_unchunkable=True` run such a batch whole."
+                f"Chunk size {size} must divide batch size {batch}. Choose a size that does, or "
+                "let `pass_unchunkable=True` run such a batch whole."
             )
-        leading = (1, batch) if batch % chunk_size else (batch // chunk_size, chunk_size)
-        return _regrouped(inputs, 1, leading)
+        return stack
 
-    def from_chunks(outputs: Any) -> Any:
-        return tree.map(lambda y: _regrouped(y, 2, (math.prod(y.shape[:2]),)), outputs)
-
-    chunked = Scan(layer, n_carry=0, remat=True)
-    return Serial(
-        PureLayer(to_chunks, layer.n_in, layer.n_in, "ReshapeToChunks"),
-        chunked,
-        PureLayer(from_chunks, layer.n_out, layer.n_out, "ReshapeFromChunks"),
-    )
+    return surrounded(machine.chunk(_boxed(layer, ()), size), checked_batch)
 
 
 class BatchLeadingAxes(_Wrapper):
@@ -120,17 +171,21 @@ class BatchLeadingAxes(_Wrapper):
         super().__init__(layer)
         self._n_kept = n_last_axes_to_keep
 
-    def forward(self, inputs: Any) -> Any:
-        stack = check_count(self, inputs)
-        shape = jnp.shape(stack[0])
-        leading = shape[: max(len(shape) - self._n_kept, 0)]
-        merged = _regrouped(stack, len(leading), (math.prod(leading),))
-        return from_stack(_regrouped(run_sublayer(self, 0, merged, binding(self).key), 1, leading))
+    def _wrap(self, layer: machine.Layer) -> machine.Layer:
+        def leading(stack: Stack) -> Shape:
+            shape = jnp.shape(stack[0])
+            return shape[: max(len(shape) - self._n_kept, 0)]
+
+        return surrounded(
+            _boxed(layer),
+            lambda stack: _regrouped(stack, len(leading(stack)), (math.prod(leading(stack)),)),
+            lambda stack, outputs: _regrouped(outputs, 1, leading(stack)),
+        )
 
 
-def _regrouped(arrays: Any, count: int, leading: tuple[int, ...]) -> Any:
+def _regrouped(stack: Stack, count: int, leading: Shape) -> Stack:
     """Give each array `leading` in place of its first `count` axes."""
-    return tree.map(lambda x: jnp.reshape(x, leading + jnp.shape(x)[count:]), arrays)
+    return tuple(tree.map(lambda x: jnp.reshape(x, leading + jnp.shape(x)[count:]), stack))
 
 
 class Cond(Combinator):
@@ -140,11 +195,13 @@ class Cond(Combinator):
     shapes and dtypes of their outputs. By default `false` passes one value on.
     """
 
+    _refuses_surplus = True
+
     def __init__(
         self, cond: Layer, true: Layer, false: Layer | None = None, name: str | None = None
     ) -> None:
-        given = cond, true, Serial() if false is None else false
-        cond, true, false = layers = [checked("Cond", layer) for layer in given]
+        false = Serial() if false is None else false
+        layers = [checked("Cond", layer) for layer in (cond, true, false)]
         if cond.n_out != 1:
             raise ValueError(f"The condition of Cond must have one output: {cond._heading()}.")
         if (true.n_in, true.n_out) != (false.n_in, false.n_out):
@@ -152,18 +209,39 @@ class Cond(Combinator):
                 f"The branches of Cond must agree in n_in and n_out, but they are "
                 f"{true._heading()} and {false._heading()}. The default `false` maps one to one."
             )
-        super().__init__(layers, cond.n_in + true.n_in, true.n_out, name)
+        super().__init__(self._choice, layers, name)
 
-    def forward(self, inputs: Any) -> Any:
-        stack = tree.map(as_array, run_sublayer(self, 0, check_count(self, inputs)))
-        chosen, rest = stack[0], stack[1:]
-        if chosen.shape:
-            raise TypeError(
-                f"The condition of Cond must give a scalar, not {chosen.type}. Reduce it with "
-                "`.any()` or `.all()`."
-            )
-        branches = [lambda: run_sublayer(self, 1, rest), lambda: run_sublayer(self, 2, rest)]
-        return from_stack(cond(chosen, *branches))
+    def _choice(
+        self, cond: machine.Layer, true: machine.Layer, false: machine.Layer
+    ) -> machine.Layer:
+        def init(shapes: Stack) -> Initial:
+            top, rest = shapes[: cond.n_in], shapes[cond.n_in :]
+            weights, state, outputs = zip(cond.init(top), true.init(rest), false.init(rest))
+            return weights, state, outputs[1]
+
+        def apply(weights: PyTree, state: PyTree, key: Key, stack: Stack) -> Result:
+            top, first = cond.apply(weights[0], state[0], subkey(key, 0), stack[: cond.n_in])
+            (chosen,), rest = tree.map(as_array, (top, stack[cond.n_in :]))
+            if chosen.shape:
+                raise TypeError(
+                    f"The condition of Cond must give a scalar, not {chosen.type}. Reduce it with "
+                    "`.any()` or `.all()`."
+                )
+            # Only one branch runs, so a layer that both have is at its first use in either.
+            of_true, of_false = zip(self.sublayers[1:], read_variables(state[1:]))
+            held = scatter(of_false[0], "state", of_false[1])
+            held |= scatter(of_true[0], "state", of_true[1])
+
+            def run(i: int, branch: machine.Layer) -> Result:
+                own = assembled(self.sublayers[i], "state", dict(held))
+                outputs, own = branch.apply(weights[i], own, subkey(key, i), rest)
+                new = held | scatter(self.sublayers[i], "state", own)
+                return outputs, (refilled(*of_true, new), refilled(*of_false, new))
+
+            outputs, others = switch.cond(chosen, partial(run, 1, true), partial(run, 2, false))
+            return outputs, (first, *others)
+
+        return machine.Layer(cond.n_in + true.n_in, true.n_out, init, apply)
 
 
 class Cache(_Wrapper):
@@ -172,16 +250,26 @@ class Cache(_Wrapper):
     The state is (the result or (), the layer's state).
     """
 
-    _own_state_at = 0
-
     def __init__(self, layer: Layer) -> None:
+        self._result = _OwnState(None)  # `init` makes it empty
         super().__init__(layer)
-        self._own_binding.cells["state"].value = None  # `init` makes it empty
 
-    def forward(self, inputs: Any) -> Any:
-        stack, kept = check_count(self, inputs), binding(self).cells["state"]
-        if kept.get() is None:
-            raise ValueError("Cache has no state yet. Call `init(signature(inputs))` first.")
-        if not tree.leaves(kept.get()):
-            kept.set(from_stack(run_sublayer(self, 0, stack, binding(self).key)))
-        return kept.get()
+    def _entries(self, part: Part) -> Sequence[Layer]:
+        return [self._result, self.sublayer] if part == "state" else self.sublayers
+
+    def _wrap(self, layer: machine.Layer) -> machine.Layer:
+        def init(shapes: Stack) -> Initial:
+            weights, state, outputs = layer.init(shapes)
+            return (weights,), ((), state), outputs
+
+        def apply(weights: PyTree, state: PyTree, key: Key, stack: Stack) -> Result:
+            result, inner = state
+            if result is None:
+                raise ValueError("Cache has no state yet. Call `init(signature(inputs))` first.")
+            if not tree.leaves(result):
+                outputs, inner = layer.apply(weights[0], inner, key, stack)
+                result = from_stack(outputs)
+                store(self._result, state=result)  # for later uses, if this layer is shared
+            return as_stack(result), (result, inner)
+
+        return layer._replace(init=init, apply=apply)

@@ -2,21 +2,24 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from refnn import lax, ops, random
 from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.core.dtypes import Shape
 from refnn.core.errors import ShapeError
+from refnn.core.typing import ArrayLike
 from refnn.lax.convolution import Padding, padding_widths
 from refnn.layers.pooling import avg_pool, max_pool
 from refnn.numpy.reductions import as_terms
 from refnn.ops.elementwise import widened
 from refnn.ops.windows import pad
-from refnn.stack.base import Fn, Layer
-from refnn.stack.basic import kernel_and_bias
+from refnn.stack.base import Layer
 from refnn.stack.initializers import NEARLY_ZERO, GlorotNormalInitializer, Initializer
+from refnn.stack.routing import unary
+from refnn.stack.shapes import ShapeDtype
+
+Reduce = Callable[[Array, Shape, Shape, str], Array]  # of (x, window, strides, padding)
 
 
 class Conv(Layer):
@@ -51,7 +54,7 @@ class Conv(Layer):
         self._kernel_initializer = kernel_initializer or glorot
         self._bias_initializer, self._use_bias = bias_initializer, use_bias
 
-    def init_weights_and_state(self, input_signature: Any) -> None:
+    def init_weights_and_state(self, input_signature: ShapeDtype) -> None:
         inputs, kernel, outputs = self._layout
         shape = input_signature.shape[len(self._extra_batch_axes(input_signature.shape)) :]
         channels, window = (
@@ -64,9 +67,9 @@ class Conv(Layer):
         w = self._kernel_initializer(w_shape, w_key)
         self.weights = (w, self._bias_initializer(b_shape, b_key)) if self._use_bias else w
 
-    def forward(self, x: Any) -> Array:
+    def forward(self, x: ArrayLike) -> Array:
         x = jnp.asarray(x)
-        w, b = kernel_and_bias(self.weights) if self._use_bias else (self.weights, None)
+        w, b = self.weights if self._use_bias else (self.weights, None)
         batch = x.shape[: len(self._extra_batch_axes(x.shape)) + 1]
         x = x.reshape(math.prod(batch), *x.shape[len(batch) :])
         y = lax.conv_general_dilated(x, w, self._strides, self._padding, None, None, self._layout)
@@ -141,21 +144,19 @@ def _sum_pool(x: Array, window: Shape, strides: Shape, padding: str) -> Array:
 
 
 def _pool(
-    kind: str,
-    reduce: Callable[[Array, Shape, Shape, str], Array],
-    size: Sequence[int],
-    strides: Sequence[int] | None,
-    padding: str,
+    kind: str, reduce: Reduce, size: Sequence[int], strides: Sequence[int] | None, padding: str
 ) -> Layer:
-    def pool(x: Any) -> Array:
-        x, steps = jnp.asarray(x), strides or (1,) * len(size)
-        if not x.ndim - 2 == len(size) == len(steps):
-            raise ShapeError(
-                f"The input {x.shape} is [batch, *spatial, channels]. Give `pool_size` and "
-                f"`strides` one size for each spatial axis, unlike {size} and {steps}."
-            )
-        if not isinstance(padding, str):
-            raise ValueError(f"Pooling takes the padding 'SAME' or 'VALID', not {padding}.")
-        return reduce(x, (1, *size, 1), (1, *steps, 1), padding.upper())
+    name, steps = f"{kind}{size}".replace(" ", ""), strides or (1,) * len(size)
+    return unary(name, _pooled, reduce=reduce, size=size, steps=steps, padding=padding)
 
-    return Fn(f"{kind}{size}".replace(" ", ""), pool)
+
+def _pooled(x: ArrayLike, reduce: Reduce, size: Shape, steps: Shape, padding: str) -> Array:
+    x = jnp.asarray(x)
+    if not x.ndim - 2 == len(size) == len(steps):
+        raise ShapeError(
+            f"The input {x.shape} is [batch, *spatial, channels]. Give `pool_size` and `strides` "
+            f"one size for each spatial axis, unlike {size} and {steps}."
+        )
+    if not isinstance(padding, str):
+        raise ValueError(f"Pooling takes the padding 'SAME' or 'VALID', not {padding}.")
+    return reduce(x, (1, *size, 1), (1, *steps, 1), padding.upper())

@@ -1,40 +1,43 @@
 """A file holds weights and state as flat lists, so it fits any nesting of the same layers."""
+# mypy: disable-error-code="misc"
 
 from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from refnn import checkpoint, tree
 from refnn import numpy as jnp
 from refnn.checkpoint.files import file_name
 from refnn.checkpoint.importers import trax
 from refnn.checkpoint.importers.dispatch import load_any
-from refnn.core.dtypes import is_float, narrow
-from refnn.stack.bindings import first_uses, gather
-from refnn.stack.calls import blaming, initial_values
-from refnn.stack.errors import describe_stack
+from refnn.core.cell import Cell
+from refnn.core.dtypes import accumulator, is_float, narrow
+from refnn.core.typing import PyTree
+from refnn.stack import checks, nesting
+from refnn.stack.bindings import Binding, binding, gather, scatter, store
+from refnn.stack.errors import blame, describe_stack
 from refnn.stack.shapes import ShapeDtype, as_stack, from_stack, signature
 from refnn.variables.variable import Variable
 
 if TYPE_CHECKING:
-    from refnn.stack.base import Layer
+    from refnn.stack.base import Layer, Pair
 
 Path = str | os.PathLike[str]
 
 
-def flatten_weights_and_state(weights: Any, state: Any) -> tuple[list[Any], list[Any]]:
+def flatten_weights_and_state(weights: PyTree, state: PyTree) -> tuple[list[PyTree], list[PyTree]]:
     """Return the arrays of the weights and those of the state. A shared layer's appear once."""
     return tree.leaves(weights), tree.leaves(state)
 
 
 def unflatten_weights_and_state(
-    flat_weights: Sequence[Any],
-    flat_state: Sequence[Any],
-    weights_and_state_signature: tuple[Any, Any],
+    flat_weights: Sequence[PyTree],
+    flat_state: Sequence[PyTree],
+    weights_and_state_signature: Pair,
     weights_only: bool = False,
-) -> tuple[Any, Any]:
+) -> Pair:
     """Nest two flat lists as the signature is nested. With `weights_only` the state is None.
 
     The wrong number of arrays raises ValueError.
@@ -43,17 +46,52 @@ def unflatten_weights_and_state(
     return weights.unflatten(flat_weights), None if weights_only else state.unflatten(flat_state)
 
 
-def save(layer: Layer, path: Path, weights_only: bool, input_signature: Any) -> None:
-    weights, state = flatten_weights_and_state(gather(layer, "weights"), gather(layer, "state"))
-    contents: dict[str, Any] = {"flat_weights": weights}
-    if not weights_only:
-        contents["flat_state"] = state
-    if input_signature is not None:
-        contents["input_signature"] = tree.map(trax.as_text, signature(input_signature))
-    checkpoint.save(path, contents)
+class Savable:
+    """The part of `Layer` that files, `pickle` and `copy` use."""
+
+    def save_to_file(
+        self: Layer, file_name: Path, weights_only: bool = False, input_signature: PyTree = None
+    ) -> None:
+        """Write the weights, the state unless `weights_only`, and any signature to a checkpoint."""
+        weights, state = flatten_weights_and_state(gather(self, "weights"), gather(self, "state"))
+        contents: dict[str, PyTree] = {"flat_weights": weights}
+        if not weights_only:
+            contents["flat_state"] = state
+        if input_signature is not None:
+            contents["input_signature"] = tree.map(trax.as_text, signature(input_signature))
+        checkpoint.save(file_name, contents)
+
+    def init_from_file(
+        self: Layer, file_name: Path, weights_only: bool = False, input_signature: PyTree = None
+    ) -> Pair:
+        """Take weights and state from a file of `save_to_file` or of Trax, and return both.
+
+        A layer that hasn't been initialized needs a signature, from the file or from here. With
+        `weights_only`, one from here also resets the state. Arrays that don't fit raise LayerError,
+        and nothing changes.
+        """
+        _load(self, file_name, weights_only, input_signature)
+        for layer in scatter(self, "weights", gather(self, "weights")):
+            made = binding(layer).made
+            binding(layer).made = checks.record(layer, made and made.inputs)
+        return self.weights, self.state
+
+    def __getstate__(self: Layer) -> tuple[dict[str, PyTree], PyTree]:
+        """A cell belongs to the trace that made it, so a copy makes its own for the values."""
+        attributes = dict(vars(self))
+        own, key = attributes.pop("_own_binding"), attributes.pop("_given_key")
+        return attributes, (own.weights.get(), own.state.get(), own.made, key.get())
+
+    def __setstate__(self: Layer, copied: tuple[dict[str, PyTree], PyTree]) -> None:
+        attributes, (weights, state, made, key) = copied
+        vars(self).update(attributes)
+        self._given_key = Cell(key, "key")
+        cells = Cell(weights, "weights"), Cell(state, "state")
+        self._own_binding = Binding(*cells, self._own_key, made)
+        nesting.make_room(self._depth)  # this may be another process
 
 
-def load(layer: Layer, path: Path, weights_only: bool, input_signature: Any) -> None:
+def _load(layer: Layer, path: Path, weights_only: bool, input_signature: PyTree) -> None:
     kind, contents, _ = load_any(file_name(path), slots=False)
     if not trax.is_trax(contents):
         raise ValueError(
@@ -66,7 +104,7 @@ def load(layer: Layer, path: Path, weights_only: bool, input_signature: Any) -> 
     if input_signature is None:
         input_signature = _signature(contents, layer.n_in)
 
-    def misfit(like: tuple[Any, Any]) -> str | None:
+    def misfit(like: Pair) -> str | None:
         found = _misfit("weight", path, weights, tree.leaves(like[0]))
         if found or weights_only or _only_rates(state, like[1]):
             return found
@@ -75,33 +113,36 @@ def load(layer: Layer, path: Path, weights_only: bool, input_signature: Any) -> 
 
     # The arrays go into the layer as it is, or if they don't fit, into what `init` would make.
     like = gather(layer, "weights"), gather(layer, "state")
-    is_blank = any(owner._lacks_weights() for owner in first_uses(layer))
+    is_blank = any(
+        owner._has_values() and binding(owner).made is None and not tree.leaves(own)
+        for owner, own in scatter(layer, "weights", like[0]).items()
+    )
     if input_signature is not None and (is_blank or starts_anew or misfit(like)):
         if weights_only:
-            like = initial_values(layer, input_signature, None)
+            like = layer._initialize(input_signature, None)[:2]
         else:
             like = layer.weights_and_state_signature(input_signature)
 
-    with blaming(layer, "init_from_file", input_signature):
-        if is_blank and input_signature is None:
-            raise ValueError("Neither it nor the file has shapes yet. Pass an `input_signature`.")
-        if cause := misfit(like):
-            raise ValueError(cause)
+    cause = misfit(like)
+    if is_blank and input_signature is None:
+        cause = "Neither it nor the file has shapes yet. Pass an `input_signature`."
+    if cause:
+        blame(ValueError(cause), layer, "init_from_file", input_signature)
     weights = list(map(_fitted, weights, tree.leaves(like[0])))
-    state = state if weights_only else list(map(_fitted, state, tree.leaves(like[1])))
+    state = state if weights_only else list(map(_fitted_state, state, tree.leaves(like[1])))
     weights = _into_variables(tree.leaves(gather(layer, "weights")), weights)
     weights, state = unflatten_weights_and_state(weights, state, like, weights_only)
-    layer.weights, layer.state = weights, like[1] if weights_only else state
+    store(layer, weights=weights, state=like[1] if weights_only else state)
 
 
-def _signature(contents: dict[str, Any], n_in: int) -> Any:
+def _signature(contents: dict[str, PyTree], n_in: int) -> PyTree:
     saved = contents.get("input_signature")
     if "step" in contents and saved is not None:  # Trax's trainer saves the targets' too
         saved = from_stack(as_stack(saved)[:n_in])
     return signature(tree.map(lambda x: trax.from_text(x) if isinstance(x, str) else x, saved))
 
 
-def _only_rates(saved: list[Any], wanted: Any) -> bool:
+def _only_rates(saved: list[PyTree], wanted: PyTree) -> bool:
     """A Dropout's state is its rate, which a model that was rebuilt without any doesn't need."""
     rates = all(x.shape == () and is_float(x.dtype) for x in signature(saved))
     return rates and not tree.leaves(wanted)
@@ -112,7 +153,7 @@ def _is_old_table(found: ShapeDtype, like: ShapeDtype) -> bool:
     return len(like.shape) == 2 and found.shape == (1, *like.shape)
 
 
-def _fitted(saved: Any, wanted: Any) -> Any:
+def _fitted(saved: PyTree, wanted: PyTree) -> PyTree:
     """Besides tables, Trax saved some arrays in 64 bits that JAX then used in 32."""
     found, like = signature((saved, wanted))
     if _is_old_table(found, like):
@@ -121,7 +162,13 @@ def _fitted(saved: Any, wanted: Any) -> Any:
     return saved.astype(like.dtype) if narrowed else saved
 
 
-def _misfit(what: str, path: Path, saved: list[Any], wanted: list[Any]) -> str | None:
+def _fitted_state(saved: PyTree, wanted: PyTree) -> PyTree:
+    """Running averages are kept in float32, although a file may have them in 16 bits."""
+    saved, like = _fitted(saved, wanted), signature(wanted)
+    return saved.astype(like.dtype) if accumulator(signature(saved).dtype) == like.dtype else saved
+
+
+def _misfit(what: str, path: Path, saved: list[PyTree], wanted: list[PyTree]) -> str | None:
     repair = "Build the model as it was when the file was saved."
     if len(saved) != len(wanted):
         return f"It has {len(wanted)} {what}s, but {path} has {len(saved)}. {repair}"
@@ -134,7 +181,7 @@ def _misfit(what: str, path: Path, saved: list[Any], wanted: list[Any]) -> str |
     return None
 
 
-def _into_variables(present: list[Any], loaded: list[Any]) -> list[Any]:
+def _into_variables(present: list[PyTree], loaded: list[PyTree]) -> list[PyTree]:
     """Let the Variables among the weights take the values, since an optimizer may hold them."""
     if [x.shape for x in signature(present)] != [x.shape for x in signature(loaded)]:
         return loaded

@@ -5,19 +5,24 @@ Each function below makes an initializer. Its arrays are float32.
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from functools import partial
+from typing import TypeAlias
 
 from refnn import numpy as jnp
 from refnn import ops, random
 from refnn.core.array import Array
 from refnn.initializers import TRUNCATED_STDDEV
 
-Initializer: TypeAlias = Callable[[Any, Any], Any]
+Initializer: TypeAlias = Callable[[Sequence[int], Array], Array]
 
 
 def RandomNormalInitializer(stddev: float = 1e-2) -> Initializer:
     """Normal, with mean 0."""
-    return lambda shape, rng: stddev * random.normal(rng, shape, jnp.float32)
+    return partial(_normal, stddev)
+
+
+def _normal(stddev: float, shape: Sequence[int], rng: Array) -> Array:
+    return stddev * random.normal(rng, shape, jnp.float32)
 
 
 def RandomUniformInitializer(lim: float = 1.0) -> Initializer:
@@ -26,7 +31,11 @@ def RandomUniformInitializer(lim: float = 1.0) -> Initializer:
     >>> RandomUniformInitializer(0.5)((2,), random.PRNGKey(0))
     Array([0.447667  , 0.47857988], dtype=float32)
     """
-    return lambda shape, rng: random.uniform(rng, shape, jnp.float32, -lim, lim)
+    return partial(_uniform, lim)
+
+
+def _uniform(lim: float, shape: Sequence[int], rng: Array) -> Array:
+    return random.uniform(rng, shape, jnp.float32, -lim, lim)
 
 
 def ScaledInitializer(
@@ -43,17 +52,22 @@ def ScaledInitializer(
         raise ValueError(f"`scale` is a variance, so it must be positive, not {scale}.")
     if mode not in ("fan_in", "fan_out", "fan_avg"):
         raise ValueError(f"`mode` is 'fan_in', 'fan_out' or 'fan_avg', not {mode!r}.")
-
-    def initialize(shape: Sequence[int], rng: Any, nonreceptive_dims: Any = None) -> Array:
-        del nonreceptive_dims  # it names axes that shouldn't count, and none does
-        fan_in, fan_out = (shape[in_dim], shape[out_dim]) if len(shape) != 1 else (shape[0],) * 2
-        fans = {"fan_in": fan_in, "fan_out": fan_out, "fan_avg": (fan_in + fan_out) / 2}
-        return _draw(distribution, scale / max(1, fans[mode]), shape, rng)
-
-    return initialize
+    return partial(_scaled, (in_dim, out_dim), scale, mode, distribution)
 
 
-def _draw(distribution: str, variance: float, shape: Sequence[int], rng: Any) -> Array:
+def _scaled(
+    axes: tuple[int, int],
+    scale: float,
+    mode: str,
+    distribution: str,
+    shape: Sequence[int],
+    rng: Array,
+    nonreceptive_dims: object = None,  # it names axes that shouldn't count, and none does
+) -> Array:
+    fan_in, fan_out = (shape[axis if len(shape) != 1 else 0] for axis in axes)
+    fans = {"fan_in": fan_in, "fan_out": fan_out, "fan_avg": (fan_in + fan_out) / 2}
+    variance = scale / max(1, fans[mode])
+
     def root(square: float) -> Array:  # rounded before the root, which decides the last bit
         return jnp.sqrt(jnp.asarray(square, jnp.float32))
 
@@ -111,14 +125,14 @@ def OrthogonalInitializer(stddev: float = 1.0) -> Initializer:
 
     Its columns are orthonormal, or its rows are if they are the fewer.
     """
+    return partial(_orthogonal, stddev)
 
-    def initialize(shape: Sequence[int], rng: Any) -> Array:
-        rows, columns = math.prod(shape[:-1]), math.prod(shape[-1:])
-        z = random.normal(rng, (max(rows, columns), min(rows, columns)), jnp.float32)
-        tall = ops.orthonormalize(z)
-        return stddev * (tall.T if rows < columns else tall).reshape(shape)
 
-    return initialize
+def _orthogonal(stddev: float, shape: Sequence[int], rng: Array) -> Array:
+    rows, columns = math.prod(shape[:-1]), math.prod(shape[-1:])
+    z = random.normal(rng, (max(rows, columns), min(rows, columns)), jnp.float32)
+    tall = ops.orthonormalize(z)
+    return stddev * (tall.T if rows < columns else tall).reshape(shape)
 
 
 # The defaults of the layers. A bias starts all but zero.

@@ -1,20 +1,23 @@
 """A loss or a metric is one more layer: it takes a model's output and the targets off the stack.
 
 Each gives one number, a mean over the batch. The weighted ones take a third input, which is often
-0 at padding and 1 elsewhere.
+0 at padding and 1 elsewhere. 16-bit floats are computed in float32.
 """
 
 import math
-from typing import Any
+from functools import partial
 
 from refnn import nn
 from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.core.dtypes import Shape
 from refnn.core.errors import ShapeError
-from refnn.stack.base import Fn, Layer
+from refnn.core.typing import ArrayLike
+from refnn.numpy.promotion import as_float
+from refnn.ops.elementwise import to_dtype, widened
+from refnn.stack.base import Layer
 from refnn.stack.basic import ArgMax, one_hot
-from refnn.stack.combinators import Serial
+from refnn.stack.combinators import Fn, Serial
 
 _ARG_MAX = ArgMax()
 
@@ -25,18 +28,12 @@ def CategoryAccuracy() -> Layer:
     >>> CategoryAccuracy()((jnp.array([[0.1, 0.9], [0.8, 0.2]]), jnp.array([1, 1])))
     Array(0.5, dtype=float32)
     """
-    return Fn(
-        "CategoryAccuracy", lambda logits, labels: _hits(jnp.argmax(logits, -1), labels).mean()
-    )
+    return Fn("CategoryAccuracy", _accuracy)
 
 
 def WeightedCategoryAccuracy() -> Layer:
     """`CategoryAccuracy`, weighted."""
-
-    def accuracy(logits: Any, labels: Any, weights: Any) -> Array:
-        return _weighted_mean(_hits(jnp.argmax(logits, -1), labels), weights)
-
-    return Fn("WeightedCategoryAccuracy", accuracy)
+    return Fn("WeightedCategoryAccuracy", _weighted_accuracy)
 
 
 def CategoryCrossEntropy(label_smoothing: float | None = None) -> Layer:
@@ -44,53 +41,29 @@ def CategoryCrossEntropy(label_smoothing: float | None = None) -> Layer:
 
     `label_smoothing`, from 0 to 1, is the share of each target that is spread over all classes.
     """
-
-    def loss(logits: Any, labels: Any) -> Array:
-        return _cross_entropy(nn.log_softmax(logits), labels, label_smoothing).mean()
-
-    return Fn("CategoryCrossEntropy", loss)
+    return Fn("CategoryCrossEntropy", partial(_category_loss, label_smoothing))
 
 
 def WeightedCategoryCrossEntropy(
     label_smoothing: float | None = None, cutoff: float = 0.0
 ) -> Layer:
     """`CategoryCrossEntropy`, weighted. Only what each loss has above `cutoff` counts."""
-
-    def loss(logits: Any, labels: Any, weights: Any) -> Array:
-        losses = _cross_entropy(nn.log_softmax(logits), labels, label_smoothing)
-        return _weighted_mean(
-            jnp.maximum(losses, cutoff) - cutoff if cutoff > 0 else losses, weights
-        )
-
-    return Fn("WeightedCategoryCrossEntropy", loss)
+    return Fn("WeightedCategoryCrossEntropy", partial(_weighted_loss, label_smoothing, cutoff))
 
 
 def BinaryCrossEntropy() -> Layer:
     """The cross-entropy of `sigmoid(logits)` and targets between 0 and 1."""
-
-    def loss(logits: Any, targets: Any) -> Array:
-        yes, no = nn.log_sigmoid(logits), nn.log_sigmoid(jnp.negative(logits))
-        return -jnp.mean(yes * targets + no * jnp.subtract(1, targets))
-
-    return Fn("BinaryCrossEntropy", loss)
+    return Fn("BinaryCrossEntropy", _binary_loss)
 
 
 def L2Loss() -> Layer:
     """The weighted mean of `(outputs - targets)**2`. All three inputs must have one shape."""
-
-    def loss(outputs: Any, targets: Any, weights: Any) -> Array:
-        shapes = [jnp.shape(x) for x in (outputs, targets, weights)]
-        if len(set(shapes)) > 1:
-            raise ShapeError(f"The outputs, targets and weights must have one shape, not {shapes}.")
-        return _weighted_mean(jnp.square(jnp.subtract(outputs, targets)), weights)
-
-    return Fn("L2Loss", loss)
+    return Fn("L2Loss", _squared_error)
 
 
 def CrossEntropyLoss() -> Layer:
     """`WeightedCategoryCrossEntropy` of log-probabilities, which it doesn't normalize again."""
-    losses = Fn("_CrossEntropy", lambda outputs, labels: _cross_entropy(outputs, labels, None))
-    return _weighted("CrossEntropyLoss", losses)
+    return _weighted("CrossEntropyLoss", Fn("_CrossEntropy", partial(_cross_entropy, None)))
 
 
 def Accuracy(classifier: Layer = _ARG_MAX) -> Layer:
@@ -102,27 +75,69 @@ def _weighted(name: str, *layers: Layer) -> Layer:
     return Serial(*layers, Fn("_WeightedMean", _weighted_mean), name=name, sublayers_to_print=[])
 
 
-def _weighted_mean(values: Any, weights: Any) -> Array:
-    return jnp.sum(jnp.multiply(values, weights)) / jnp.sum(weights)
+def _accuracy(logits: ArrayLike, labels: ArrayLike) -> Array:
+    return jnp.mean(_hits(jnp.argmax(logits, -1), labels))
 
 
-def _hits(guesses: Any, labels: Any) -> Array:
+def _weighted_accuracy(logits: ArrayLike, labels: ArrayLike, weights: ArrayLike) -> Array:
+    return _weighted_mean(_hits(jnp.argmax(logits, -1), labels), weights)
+
+
+def _category_loss(smoothing: float | None, logits: ArrayLike, labels: ArrayLike) -> Array:
+    return jnp.mean(_cross_entropy(smoothing, nn.log_softmax(_wide(logits)), labels))
+
+
+def _weighted_loss(
+    smoothing: float | None, cutoff: float, logits: ArrayLike, labels: ArrayLike, weights: ArrayLike
+) -> Array:
+    losses = _cross_entropy(smoothing, nn.log_softmax(_wide(logits)), labels)
+    return _weighted_mean(jnp.maximum(losses, cutoff) - cutoff if cutoff > 0 else losses, weights)
+
+
+def _binary_loss(logits: ArrayLike, targets: ArrayLike) -> Array:
+    x, share = _wide(logits), _wide(targets)
+    terms = _times(share, nn.log_sigmoid(x)) + _times(1 - share, nn.log_sigmoid(-x))
+    return to_dtype(-jnp.mean(terms), jnp.result_type(as_float(logits), targets))
+
+
+def _squared_error(outputs: ArrayLike, targets: ArrayLike, weights: ArrayLike) -> Array:
+    shapes = [jnp.shape(x) for x in (outputs, targets, weights)]
+    if len(set(shapes)) > 1:
+        raise ShapeError(f"The outputs, targets and weights must have one shape, not {shapes}.")
+    loss = _weighted_mean(jnp.square(_wide(outputs) - _wide(targets)), weights)
+    return to_dtype(loss, jnp.result_type(outputs, targets, weights, 1.0))
+
+
+def _weighted_mean(values: Array, weights: ArrayLike) -> Array:
+    return jnp.sum(_times(_wide(weights), values)) / jnp.sum(_wide(weights))
+
+
+def _wide(x: ArrayLike) -> Array:
+    return widened(as_float(x))
+
+
+def _times(share: Array, x: Array) -> Array:
+    """What has no share costs nothing, even if it is infinite, as at a masked logit."""
+    return share * jnp.where((share == 0) & jnp.isinf(x), 0, x)
+
+
+def _hits(guesses: ArrayLike, labels: ArrayLike) -> Array:
     _check_labels(labels, jnp.shape(guesses))
-    return jnp.equal(guesses, labels).astype(jnp.float32)
+    return jnp.equal(guesses, widened(jnp.asarray(labels))).astype(jnp.float32)
 
 
-def _cross_entropy(log_probabilities: Any, labels: Any, smoothing: float | None) -> Array:
+def _cross_entropy(smoothing: float | None, log_probabilities: Array, labels: ArrayLike) -> Array:
     *rows, classes = jnp.shape(log_probabilities)
     _check_labels(labels, tuple(rows))
-    targets = one_hot(labels, classes)
+    targets = one_hot(widened(jnp.asarray(labels)), classes)
     if smoothing:
         if not 0 <= smoothing <= 1:
             raise ValueError(f"`label_smoothing` is a share, from 0 to 1, not {smoothing}.")
         targets = targets * (1 - smoothing) + smoothing / classes
-    return -jnp.sum(targets * log_probabilities, axis=-1)
+    return -jnp.sum(_times(targets, log_probabilities), axis=-1)
 
 
-def _check_labels(labels: Any, shape: Shape) -> None:
+def _check_labels(labels: ArrayLike, shape: Shape) -> None:
     """Labels may broadcast, but not the outputs: `[N, 1]` against `[N]` would score every pair."""
     if math.prod(jnp.broadcast_shapes(jnp.shape(labels), shape)) != math.prod(shape):
         raise ShapeError(

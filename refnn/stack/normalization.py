@@ -1,16 +1,18 @@
 """The two normalizations, on the functions of `layers/standardize.py`."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from refnn import lax
 from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.core.dtypes import is_float
+from refnn.core.typing import ArrayLike
 from refnn.layers.standardize import batch_normalize, collapsed, layer_normalize
+from refnn.nn.norms import without_overflow
 from refnn.numpy.shapes import as_axes
-from refnn.ops.elementwise import widened
+from refnn.ops.elementwise import to_dtype, widened
 from refnn.stack.base import Layer
+from refnn.stack.shapes import ShapeDtype
 
 
 class BatchNorm(Layer):
@@ -20,8 +22,10 @@ class BatchNorm(Layer):
     `1 - momentum`. Any other mode uses the running ones, which start at 0 and 1.
 
     The weights are `(offset, scale)`, with `()` for one that is turned off. The state is
-    `(mean, variance, number of batches)`.
+    `(mean, variance, number of batches)`. 16-bit floats are computed and averaged in float32.
     """
+
+    _state_is_fixed = True
 
     def __init__(
         self,
@@ -36,7 +40,7 @@ class BatchNorm(Layer):
         self._axis, self._epsilon, self._momentum, self._mode = axis, epsilon, momentum, mode
         self._center, self._scale = center, scale
 
-    def init_weights_and_state(self, input_signature: Any) -> None:
+    def init_weights_and_state(self, input_signature: ShapeDtype) -> None:
         shape = input_signature.shape
         axes = as_axes(self._axis, len(shape))
         features = [size for axis, size in enumerate(shape) if axis not in axes]
@@ -47,24 +51,25 @@ class BatchNorm(Layer):
         zeros = jnp.zeros(collapsed(shape, axes), jnp.float32)
         self.state = zeros, zeros + 1, jnp.zeros((), jnp.int32)
 
-    def forward(self, x: Any) -> Array:
+    def forward(self, x: ArrayLike) -> Array:
         x = jnp.asarray(x)
         if not is_float(x.dtype):
             raise TypeError(f"BatchNorm takes floats, not {x.type}. Put `ToFloat()` before it.")
         (offset, scale), (mean, variance, count) = self.weights, self.state
-        offset = jnp.asarray(offset, x.dtype).reshape(mean.shape) if self._center else 0.0
-        scale = jnp.asarray(scale, x.dtype).reshape(mean.shape) if self._scale else 1.0
+        wide, mean, variance = (widened(jnp.asarray(v)) for v in (x, mean, variance))
+        offset = jnp.asarray(offset, wide.dtype).reshape(mean.shape) if self._center else 0.0
+        scale = jnp.asarray(scale, wide.dtype).reshape(mean.shape) if self._scale else 1.0
         if self._mode != "train":
-            standard = (widened(x) - mean) * lax.rsqrt(variance + self._epsilon)
-            return jnp.asarray(standard * scale + offset, x.dtype)
+            standard = (wide - mean) * lax.rsqrt(variance + self._epsilon)
+            return to_dtype(standard * scale + offset, x.dtype)
 
         axes = as_axes(self._axis, x.ndim)
-        y, new_mean, new_variance = batch_normalize(x, axes, scale, offset, self._epsilon)
+        y, new_mean, new_variance = batch_normalize(wide, axes, scale, offset, self._epsilon)
         self.state = self._moved(mean, new_mean), self._moved(variance, new_variance), count + 1
-        return y
+        return to_dtype(y, x.dtype)
 
-    def _moved(self, old: Any, new: Array) -> Array:
-        return jnp.asarray(self._momentum * old + (1 - self._momentum) * new, old.dtype)
+    def _moved(self, old: Array, new: Array) -> Array:
+        return to_dtype(self._momentum * old + (1 - self._momentum) * new, old.dtype)
 
 
 class LayerNorm(Layer):
@@ -77,14 +82,14 @@ class LayerNorm(Layer):
         super().__init__()
         self._center, self._epsilon = center, epsilon
 
-    def init_weights_and_state(self, input_signature: Any) -> None:
+    def init_weights_and_state(self, input_signature: ShapeDtype) -> None:
         width, dtype = input_signature.shape[-1], input_signature.dtype
         self.weights = jnp.ones(width, dtype), jnp.zeros(width, dtype)
 
-    def forward(self, x: Any) -> Array:
+    def forward(self, x: ArrayLike) -> Array:
         x, (scale, offset) = jnp.asarray(x), self.weights
         if self._center:
             return layer_normalize(x, [-1], scale, offset, self._epsilon)
-        wide = widened(x)
+        wide = widened(without_overflow(x, [-1]))
         y = wide * lax.rsqrt(jnp.mean(wide * wide, -1, keepdims=True) + self._epsilon) * scale
         return jnp.asarray(y, jnp.result_type(x, scale, 1.0))

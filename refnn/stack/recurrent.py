@@ -4,14 +4,14 @@ The carry travels on the stack. It becomes state only in mode "predict", where `
 from one call to the next.
 """
 
-from typing import Any
-
 from refnn import nn, random
 from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.core.errors import ShapeError
-from refnn.stack.base import Fn, Layer
-from refnn.stack.combinators import Branch, Serial
+from refnn.core.typing import ArrayLike, PyTree
+from refnn.stack.base import Layer
+from refnn.stack.branching import Branch
+from refnn.stack.combinators import Select, Serial
 from refnn.stack.control import Scan
 from refnn.stack.initializers import (
     GLOROT_UNIFORM,
@@ -19,7 +19,8 @@ from refnn.stack.initializers import (
     Initializer,
     RandomUniformInitializer,
 )
-from refnn.stack.routing import Select
+from refnn.stack.routing import unary
+from refnn.stack.shapes import ShapeDtype
 
 _SMALL_UNIFORM = RandomUniformInitializer(0.01)
 
@@ -36,13 +37,15 @@ class _Cell(Layer):
         self._n_units, self._forget_bias = n_units, forget_bias
         self._kernel_initializer, self._bias_initializer = kernel_initializer, bias_initializer
 
-    def _affine_weights(self, x: Any, gates: int, keys: Array, shift: float) -> tuple[Any, Any]:
+    def _affine_weights(
+        self, x: ShapeDtype, gates: int, keys: Array, shift: float
+    ) -> tuple[Array, Array]:
         """Return `(w, b)` that map x and an earlier output, side by side, to `gates` gates."""
         rows, columns = x.shape[-1] + self._n_units, gates * self._n_units
         w = self._kernel_initializer((rows, columns), keys[0])
         return w, self._bias_initializer((columns,), keys[1]) + shift
 
-    def _check_carry(self, carry: Any, width: int) -> None:
+    def _check_carry(self, carry: ShapeDtype, width: int) -> None:
         if carry.shape[-1] != width:
             raise ShapeError(
                 f"With {self._n_units} units the carry must be {width} wide, but its shape is "
@@ -51,7 +54,7 @@ class _Cell(Layer):
             )
 
 
-def _affine(x: Any, hidden: Any, w: Any, b: Any) -> Array:
+def _affine(x: ArrayLike, hidden: ArrayLike, w: ArrayLike, b: ArrayLike) -> Array:
     return jnp.add(jnp.dot(jnp.concatenate([x, hidden], axis=-1), w), b)
 
 
@@ -71,12 +74,12 @@ class LSTMCell(_Cell):
     ) -> None:
         super().__init__(n_units, forget_bias, kernel_initializer, bias_initializer)
 
-    def init_weights_and_state(self, input_signature: Any) -> None:
+    def init_weights_and_state(self, input_signature: tuple[ShapeDtype, ShapeDtype]) -> None:
         x, carry = input_signature
         self._check_carry(carry, 2 * self._n_units)
         self.weights = self._affine_weights(x, 4, random.split(self.rng), self._forget_bias)
 
-    def forward(self, inputs: Any) -> tuple[Array, Array]:
+    def forward(self, inputs: PyTree) -> tuple[Array, Array]:
         x, carry = inputs
         memory, hidden = jnp.split(carry, 2, axis=-1)
         admit, candidate, keep, reveal = jnp.split(_affine(x, hidden, *self.weights), 4, axis=-1)
@@ -101,14 +104,14 @@ class GRUCell(_Cell):
     ) -> None:
         super().__init__(n_units, forget_bias, kernel_initializer, bias_initializer)
 
-    def init_weights_and_state(self, input_signature: Any) -> None:
+    def init_weights_and_state(self, input_signature: tuple[ShapeDtype, ShapeDtype]) -> None:
         x, carry = input_signature
         self._check_carry(carry, self._n_units)
         keys = random.split(self.rng, 4)
         gates = self._affine_weights(x, 2, keys[:2], self._forget_bias)
         self.weights = gates + self._affine_weights(x, 1, keys[2:], 0)
 
-    def forward(self, inputs: Any) -> tuple[Array, Array]:
+    def forward(self, inputs: PyTree) -> tuple[Array, Array]:
         x, hidden = inputs
         keep, reset = jnp.split(nn.sigmoid(_affine(x, hidden, *self.weights[:2])), 2, axis=-1)
         candidate = jnp.tanh(_affine(x, reset * hidden, *self.weights[2:]))
@@ -137,11 +140,13 @@ def GRU(n_units: int, mode: str = "train") -> Layer:
     return Serial(*layers, name=f"GRU_{n_units}", sublayers_to_print=[])
 
 
-def _with_zero_carry(multiple: int) -> Any:
-    def zeros(x: Any) -> Array:
-        if jnp.ndim(x) != 3:
-            raise ShapeError(f"A sequence is [batch, time, features], not {jnp.shape(x)}.")
-        batch, _, width = jnp.shape(x)
-        return jnp.zeros((batch, multiple * width), jnp.float32)
+def _with_zero_carry(multiple: int) -> Layer:
+    both: Layer = Branch([], unary("MakeZeroState", _zero_carry, multiple=multiple))
+    return both
 
-    return Branch([], Fn("MakeZeroState", zeros))
+
+def _zero_carry(x: ArrayLike, multiple: int) -> Array:
+    if jnp.ndim(x) != 3:
+        raise ShapeError(f"A sequence is [batch, time, features], not {jnp.shape(x)}.")
+    batch, _, width = jnp.shape(x)
+    return jnp.zeros((batch, multiple * width), jnp.float32)

@@ -5,89 +5,112 @@ layer's inputs on its way down. Memory doesn't grow with depth, at the price of 
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from contextlib import AbstractContextManager
+from typing import NamedTuple
 
 from refnn import numpy as jnp
 from refnn import tree
-from refnn.core.array import as_array
+from refnn.core.array import Array, as_array
+from refnn.core.typing import PyTree
 from refnn.random.keys import fold_in
-from refnn.stack.base import Layer
-from refnn.stack.bindings import binding, first_uses, gather, scatter
-from refnn.stack.calls import apply_plainly, blaming, check_count, rerunning, run_sublayer
-from refnn.stack.combinators import Combinator, Serial, checked, stack_effect
-from refnn.stack.routing import selection_depth, selection_name
-from refnn.stack.shapes import Stack, as_stack, from_stack
+from refnn.stack import errors, machine
+from refnn.stack.base import Layer, Pair
+from refnn.stack.bindings import bound, gather, scatter, store
+from refnn.stack.branching import checked
+from refnn.stack.checks import exactly
+from refnn.stack.combinators import Combinator, Serial
+from refnn.stack.control import surrounded
+from refnn.stack.machine import Stack
+from refnn.stack.shapes import as_stack, from_stack
+from refnn.stack.sharing import assembled, resolved
 from refnn.transforms.grad import vjp
 from refnn.transforms.remat import barrier
 
-Reversal = tuple[Any, tuple[Any, Any]]  # the inputs, and the gradients of inputs and weights
+Reversal = tuple[PyTree, Pair]  # the inputs, and the gradients of inputs and weights
 
 
 class ReversibleLayer(Layer):
     """The base of reversible layers. A subclass writes `forward` and `reverse`."""
 
+    has_backward = True
+
     def reverse(
-        self, output: Any, weights: Any = (), state: Any = (), new_state: Any = (), rng: Any = None
-    ) -> Any:
+        self,
+        output: PyTree,
+        weights: PyTree = (),
+        state: PyTree = (),
+        new_state: PyTree = (),
+        rng: PyTree = None,
+    ) -> PyTree:
         """Return the inputs for which `forward` gave `output`."""
         raise NotImplementedError(f"{type(self).__name__} is reversible, so must define `reverse`.")
 
     def reverse_and_grad(
         self,
-        output: Any,
-        grad: Any,
-        weights: Any = (),
-        state: Any = (),
-        new_state: Any = (),
-        rng: Any = None,
+        output: PyTree,
+        grad: PyTree,
+        weights: PyTree = (),
+        state: PyTree = (),
+        new_state: PyTree = (),
+        rng: PyTree = None,
     ) -> Reversal:
         """Return `(inputs, (their gradient, that of the weights))`, given `grad` of `output`."""
 
-        def forward(inputs: Any, weights: Any) -> Stack:
-            return as_stack(apply_plainly(self, inputs, weights, state, rng)[0])
+        def forward(inputs: PyTree, weights: PyTree) -> Stack:
+            with self._as_in(weights, state, rng):
+                return as_stack(self._apply(inputs, weights, state, self._key(rng))[0])
 
-        with rerunning(self, weights, state, rng):  # for a `reverse` that reads `self.weights`
+        with self._as_in(weights, state, rng):  # for a `reverse` that reads `self.weights`
             inputs = from_stack(as_stack(self.reverse(output, weights, state, new_state, rng)))
         return inputs, vjp(forward, inputs, weights)[1](as_stack(grad))
 
-    @property
-    def has_backward(self) -> bool:
-        return True
-
     def backward(
         self,
-        inputs: Any,
-        output: Any,
-        grad: Any,
-        weights: Any,
-        state: Any,
-        new_state: Any,
-        rng: Any,
-    ) -> tuple[Any, Any]:
+        inputs: PyTree,
+        output: PyTree,
+        grad: PyTree,
+        weights: PyTree,
+        state: PyTree,
+        new_state: PyTree,
+        rng: Array,
+    ) -> Pair:
         # Without the barrier `jit` would merge the second run with the first, and keep its values.
         output = tree.map(lambda y: barrier(as_array(y)), output)
         return self.reverse_and_grad(output, grad, weights, state, new_state, rng)[1]
 
+    def _as_in(
+        self, weights: PyTree, state: PyTree, rng: Array | None
+    ) -> AbstractContextManager[object]:
+        """Give the layer the weights, state and key of one run, to repeat or to undo that run."""
+        return bound(self, weights, state, self._key(rng))
+
 
 class ReversibleSelect(ReversibleLayer):
-    """`Select`, for indices that keep every input. Any others raise ValueError."""
+    """`Select`, for indices that keep every input. PyTree others raise ValueError."""
 
     def __init__(
         self, indices: Sequence[int], n_in: int | None = None, name: str | None = None
     ) -> None:
-        name = "Reversible" + selection_name(indices) if name is None else name
-        super().__init__(selection_depth(indices, n_in), len(indices), name)
+        name = f"ReversibleSelect{indices}".replace(" ", "") if name is None else name
+        super().__init__(*machine.select(indices, n_in)[:2], name)
         self._indices = list(indices)
         if lost := sorted(set(range(self.n_in)) - set(indices)):
-            raise ValueError(f"{name} can't be reversed: it drops the inputs {lost}. Select all.")
+            raise ValueError(
+                f"{self._label()} can't be reversed: it drops the inputs {lost}. Select all."
+            )
 
-    def forward(self, inputs: Any) -> Any:
-        stack = check_count(self, inputs)
+    def forward(self, inputs: PyTree) -> PyTree:
+        stack = exactly(self, inputs)
         return from_stack(tuple(stack[i] for i in self._indices))
 
     def reverse(
-        self, output: Any, weights: Any = (), state: Any = (), new_state: Any = (), rng: Any = None
-    ) -> Any:
+        self,
+        output: PyTree,
+        weights: PyTree = (),
+        state: PyTree = (),
+        new_state: PyTree = (),
+        rng: PyTree = None,
+    ) -> PyTree:
         stack = as_stack(output)
         return from_stack(tuple(stack[self._indices.index(i)] for i in range(self.n_in)))
 
@@ -109,48 +132,52 @@ class ReversibleHalfResidual(ReversibleLayer, Combinator):
     ([10, 3], (1, 3))
     """
 
+    _refuses_surplus = True
+
     def __init__(
-        self, *residual_layers: Any, attention_layer: Layer | None = None, name: str | None = None
+        self,
+        *residual_layers: PyTree,
+        attention_layer: Layer | None = None,
+        name: str | None = None,
     ) -> None:
         layers: list[Layer] = [Serial(*residual_layers)]
         if attention_layer is not None:
             layers.append(checked(type(self).__name__, attention_layer))
-        count = 1 + stack_effect(layers)[0]
-        Combinator.__init__(self, layers, count, count, name)
+        Combinator.__init__(self, _half_residual, layers, name)
 
-    def forward(self, inputs: Any) -> Any:
-        x, *context = check_count(self, inputs)
-        return from_stack((x + self._residual(tuple(context)), *context))
-
-    def _residual(self, stack: Stack) -> Any:
-        for index in range(len(self.sublayers)):
-            stack = run_sublayer(self, index, stack)
-        return stack[0]
-
-    def _pure_residual(self, context: Stack, weights: Any, state: Any, rng: Any) -> Any:
-        with rerunning(self, weights, state, rng):
-            return self._residual(context)
+    def _residual(
+        self, context: Stack, weights: PyTree, state: PyTree, rng: Array | None
+    ) -> PyTree:
+        f = machine.serial(*[layer._for_machine() for layer in self.sublayers])
+        with self._as_in(weights, state, rng):
+            weights, state = gather(self, "weights"), resolved(self, state)
+            return f.apply(weights, state, self._key(rng), context)[0][0]
 
     def reverse(
-        self, output: Any, weights: Any = (), state: Any = (), new_state: Any = (), rng: Any = None
-    ) -> Any:
+        self,
+        output: PyTree,
+        weights: PyTree = (),
+        state: PyTree = (),
+        new_state: PyTree = (),
+        rng: PyTree = None,
+    ) -> PyTree:
         y, *context = as_stack(output)
-        return from_stack((y - self._pure_residual(tuple(context), weights, state, rng), *context))
+        return from_stack((y - self._residual(tuple(context), weights, state, rng), *context))
 
     def reverse_and_grad(
         self,
-        output: Any,
-        grad: Any,
-        weights: Any = (),
-        state: Any = (),
-        new_state: Any = (),
-        rng: Any = None,
+        output: PyTree,
+        grad: PyTree,
+        weights: PyTree = (),
+        state: PyTree = (),
+        new_state: PyTree = (),
+        rng: PyTree = None,
     ) -> Reversal:
         """One run of `f` serves both to subtract and to differentiate."""
         (y, *context), (of_y, *of_context) = as_stack(output), as_stack(grad)
 
-        def residual(context: Stack, weights: Any) -> Any:
-            value = self._pure_residual(context, weights, state, rng)
+        def residual(context: Stack, weights: PyTree) -> PyTree:
+            value = self._residual(context, weights, state, rng)
             return jnp.broadcast_to(value, y.shape).astype(y.dtype)
 
         added, pull_back = vjp(residual, tuple(context), weights)
@@ -159,72 +186,85 @@ class ReversibleHalfResidual(ReversibleLayer, Combinator):
         return from_stack((y - added, *context)), (from_stack(of_inputs), of_weights)
 
 
+def _half_residual(*layers: machine.Layer) -> machine.Layer:
+    f = machine.serial(*layers)
+    half = surrounded(f, lambda stack: stack[1:], lambda stack, ys: (stack[0] + ys[0], *stack[1:]))
+    return half._replace(n_in=1 + f.n_in, n_out=1 + f.n_in)
+
+
 class _Run(NamedTuple):
-    weights: Any
-    state: Any
-    new_state: Any
-    rng: Any
+    weights: PyTree
+    state: PyTree
+    new_state: PyTree
+    rng: Array
 
 
 class ReversibleSerial(ReversibleLayer, Serial):
     """A Serial of reversible layers, which keeps no activations. Other layers raise ValueError."""
 
-    def __init__(self, *layers: Any) -> None:
+    def __init__(self, *layers: PyTree) -> None:
         Serial.__init__(self, *layers)
         for layer in self.sublayers:
             if not isinstance(layer, ReversibleLayer):
                 raise ValueError(
-                    f"{layer.name} is not reversible, so it can't stand in a ReversibleSerial. Put "
-                    "it inside a ReversibleHalfResidual."
+                    f"{layer._label()} is not reversible, so it can't stand in a "
+                    "ReversibleSerial. Put it inside a ReversibleHalfResidual."
                 )
 
     def reverse(
-        self, output: Any, weights: Any = (), state: Any = (), new_state: Any = (), rng: Any = None
-    ) -> Any:
+        self,
+        output: PyTree,
+        weights: PyTree = (),
+        state: PyTree = (),
+        new_state: PyTree = (),
+        rng: PyTree = None,
+    ) -> PyTree:
         stack = as_stack(output)
-        with rerunning(self, weights, state, rng):
-            for layer, run in self._last_to_first(new_state):
+        with self._as_in(weights, state, rng):
+            for layer, run in self._last_to_first(state, new_state):
                 outputs, beneath = _popped(layer, stack)
-                with (
-                    blaming(layer, "reverse", outputs),
-                    rerunning(layer, run.weights, run.state, run.rng),
-                ):
-                    stack = as_stack(layer.reverse(outputs, *run)) + beneath
+                try:
+                    with layer._as_in(run.weights, run.state, run.rng):
+                        stack = as_stack(layer.reverse(outputs, *run)) + beneath
+                except Exception as error:
+                    errors.blame(error, layer, "reverse", outputs)
         return from_stack(stack)
 
     def reverse_and_grad(
         self,
-        output: Any,
-        grad: Any,
-        weights: Any = (),
-        state: Any = (),
-        new_state: Any = (),
-        rng: Any = None,
+        output: PyTree,
+        grad: PyTree,
+        weights: PyTree = (),
+        state: PyTree = (),
+        new_state: PyTree = (),
+        rng: PyTree = None,
     ) -> Reversal:
         stack, grads = as_stack(output), as_stack(grad)
-        sums: dict[Layer, Any] = {}  # a shared layer gets a gradient from each use
-        with rerunning(self, weights, state, rng):
-            for layer, run in self._last_to_first(new_state):
+        sums: dict[Layer, PyTree] = {}  # a shared layer gets a gradient from each use
+        with self._as_in(weights, state, rng):
+            for layer, run in self._last_to_first(state, new_state):
                 (outputs, stack), (of_outputs, grads) = _popped(layer, stack), _popped(layer, grads)
-                with blaming(layer, "backward", outputs):
+                try:
                     inputs, found = layer.reverse_and_grad(outputs, of_outputs, *run)
+                except Exception as error:
+                    errors.blame(error, layer, "backward", outputs)
                 stack, grads = as_stack(inputs) + stack, as_stack(found[0]) + grads
                 for owner, own in scatter(layer, "weights", found[1]).items():
                     sums[owner] = tree.map(jnp.add, sums[owner], own) if owner in sums else own
-        of_weights = gather(self, "weights", sums) if self.sublayers else weights
+        of_weights = assembled(self, "weights", sums) if self.sublayers else weights
         return from_stack(stack), (from_stack(grads), of_weights)
 
-    def _last_to_first(self, new_state: Any) -> list[tuple[Any, _Run]]:
+    def _last_to_first(self, state: PyTree, new_state: PyTree) -> list[tuple[PyTree, _Run]]:
         """List the sublayers, each with what it ran with."""
-        updates = scatter(self, "state", new_state) if tree.leaves(new_state) else {}
-        steps = []
-        for index, layer in enumerate(self.sublayers):
-            given = gather(layer, "weights"), gather(layer, "state")
-            for owner in first_uses(layer).keys() & updates.keys():
-                binding(owner).cells["state"].set(updates[owner])  # as later uses saw it
-            steps.append((layer, _Run(*given, gather(layer, "state"), fold_in(self.rng, index))))
-        return steps[::-1]
+        state = resolved(self, state)
+        new_state = resolved(self, new_state) if tree.leaves(new_state) else state
+        store(self, state=new_state)  # which is what the later uses of a shared layer saw
+        runs = [
+            _Run(gather(x, "weights"), resolved(x, old), resolved(x, new), fold_in(self.rng, i))
+            for i, (x, old, new) in enumerate(zip(self.sublayers, state, new_state))
+        ]
+        return list(zip(self.sublayers, runs))[::-1]
 
 
-def _popped(layer: Layer, stack: Stack) -> tuple[Any, Stack]:
+def _popped(layer: Layer, stack: Stack) -> tuple[PyTree, Stack]:
     return from_stack(stack[: layer.n_out]), stack[layer.n_out :]

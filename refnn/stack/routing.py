@@ -1,76 +1,84 @@
 """Layers that move values about on the stack, or join them with plain arithmetic."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+import operator
+from functools import partial
 
 from refnn import numpy as jnp
-from refnn.stack.base import Fn, Layer, PureLayer
-from refnn.stack.calls import check_count
-from refnn.stack.shapes import Stack, as_stack, from_stack
-
-
-def Select(indices: Sequence[int], n_in: int | None = None, name: str | None = None) -> PureLayer:
-    """Pop `n_in` values, and push those at `indices`, where 0 is the top.
-
-    By default it pops down to the deepest index, so no indices and no `n_in` raise ValueError.
-
-    >>> layer = Select([2, 0, 0])
-    >>> layer, layer(("a", "b", "c"))
-    (Select[2,0,0]_in3_out3, ('c', 'a', 'a'))
-    """
-    chosen = tuple(indices)
-
-    def select(inputs: Any) -> Any:
-        stack = as_stack(inputs)
-        return from_stack(tuple(stack[i] for i in chosen))
-
-    name = selection_name(indices) if name is None else name
-    return PureLayer(select, selection_depth(chosen, n_in), len(chosen), name)
-
-
-def selection_name(indices: Sequence[int]) -> str:
-    return f"Select{indices}".replace(" ", "")
-
-
-def selection_depth(indices: Sequence[int], n_in: int | None) -> int:
-    if n_in is None and not indices:
-        raise ValueError("A selection of nothing needs `n_in`: the number of values to drop.")
-    return max(indices) + 1 if n_in is None else n_in
+from refnn import tree
+from refnn.core.array import Array
+from refnn.core.typing import Function, PyTree
+from refnn.stack.base import Layer
+from refnn.stack.checks import exactly
+from refnn.stack.combinators import Fn
+from refnn.stack.machine import Stack
+from refnn.stack.pure import PureLayer
 
 
 def Drop() -> PureLayer:
     """Pop the top value."""
-    return Fn("Drop", lambda x: (), n_out=0)
+    return Fn("Drop", _drop, n_out=0)
 
 
 def Dup() -> PureLayer:
     """Push the top value again."""
-    return Fn("Dup", lambda x: (x, x), n_out=2)
+    return Fn("Dup", _dup, n_out=2)
 
 
 def Swap() -> PureLayer:
     """Exchange the top two values."""
-    return Fn("Swap", lambda top, second: (second, top), n_out=2)
+    return Fn("Swap", _swap, n_out=2)
 
 
 def Add() -> PureLayer:
     """Replace the top two values with their sum."""
-    return Fn("Add", lambda top, second: top + second)
+    return Fn("Add", operator.add)
 
 
 def SubtractTop() -> PureLayer:
     """Replace the top two values with the second minus the top."""
-    return Fn("SubtractTop", lambda top, second: second - top)
+    return Fn("SubtractTop", _subtract_top)
 
 
 def Multiply() -> PureLayer:
     """Replace the top two values with their product."""
-    return Fn("Multiply", lambda top, second: top * second)
+    return Fn("Multiply", operator.mul)
 
 
 def Gate() -> PureLayer:
     """Replace (memory, gate, candidate) with `gate * memory + (1 - gate) * candidate`."""
-    return Fn("Gate", lambda memory, gate, candidate: gate * memory + (1.0 - gate) * candidate)
+    return Fn("Gate", _gate)
+
+
+# Here and in the other layers no function is a lambda or a closure, which `pickle` would refuse.
+
+
+def unary(name: str, f: Function, **options: object) -> PureLayer:
+    """Return the layer `f(x, **options)`, whatever other parameters `f` has."""
+    return Fn(name, partial(_with_options, f, options))
+
+
+def _with_options(f: Function, options: dict[str, object], x: PyTree) -> PyTree:
+    return f(x, **options)
+
+
+def _drop(top: PyTree) -> Stack:
+    return ()
+
+
+def _dup(top: PyTree) -> Stack:
+    return top, top
+
+
+def _swap(top: PyTree, second: PyTree) -> Stack:
+    return second, top
+
+
+def _subtract_top(top: Array, second: Array) -> Array:
+    return second - top
+
+
+def _gate(memory: Array, gate: Array, candidate: Array) -> Array:
+    return gate * memory + (1.0 - gate) * candidate
 
 
 class Concatenate(Layer):
@@ -80,8 +88,8 @@ class Concatenate(Layer):
         super().__init__(n_items, name="Concatenate" + (f"_axis{axis}" if axis != -1 else ""))
         self._axis = axis
 
-    def forward(self, inputs: Any) -> Any:
-        return jnp.concatenate(check_count(self, inputs), self._axis)
+    def forward(self, inputs: PyTree) -> Array:
+        return jnp.concatenate(exactly(self, inputs), self._axis)
 
 
 class Split(Layer):
@@ -91,24 +99,20 @@ class Split(Layer):
         super().__init__(n_out=n_items)
         self._axis = axis
 
-    def forward(self, inputs: Any) -> Stack:
-        (x,) = check_count(self, inputs)
+    def forward(self, inputs: PyTree) -> Stack:
+        (x,) = exactly(self, inputs)
         return tuple(jnp.split(x, self.n_out, self._axis))
 
 
 class _Unnest(PureLayer):
-    def _defers_counts(self) -> bool:
-        return True  # it has as many outputs as it finds
+    def _check_outputs(self, inputs: PyTree, outputs: PyTree) -> None:
+        """It has as many outputs as it finds."""
 
 
 def FlattenList() -> PureLayer:
     """Replace nested lists and tuples with the values in them, however many those are."""
-    return _Unnest(lambda nested: tuple(unnested(nested)), name="FlattenList")
+    return _Unnest(unnested, name="FlattenList")
 
 
-def unnested(nested: Any) -> Iterator[Any]:
-    if isinstance(nested, tuple | list):
-        for item in nested:
-            yield from unnested(item)
-    else:
-        yield nested
+def unnested(nested: PyTree) -> Stack:
+    return tuple(tree.leaves(nested, is_leaf=lambda x: not isinstance(x, tuple | list)))

@@ -5,20 +5,25 @@ they have seen.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from refnn import numpy as jnp
-from refnn import random
+from refnn import random, tree
 from refnn.core.array import Array
 from refnn.core.errors import ShapeError
+from refnn.core.typing import ArrayLike, PyTree
 from refnn.layers.basic import dropout as drop
+from refnn.ops.elementwise import to_dtype, widened
 from refnn.ops.windows import pad as pad_axes
 from refnn.stack.assertions import assert_shape
-from refnn.stack.base import Fn, Layer
+from refnn.stack.base import Layer
 from refnn.stack.basic import stored
+from refnn.stack.bindings import Part
+from refnn.stack.combinators import Fn
 from refnn.stack.initializers import GLOROT_UNIFORM
+from refnn.stack.routing import unary
+from refnn.stack.shapes import ShapeDtype
 
 
 @assert_shape("...d->...d")
@@ -28,37 +33,41 @@ def ShiftRight(n_positions: int = 1, mode: str = "train") -> Layer:
     >>> ShiftRight()(jnp.array([[5, 6, 7]])).tolist()
     [[0, 5, 6]]
     """
+    return unary(f"ShiftRight({n_positions})", _shifted, count=n_positions, mode=mode)
 
-    def shift(x: Any) -> Any:
-        if mode == "predict":
-            return x
-        if jnp.ndim(x) < 2:
-            raise ShapeError(f"A batch of sequences is [batch, time, ...], not {jnp.shape(x)}.")
-        others = [(0, 0)] * (jnp.ndim(x) - 2)
-        return pad_axes(jnp.asarray(x), [(0, 0), (n_positions, -n_positions), *others])
 
-    return Fn(f"ShiftRight({n_positions})", shift)
+def _shifted(x: ArrayLike, count: int, mode: str) -> ArrayLike:
+    if mode == "predict":
+        return x
+    if jnp.ndim(x) < 2:
+        raise ShapeError(f"A batch of sequences is [batch, time, ...], not {jnp.shape(x)}.")
+    others = [(0, 0)] * (jnp.ndim(x) - 2)
+    return pad_axes(jnp.asarray(x), [(0, 0), (count, -count), *others])
 
 
 @assert_shape("bs->b11s")
 def PaddingMask(pad: int = 0) -> Layer:
     """From tokens `[batch, time]` to a mask `[batch, 1, 1, time]` that is false at `pad`."""
-    return Fn(f"PaddingMask({pad})", lambda x: jnp.not_equal(x, pad)[:, None, None, :])
+    return unary(f"PaddingMask({pad})", _padding_mask, pad=pad)
+
+
+def _padding_mask(tokens: ArrayLike, pad: int) -> Array:
+    return jnp.not_equal(tokens, pad)[:, None, None, :]
 
 
 def EncoderDecoderMask() -> Layer:
     """Repeat a padding mask `[B, 1, 1, S]` for each step of `[B, T, d]`: floats `[B, 1, T, S]`."""
+    return Fn("EncoderDecoderMask", _repeated_mask)
 
-    def repeat(decoder_input: Any, mask: Any) -> Array:
-        if jnp.ndim(decoder_input) != 3:
-            raise ShapeError(
-                f"The decoder's input is [batch, time, features], not {jnp.shape(decoder_input)}."
-            )
-        mask = jnp.asarray(mask)
-        rows = jnp.zeros((jnp.shape(decoder_input)[1], 1))
-        return jnp.add(mask.reshape(len(mask), 1, 1, mask.shape[-1]), rows)
 
-    return Fn("EncoderDecoderMask", repeat)
+def _repeated_mask(decoder_input: ArrayLike, mask: ArrayLike) -> Array:
+    if jnp.ndim(decoder_input) != 3:
+        raise ShapeError(
+            f"The decoder's input is [batch, time, features], not {jnp.shape(decoder_input)}."
+        )
+    mask = jnp.asarray(mask)
+    rows = jnp.zeros((jnp.shape(decoder_input)[1], 1))
+    return jnp.add(mask.reshape(len(mask), 1, 1, mask.shape[-1]), rows)
 
 
 class PositionalEncoding(Layer):
@@ -90,7 +99,7 @@ class PositionalEncoding(Layer):
         self._dropout, self._shared_axes, self._mode = dropout, dropout_broadcast_dims, mode
         self._start_from_zero_prob, self._max_offset = start_from_zero_prob, max_offset_to_add
 
-    def init_weights_and_state(self, input_signature: Any) -> None:
+    def init_weights_and_state(self, input_signature: ShapeDtype) -> None:
         width = input_signature.shape[-1]
         self.weights = stored(_waves(self._max_len, self._d_feature or width), self._use_bfloat16)
         if self._d_feature:
@@ -98,24 +107,33 @@ class PositionalEncoding(Layer):
         if self._mode == "predict":
             self.state = jnp.zeros((), jnp.int32)
 
-    def forward(self, inputs: Any) -> Array:
+    def forward(self, inputs: ArrayLike) -> Array:
         x = jnp.asarray(inputs)
         if x.ndim < 3:
             raise ShapeError(f"A batch of sequences is [batch, time, features], not {x.shape}.")
         table, projection = self.weights if self._d_feature else (self.weights, None)
         table = jnp.array(table, copy=False, ndmin=3)  # older checkpoints already have this axis
         vectors = table[:, positions(self._start(), x.shape[1], table.shape[1], "max_len")]
-        if projection is not None:
-            vectors = vectors @ projection
+        dtype = jnp.result_type(x, table, table if projection is None else projection)
+        vectors = widened(vectors) if projection is None else widened(vectors) @ projection
         if self._mode == "train" and self._dropout:
             vectors = drop(self.rng, self._dropout, vectors, self._shared_axes)
         if self._mode == "predict":
             self.state = self.state + x.shape[1]
-        return x + vectors
+        return to_dtype(x + vectors, dtype)
 
-    def _start(self) -> Any:
+    def _as_made(self, part: Part, value: PyTree) -> PyTree:
+        """Trax used to give the table a batch axis."""
+
+        def without_batch(x: Array) -> Array | ShapeDtype:
+            shape = jnp.shape(x)
+            return ShapeDtype(shape[1:]) if len(shape) == 3 and shape[0] == 1 else x
+
+        return tree.map(without_batch, value)
+
+    def _start(self) -> Array | int:
         if self._mode == "predict":
-            return self.state
+            return jnp.asarray(self.state)
         if self._mode != "train" or self._start_from_zero_prob >= 1:
             return 0
         offset_key, choice_key = random.split(self.rng)
@@ -123,7 +141,7 @@ class PositionalEncoding(Layer):
         return jnp.where(random.uniform(choice_key) < self._start_from_zero_prob, 0, offset)
 
 
-def positions(start: Any, count: int, limit: int, limit_name: str) -> Array:
+def positions(start: Array | int, count: int, limit: int, limit_name: str) -> Array:
     """Return `count` positions from `start`, or raise IndexError if they don't fit in `limit`.
 
     A start that is being traced has no value yet. Then it is indexing that raises, when it runs.

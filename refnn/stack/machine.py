@@ -1,0 +1,166 @@
+"""The stack machine: a layer pops `n_in` values and pushes `n_out`, so layers join without names.
+
+A layer is those two numbers and two pure functions. A combinator is a function from layers to a
+layer, whose weights and state are tuples with an entry for each of them.
+
+>>> double = serial(select([0, 0]), function(lambda xs: (xs[0] + xs[1],), 2, 1))
+>>> weights, state, shapes = double.init((1.0,))
+>>> double.apply(weights, state, None, (3, "beneath"))
+((6, 'beneath'), ((), ()))
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from refnn import numpy as jnp
+from refnn import tree
+from refnn.core.array import Array
+from refnn.core.typing import PyTree
+from refnn.random.keys import fold_in
+from refnn.transforms.abstract import ShapeDtypeStruct, eval_shape
+from refnn.transforms.control import scan as loops
+from refnn.transforms.remat import remat
+
+Stack = tuple[PyTree, ...]  # the top comes first
+Key = Callable[[], Array]  # most layers draw nothing, so a key is derived only when it is asked for
+Initial = tuple[PyTree, PyTree, Stack]  # weights, state, and the shapes of the outputs
+Result = tuple[Stack, PyTree]  # the outputs and the new state
+
+
+class Layer(NamedTuple):
+    """`init` takes the shapes of the inputs, and `apply` takes `(weights, state, key, inputs)`."""
+
+    n_in: int
+    n_out: int
+    init: Callable[[Stack], Initial]
+    apply: Callable[[PyTree, PyTree, Key, Stack], Result]
+
+
+def function(f: Callable[[Stack], Stack], n_in: int, n_out: int) -> Layer:
+    """A layer with no weights or state."""
+
+    def apply(weights: PyTree, state: PyTree, key: Key, stack: Stack) -> Result:
+        return f(stack), state
+
+    return Layer(n_in, n_out, lambda shapes: ((), (), eval_shape(f, shapes)), apply)
+
+
+def select(indices: Sequence[int], n_in: int | None = None) -> Layer:
+    """Pop down to the deepest of `indices`, or `n_in` values, and push those at the indices."""
+    if n_in is None and not indices:
+        raise ValueError("A selection of nothing needs `n_in`: the number of values to drop.")
+    n_in = max(indices) + 1 if n_in is None else n_in
+    return function(lambda stack: tuple(stack[i] for i in indices), n_in, len(indices))
+
+
+def serial(*layers: Layer) -> Layer:
+    """Each layer takes its inputs from the top of the stack, and pushes its outputs."""
+
+    def init(shapes: Stack) -> Initial:
+        weights, state = [], []
+        for layer in layers:
+            own_weights, own_state, outputs = layer.init(shapes[: layer.n_in])
+            weights.append(own_weights)
+            state.append(own_state)
+            shapes = outputs + shapes[layer.n_in :]
+        return tuple(weights), tuple(state), shapes
+
+    def apply(weights: PyTree, state: PyTree, key: Key, stack: Stack) -> Result:
+        state = list(state)
+        for i, layer in enumerate(layers):
+            inputs, beneath = stack[: layer.n_in], stack[layer.n_in :]
+            outputs, state[i] = layer.apply(weights[i], state[i], subkey(key, i), inputs)
+            stack = outputs + beneath
+        return stack, tuple(state)
+
+    n_in = n_out = 0
+    for layer in layers:  # what earlier layers haven't left must come from deeper in the stack
+        shortage = max(layer.n_in - n_out, 0)
+        n_in, n_out = n_in + shortage, n_out + shortage - layer.n_in + layer.n_out
+    return Layer(n_in, n_out, init, apply)
+
+
+def parallel(*layers: Layer) -> Layer:
+    """Each layer takes the next span of the stack, and all their outputs are pushed in order."""
+
+    def spans(stack: Stack) -> Iterable[tuple[Layer, Stack]]:
+        for layer in layers:
+            yield layer, stack[: layer.n_in]
+            stack = stack[layer.n_in :]
+
+    def init(shapes: Stack) -> Initial:
+        weights, state, outputs = zip(*[layer.init(span) for layer, span in spans(shapes)])
+        return weights, state, sum(outputs, ())
+
+    def apply(weights: PyTree, state: PyTree, key: Key, stack: Stack) -> Result:
+        state, outputs = list(state), [()] * len(layers)
+        for i, (layer, span) in enumerate(spans(stack)):
+            outputs[i], state[i] = layer.apply(weights[i], state[i], subkey(key, i), span)
+        return sum(outputs, ()), tuple(state)
+
+    return Layer(sum(x.n_in for x in layers), sum(x.n_out for x in layers), init, apply)
+
+
+def branch(*layers: Layer) -> Layer:
+    """Each layer takes the top of the same stack: copy it for each, and run them in parallel."""
+    copies = [i for layer in layers for i in range(layer.n_in)]
+    return serial(select(copies), parallel(*layers))
+
+
+def scan(layer: Layer, n_carry: int, recompute: bool) -> Layer:
+    """Run a layer on each row of its inputs, handing on its last `n_carry` values and its state.
+
+    With `recompute` the backward pass runs each step again, and so keeps none of its activations.
+    """
+    n_xs, n_ys = layer.n_in - n_carry, layer.n_out - n_carry
+
+    def init(shapes: Stack) -> Initial:
+        xs, carry = shapes[:n_xs], shapes[n_xs:]
+        rows = tree.map(lambda x: ShapeDtypeStruct(x.shape[1:], x.dtype), xs)
+        weights, state, outputs = layer.init(rows + carry)
+        length = tree.leaves(xs)[0].shape[:1]
+        ys = tree.map(lambda y: ShapeDtypeStruct(length + y.shape, y.dtype), outputs[:n_ys])
+        return weights, state, ys + outputs[n_ys:]
+
+    def apply(weights: PyTree, state: PyTree, key: Key, stack: Stack) -> Result:
+        def step(carried: Result, numbered: tuple[Array, Stack]) -> tuple[Result, Stack]:
+            (carry, state), (i, rows) = carried, numbered
+            outputs, state = layer.apply(weights, state, subkey(key, i), rows + carry)
+            return (outputs[n_ys:], state), outputs[:n_ys]
+
+        xs, carry = stack[:n_xs], stack[n_xs:]
+        numbered = jnp.arange(loops.scan_length(xs, None)), xs
+        body = remat(step) if recompute else step
+        (carry, state), ys = loops.scan(body, (carry, state), numbered)
+        return ys + carry, state
+
+    return Layer(layer.n_in, layer.n_out, init, apply)
+
+
+def chunk(layer: Layer, size: int) -> Layer:
+    """Run a layer on `size` rows of the batch at a time, so that memory follows the chunk."""
+    loop = scan(layer, n_carry=0, recompute=True)
+    return serial(to_chunks(layer.n_in, size), loop, from_chunks(layer.n_out))
+
+
+def to_chunks(count: int, size: int) -> Layer:
+    """From `[batch, ...]` to `[chunks, size, ...]`. A batch that doesn't divide is one chunk."""
+
+    def split(x: Array) -> Array:
+        batch, *rest = jnp.shape(x)
+        return jnp.reshape(x, (1, batch, *rest) if batch % size else (batch // size, size, *rest))
+
+    return function(partial(tree.map, split), count, count)
+
+
+def from_chunks(count: int) -> Layer:
+    def merge(y: Array) -> Array:
+        return y.reshape(y.shape[0] * y.shape[1], *y.shape[2:])
+
+    return function(partial(tree.map, merge), count, count)
+
+
+def subkey(key: Key, i: int | Array) -> Key:
+    """The key of sublayer or step `i`, which is `split(key, n)[i]` for any `n`."""
+    return lambda: fold_in(key(), i)

@@ -1,0 +1,42 @@
+"""How a layer prints. Names are users' text, so control codes in them are spelled out."""
+# mypy: disable-error-code="misc"
+
+from __future__ import annotations
+
+import textwrap
+from typing import TYPE_CHECKING
+
+from refnn.core.errors import printable
+
+if TYPE_CHECKING:
+    from refnn.stack.base import Layer
+
+
+class Printable:
+    """The part of `Layer` that names it."""
+
+    @property
+    def name(self: Layer) -> str:
+        """The name that printing and errors show."""
+        return self._name
+
+    def __repr__(self: Layer) -> str:
+        shown = self.sublayers if self._sublayers_to_print is None else self._sublayers_to_print
+        texts = [repr(x) if isinstance(x, Printable) else printable_lines(str(x)) for x in shown]
+        lines = "\n".join(filter(None, texts))  # a layer with no name is invisible
+        heading = printable(self.name) + self._counts()
+        return f"{heading}[\n{textwrap.indent(lines, '  ')}\n]" if lines else heading
+
+    def _label(self: Layer) -> str:
+        return printable(self.name or type(self).__name__.lstrip("_"))
+
+    def _heading(self: Layer) -> str:
+        return self._label() + self._counts()
+
+    def _counts(self: Layer) -> str:
+        counts = ("in", self.n_in), ("out", self.n_out)
+        return "".join(f"_{word}{n}" for word, n in counts if n != 1)
+
+
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
