@@ -12,7 +12,6 @@ import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from refnn import tree
 from refnn.core.array import Mutable
@@ -20,10 +19,9 @@ from refnn.core.dtypes import as_dtype, is_float
 from refnn.core.scope import Scope
 from refnn.core.typing import DTypeLike, Function, PyTree
 from refnn.mixed_precision.policy import Policy
-from refnn.modules import hooks
 from refnn.modules.frame import FRAME
 from refnn.modules.hook_contexts import GetterContext, Init, MethodContext
-from refnn.modules.hooks import METHOD_INTERCEPTORS
+from refnn.modules.hooks import METHOD_INTERCEPTORS, custom_creator, custom_getter
 from refnn.modules.module import Module
 
 Target = type[Module] | str
@@ -102,7 +100,7 @@ class _Policies:
         path, kind = _keys_of(module)
         return self.table.get(path) or self.table.get(kind)
 
-    def __call__(self, method: Function, args: Any, kwargs: Any, context: MethodContext) -> Any:
+    def __call__(self, f: Function, args: PyTree, kwargs: PyTree, context: MethodContext) -> object:
         policy, inherited = self.of(context.module), current_policy()
         if policy:
             # A constructor keeps what it is given, and a Variable that it kept must stay one.
@@ -112,13 +110,13 @@ class _Policies:
                 lambda x: x if isinstance(x, spared) else cast(x), (args, kwargs)
             )
         elif context.method_name != "__init__" or str not in map(type, self.table):
-            return method(*args, **kwargs)  # it has no policy, and no path can yet give it one
+            return f(*args, **kwargs)  # it has no policy, and no path can yet give it one
         with (
             _in_force.set(lambda: self.of(context.module) or inherited),
-            hooks.custom_creator(_create_in_param_dtype),
-            hooks.custom_getter(_read_in_compute_dtype),
+            custom_creator(_create_in_param_dtype),
+            custom_getter(_read_in_compute_dtype),
         ):
-            result = method(*args, **kwargs)
+            result = f(*args, **kwargs)
         return policy.cast_to_output(result) if policy else result
 
 
@@ -128,14 +126,14 @@ class _Policies:
 
 def _create_in_param_dtype(
     next_creator: Function, shape: Sequence[int], dtype: DTypeLike, init: Init, _: GetterContext
-) -> Any:
+) -> PyTree:
     policy = current_policy()
     if policy and is_float(as_dtype(dtype)):
         dtype = policy.param_dtype
     return next_creator(shape, dtype, init)
 
 
-def _read_in_compute_dtype(next_getter: Function, value: PyTree, _: GetterContext) -> Any:
+def _read_in_compute_dtype(next_getter: Function, value: PyTree, _: GetterContext) -> PyTree:
     policy = current_policy()
     return next_getter(policy.cast_to_compute(value) if policy else value)
 

@@ -4,7 +4,7 @@ The step is computed all the same, and a `where` keeps the old values. So nothin
 nothing waits to learn whether the gradients were finite.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from refnn import numpy as jnp
 from refnn import tree
@@ -16,11 +16,9 @@ from refnn.mixed_precision.tape import LossScaleGradientTape
 from refnn.numpy.promotion import as_float
 from refnn.ops.elementwise import widened
 from refnn.optim.objects import Gradient, Gradients, Loss, Optimizer
-from refnn.optim.slots import check_fit
+from refnn.optim.slots import Saved
 from refnn.variables import GradientTape, Variable
 from refnn.variables.static import Static
-
-_PREFIX = "loss_scale/"
 
 
 class LossScaleOptimizer(Optimizer):
@@ -135,36 +133,16 @@ class LossScaleOptimizer(Optimizer):
         """Return the inner optimizer's variables, and the scale's under "loss_scale/"."""
         return {**self.inner_optimizer.state_variables(), **self._scale_variables()}
 
-    def check_restore(self, values: Mapping[str, Array | Variable]) -> None:
-        """Raise a ValueError that lists each way in which `values` is known not to fit."""
-        inner, own = _parted(values)
-        problems = []
-        try:
-            self.inner_optimizer.check_restore(inner)
-        except ValueError as error:
-            problems.append(str(error))
-        try:
-            check_fit(own, self._scale_variables())
-        except ValueError as error:
-            problems.append(str(error))
-        if problems:
-            raise ValueError("\n".join(problems))
+    def _is_deferred(self, name: str) -> bool:
+        return self.inner_optimizer._is_deferred(name)
 
-    def restore_later(self, values: Mapping[str, Array | Variable]) -> None:
+    def restore_later(self, values: Saved) -> None:
         """Take on the saved values of `state_variables()`. The scale is set at once."""
         self.check_restore(values)
-        inner, own = _parted(values)
-        self.inner_optimizer.restore_later(inner)
-        for name, variable in self._scale_variables().items():
-            variable.assign(own[name])
+        own = self._scale_variables()
+        self.inner_optimizer.restore_later({n: x for n, x in values.items() if n not in own})
+        for name, variable in own.items():
+            variable.assign(values[name])
 
     def _scale_variables(self) -> dict[str, Variable]:
-        return {_PREFIX + name: v for name, v in self._scale.state_variables().items()}
-
-
-def _parted(
-    values: Mapping[str, Array | Variable],
-) -> tuple[dict[str, Array | Variable], dict[str, Array | Variable]]:
-    """Split saved values into the inner optimizer's and the scale's."""
-    own = {name: x for name, x in values.items() if name.startswith(_PREFIX)}
-    return {name: x for name, x in values.items() if name not in own}, own
+        return {f"loss_scale/{name}": v for name, v in self._scale.state_variables().items()}

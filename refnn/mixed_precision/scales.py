@@ -187,12 +187,12 @@ def _one_boolean(value: ArrayLike, caller: str) -> Array:
     return array
 
 
-def _split(scale: DynamicLossScale) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+def _split(scale: DynamicLossScale) -> tuple[tuple[Array, ...], tuple[float, ...]]:
     settings = scale.period, scale.factor, scale.min_loss_scale
     return (scale.loss_scale, scale.counter, scale.skips), settings
 
 
-def _join(settings: tuple[Any, ...], leaves: tuple[Any, ...]) -> DynamicLossScale:
+def _join(settings: tuple[float, ...], leaves: tuple[object, ...]) -> DynamicLossScale:
     scale = object.__new__(DynamicLossScale)  # a tree's leaves may be anything, so skip the checks
     vars(scale).update(zip(("loss_scale", "counter", "skips"), leaves, strict=True))
     vars(scale).update(zip(("period", "factor", "min_loss_scale"), settings, strict=True))

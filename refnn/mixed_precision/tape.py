@@ -4,7 +4,6 @@ The forward pass doesn't depend on the scale, which enters only in the seed of t
 So the retry is a `while_loop` over the recording, and `jit` can compile it.
 """
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -56,11 +55,15 @@ class LossScaleGradientTape(GradientTape):
     def _differentiate(
         self, targets: Sequence[Array], seeds: Sequence[Array], sources: Sequence[Source]
     ) -> Derivatives:
-        backward: Backward = functools.partial(self._backward_at, targets, seeds, sources)
+        def backward(scale: Array) -> Derivatives:
+            scaled = [(seed * scale).astype(seed.dtype) for seed in seeds]
+            return list(unscaled(self._backward(targets, scaled, sources), scale))
+
         gradients = backward(self._scale())
         if not self._scale.dynamic:
             return gradients
-        last = collective(self._retry_together, (backward, gradients))
+        first: tuple[Backward, Derivatives] = backward, gradients
+        last = collective(self._retry_together, first)
         replica = current_replica()
         gradients = last.gradients[replica.index if replica else 0]
         if not (last.used.traced or any(map(current().differentiates, [*targets, *seeds]))):
@@ -69,16 +72,6 @@ class LossScaleGradientTape(GradientTape):
         # So it goes through a repeat of the last one, which `jit` drops if none is ever taken.
         repeated = backward(stop_gradient(last.used))
         return list(tree.map(overwrite, list(repeated), list(gradients)))
-
-    def _backward_at(
-        self,
-        targets: Sequence[Array],
-        seeds: Sequence[Array],
-        sources: Sequence[Source],
-        scale: Array,
-    ) -> Derivatives:
-        scaled = [(seed * scale).astype(seed.dtype) for seed in seeds]
-        return list(unscaled(self._backward(targets, scaled, sources), scale))
 
     def _retry_together(self, replicas: list[tuple[Backward, Derivatives]]) -> _Attempt:
         def retry(failed: _Attempt) -> _Attempt:

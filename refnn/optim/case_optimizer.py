@@ -4,15 +4,14 @@ It is one optimizer to whatever stands outside it: the replicas have one collect
 of steps, and one decision to skip a step.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from refnn.core.array import Array
 from refnn.core.errors import warn
 from refnn.core.typing import PyTree
 from refnn.distribute.replicas import collective
-from refnn.optim.objects import Gradients, Optimizer, as_weights
-from refnn.optim.slots import check_fit
+from refnn.optim.objects import Gradients, Optimizer, as_weights, check_built_for
+from refnn.optim.slots import Saved
 from refnn.variables.variable import Variable
 
 _STATE = "state/"  # how the name of every slot starts
@@ -67,15 +66,10 @@ class CaseOptimizer(Optimizer):
         collective(self._owners_of, as_weights(var_list))
 
     def _owners_of(self, requests: Sequence[Sequence[Variable]]) -> list[Optimizer | None]:
-        variables = requests[0]
         if self._owners is None:
-            self._owners = self._share_out(variables)
-        if unknown := [v.name for v in variables if v.innermost not in self._owners]:
-            raise ValueError(
-                f"This CaseOptimizer was built for other variables, and has no case for {unknown}. "
-                "Call `build` with all the variables before the first step, or make another one."
-            )
-        return [self._owners[v.innermost] for v in variables]
+            self._owners = self._share_out(requests[0])
+        check_built_for(requests[0], self._owners)
+        return [self._owners[v.innermost] for v in requests[0]]
 
     def _share_out(self, variables: Sequence[Variable]) -> dict[Variable, Optimizer | None]:
         """Build every optimizer before any steps, so that a failure leaves the weights alone."""
@@ -88,8 +82,7 @@ class CaseOptimizer(Optimizer):
                     "needs a QuantizedVariable of precision 1."
                 )
         if left := [v.name for v, owner in owners.items() if owner is None]:
-            message = f"No `default_optimizer` provided, so nothing will train {left}."
-            warn(message)
+            warn(f"No `default_optimizer` provided, so nothing will train {left}.")
         for optimizer in self.optimizers:
             optimizer.build([v for v in variables if owners[v.innermost] is optimizer])
         return owners
@@ -112,29 +105,21 @@ class CaseOptimizer(Optimizer):
             if name != "iterations"
         }
 
-    def check_restore(self, values: Mapping[str, Array | Variable]) -> None:
-        if self.built:
-            return check_fit(values, self.state_variables())
-        own = {name: x for name, x in values.items() if not name.startswith(tuple(self._parts))}
-        check_fit(own, {"iterations": self.iterations})
-        for optimizer, share in self._shares(values):
-            optimizer.check_restore(share)
+    def _is_deferred(self, name: str) -> bool:
+        return any(
+            name.startswith(prefix) and optimizer._is_deferred(_STATE + name.removeprefix(prefix))
+            for prefix, optimizer in self._parts.items()
+        )
 
-    def restore_later(self, values: Mapping[str, Array | Variable]) -> None:
+    def restore_later(self, values: Saved) -> None:
         self.check_restore(values)
-        for optimizer, share in self._shares(values):
-            optimizer.restore_later(share)
-
-    def _shares(
-        self, values: Mapping[str, Array | Variable]
-    ) -> Iterator[tuple[Optimizer, dict[str, Array | Variable]]]:
         for prefix, optimizer in self._parts.items():
             names = [name for name in values if name.startswith(prefix)]
             share = {_STATE + name.removeprefix(prefix): values[name] for name in names}
-            yield optimizer, {"iterations": values["iterations"], **share}
+            optimizer.restore_later({"iterations": values["iterations"], **share})
 
 
-def _named_parts(pairs: Sequence[Any], default: object) -> dict[str, Optimizer]:
+def _named_parts(pairs: Sequence[object], default: object) -> dict[str, Optimizer]:
     """Check the arguments, and return each optimizer by the prefix of its state's names."""
     parts = {}
     for i, pair in enumerate(pairs):

@@ -110,7 +110,7 @@ def scale_by_rms(
     bias_correction: bool,
 ) -> GradientTransformation:
     """Divide by the gradient's root mean square or, if `centered`, by its standard deviation."""
-    state_type: Any = {
+    state_type: type[OptState] = {
         (False, False): ScaleByRmsState,
         (False, True): ScaleByRmsWithCountState,
         (True, False): ScaleByRStdDevState,
@@ -148,8 +148,6 @@ def scale_by_rms(
 
 
 def _corrections(count: Array, dtype: DType, *decays: Scalar) -> list[Array]:
-    wide, _ = promote(
-        (dtype, False), (as_dtype(float), False)
-    )  # a decay of 0.999 loses three digits
+    wide, _ = promote((dtype, False), (as_dtype(float), False))  # or 0.999 loses three digits
     steps = to_dtype(count, wide)
     return [to_dtype(1 - ops.power(*pair(decay, steps)), dtype) for decay in decays]

@@ -5,7 +5,7 @@ the copies can't drift apart, and a program without replicas takes the same path
 """
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, ValuesView
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence, ValuesView
 from contextlib import nullcontext
 from typing import NamedTuple, TypeAlias
 
@@ -21,7 +21,7 @@ from refnn.distribute.values import PerReplica, add_up
 from refnn.optim.base import GradientTransformation, check_transformation, first_count, next_count
 from refnn.optim.optimizers import adam, rmsprop, sgd
 from refnn.optim.schedules import ScalarOrSchedule
-from refnn.optim.slots import Slots, check_fit
+from refnn.optim.slots import Saved, Slots, check_fit
 from refnn.variables import GradientTape, IndexedSlices, Variable
 from refnn.variables.operands import as_indices
 from refnn.variables.static import Static
@@ -56,7 +56,7 @@ class Optimizer:
 
     Wrappers: `apply_gradients` and `minimize` use only `iterations`, `_gradients` and `_step`. So
     a wrapper has no transformation: it overrides `_step` to call its inner optimizers' `_step`, and
-    passes on `built`, `build` and the checkpoint methods. Only the outermost one counts steps.
+    passes on `built`, `build`, `state_variables` and `restore_later`. The outermost counts steps.
     """
 
     iterations = Static[Variable]()
@@ -166,12 +166,7 @@ class Optimizer:
     def _slots_for(self, requests: Sequence[Sequence[Variable]]) -> Slots:
         if self._slots is None:
             self._slots, self._saved = Slots(self.transformation, requests[0], self._saved), None
-        known = set(self._slots.weights.values())
-        if unknown := [v.name for v in requests[0] if v.innermost not in known]:
-            raise ValueError(
-                f"This optimizer was built for other variables, and has no state for {unknown}. "
-                "Call `build` with all the variables before the first step, or make another one."
-            )
+        check_built_for(requests[0], set(self._slots.weights.values()))
         return self._slots
 
     @property
@@ -187,15 +182,19 @@ class Optimizer:
         slots = self._slots.variables if self._slots else self._saved or {}
         return {"iterations": self.iterations, **slots}
 
-    def check_restore(self, values: Mapping[str, Array | Variable]) -> None:
+    def check_restore(self, values: Saved) -> None:
         """Raise a ValueError that lists each way in which `values` is known not to fit."""
-        if self._slots is None:
-            values = {name: x for name, x in values.items() if not name.startswith("state/")}
-            check_fit(values, {"iterations": self.iterations})
-        else:
-            check_fit(values, self.state_variables())
+        saved, wanted = (
+            {name: x for name, x in state.items() if not self._is_deferred(name)}
+            for state in (values, self.state_variables())
+        )
+        check_fit(saved, wanted)
 
-    def restore_later(self, values: Mapping[str, Array | Variable]) -> None:
+    def _is_deferred(self, name: str) -> bool:
+        """Say whether this may name a slot that is yet to be made, and so can't be checked."""
+        return not self.built and name.startswith("state/")
+
+    def restore_later(self, values: Saved) -> None:
         """Take on the saved values of `state_variables()`, given as arrays under the same names.
 
         State that exists is set at once. The rest starts from these values when it is made, and
@@ -262,6 +261,14 @@ class RMSprop(Optimizer):
     ) -> None:
         settings = (decay, eps, initial_scale, eps_in_sqrt, centered, momentum, nesterov)
         super().__init__(rmsprop(learning_rate, *settings, bias_correction))
+
+
+def check_built_for(variables: Iterable[Variable], known: Container[Variable]) -> None:
+    if unknown := [v.name for v in variables if v.innermost not in known]:
+        raise ValueError(
+            f"This optimizer was built for other variables, and has no state for {unknown}. "
+            "Call `build` with all the variables before the first step, or make another one."
+        )
 
 
 def as_weights(var_list: PyTree) -> list[Variable]:

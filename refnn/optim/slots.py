@@ -18,6 +18,8 @@ from refnn.variables.operands import as_stored
 from refnn.variables.trees import to_tree
 from refnn.variables.variable import Variable
 
+Saved = Mapping[str, Array | Variable]  # an optimizer's state, by name
+
 
 class Slots:
     """The state of `transformation` for these weights, mirrored if any of them is.
@@ -29,7 +31,7 @@ class Slots:
         self,
         transformation: GradientTransformation,
         weights: Iterable[Variable],
-        saved: Mapping[str, Array | Variable] | None,
+        saved: Saved | None,
     ) -> None:
         self.transformation = transformation
         self.weights = _by_name(weights)
@@ -76,9 +78,7 @@ class Slots:
 def _by_name(weights: Iterable[Variable]) -> dict[str, Variable]:
     """Name each weight once, without its views. Of two called "w", the younger is "w_1"."""
     named: dict[str, Variable] = {}
-    for weight in sorted(
-        {weight.innermost for weight in weights}, key=lambda weight: weight.serial
-    ):
+    for weight in sorted({w.innermost for w in weights}, key=lambda w: w.serial):
         name = base = weight.name.removesuffix(":0")
         count = 0
         while name in named:
@@ -100,9 +100,7 @@ def _constrained(weight: Variable, value: Array) -> Array:
     return value
 
 
-def check_fit(
-    saved: Mapping[str, Array | Variable], wanted: Mapping[str, Array | Variable]
-) -> None:
+def check_fit(saved: Saved, wanted: Saved) -> None:
     """Raise a ValueError that lists every name, shape and dtype in which two states differ."""
     problems = [f"{name} was not saved" for name in wanted if name not in saved]
     for name, value in saved.items():

@@ -1,6 +1,7 @@
 """The small steps that optimizers are chained from."""
 
 import functools
+from collections.abc import Callable
 from numbers import Real
 from typing import NamedTuple
 
@@ -8,11 +9,12 @@ from refnn import numpy as jnp
 from refnn import tree
 from refnn.core.array import Array
 from refnn.core.typing import DTypeLike, PyTree, Scalar
-from refnn.nn.norms import LARGE, peak, safe_divisor
 from refnn.numpy.promotion import as_float
+from refnn.numpy.reductions import scale_of
 from refnn.ops.elementwise import widened
 from refnn.optim.base import (
     GradientTransformation,
+    OptState,
     cast,
     check_state,
     first_count,
@@ -48,17 +50,25 @@ def scale_by_schedule(step_size_fn: Schedule) -> GradientTransformation:
     if not callable(step_size_fn):
         raise TypeError(f"A schedule is a function of the count. For {step_size_fn}, use `scale`.")
 
-    def update(
-        updates: PyTree, state: ScaleByScheduleState, params: PyTree = None
-    ) -> tuple[PyTree, ScaleByScheduleState]:
-        check_state(state, ScaleByScheduleState)
-        step_size = step_size_fn(state.count)
-        updates = map_updates(lambda g: _times(step_size, g), updates)
-        return updates, ScaleByScheduleState(next_count(state.count))
+    def scaled(updates: PyTree, _: PyTree, step_size: Scalar) -> PyTree:
+        return map_updates(lambda g: _times(step_size, g), updates)
 
-    return in_float32(
-        GradientTransformation(lambda params: ScaleByScheduleState(first_count()), update)
-    )
+    return _scheduled(scaled, step_size_fn, ScaleByScheduleState)
+
+
+def _scheduled(
+    transform: Callable[[PyTree, PyTree, Scalar], PyTree],
+    schedule: Schedule,
+    state_type: type[ScaleByScheduleState | WeightDecaySchedule],
+) -> GradientTransformation:
+    """Like `stateless`, but count the steps, and pass `transform` the schedule's value too."""
+
+    def update(updates: PyTree, state: OptState, params: PyTree = None) -> tuple[PyTree, OptState]:
+        check_state(state, state_type)
+        updates = transform(updates, params, schedule(state.count))
+        return updates, state_type(next_count(state.count))
+
+    return in_float32(GradientTransformation(lambda params: state_type(first_count()), update))
 
 
 def trace(
@@ -124,19 +134,9 @@ def add_decayed_weights(
     """
     if mask is not None:
         return masked(add_decayed_weights(weight_decay), mask)
-    if not callable(weight_decay):
-        return stateless(lambda updates, params: _decayed(updates, params, weight_decay))
-
-    def update(
-        updates: PyTree, state: WeightDecaySchedule, params: PyTree = None
-    ) -> tuple[PyTree, WeightDecaySchedule]:
-        check_state(state, WeightDecaySchedule)
-        updates = _decayed(updates, params, weight_decay(state.count))
-        return updates, WeightDecaySchedule(next_count(state.count))
-
-    return in_float32(
-        GradientTransformation(lambda params: WeightDecaySchedule(first_count()), update)
-    )
+    if callable(weight_decay):
+        return _scheduled(_decayed, weight_decay, WeightDecaySchedule)
+    return stateless(lambda updates, params: _decayed(updates, params, weight_decay))
 
 
 def _decayed(updates: PyTree, params: PyTree, rate: Scalar) -> PyTree:
@@ -155,5 +155,5 @@ def _times(rate: Scalar, x: Array) -> Array:
 def _sum_of_squares(updates: PyTree) -> tuple[Array, Array]:
     """Return a divisor that keeps the squares in range, and their sum after dividing by it."""
     leaves = [widened(as_float(g)) for g in tree.leaves(updates)] or [jnp.zeros(())]
-    divisor = safe_divisor(functools.reduce(jnp.maximum, map(peak, leaves)), 1 / LARGE)
+    divisor = scale_of(functools.reduce(jnp.maximum, [abs(g).max(initial=0) for g in leaves]))
     return divisor, functools.reduce(jnp.add, [jnp.square(g / divisor).sum() for g in leaves])
