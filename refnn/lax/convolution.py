@@ -71,26 +71,15 @@ def conv_general_dilated(
         raise TypeError(f"Products of {x.dtype} can't be summed in {dtype}. Convert the result.")
     x, w = (as_number(to_dtype(a, jnp.promote_types(a.dtype, dtype))) for a in (x, w))
     groups = feature_group_count * batch_group_count
-    y = convolve(x, w, layout, window_strides, padding, lhs_dilation, rhs_dilation, groups)
-    return to_dtype(y, dtype)
+    steps = window_strides, padding, lhs_dilation, rhs_dilation
+    return to_dtype(convolve(x, w, Sliding.of(x.shape, w.shape, layout, *steps, groups)), dtype)
 
 
-def convolve(
-    x: Array,
-    w: Array,
-    layout: ConvDimensionNumbers,
-    strides: Sequence[int] | None,
-    padding: Padding,
-    spacing: Sequence[int] | None = None,
-    dilation: Sequence[int] | None = None,
-    groups: int = 1,
-    *,
-    fill: float = 0,
-) -> Array:
-    """Do the layout and the padding of every convolution. `spacing` is the input's dilation."""
+def convolve(x: Array, w: Array, sliding: "Sliding") -> Array:
+    """Do the layout and the padding of every convolution."""
     check_dtypes(x.dtype, w.dtype)
-    sliding = Sliding.of(x.shape, w.shape, layout, strides, padding, spacing, dilation)
-    x, (outputs, inputs, *window) = sliding.channels_last(x), layout.rhs_spec
+    x, groups, fill = sliding.channels_last(x), sliding.groups, sliding.fill
+    outputs, inputs, *window = sliding.layout.rhs_spec
     if {*sliding.spacing} - {1} and {*sliding.strides} == {groups} == {1} and x.size and not fill:
         y = _scatter(x, _permuted(w, (*window, outputs, inputs)), sliding)
     else:
@@ -107,8 +96,10 @@ class Sliding(NamedTuple):
     spans: Shape  # of the window, once dilated
     strides: Shape
     widths: list[tuple[int, int]]
-    spacing: Shape
+    spacing: Shape  # the input's dilation
     dilation: Shape
+    groups: int
+    fill: float = 0  # what the padding holds
 
     @classmethod
     def of(
@@ -120,6 +111,7 @@ class Sliding(NamedTuple):
         padding: Padding,
         spacing: Sequence[int] | None = None,
         dilation: Sequence[int] | None = None,
+        groups: int = 1,
     ) -> "Sliding":
         sizes = tuple(x[axis] for axis in layout.lhs_spec[2:])
         window = tuple(w[axis] for axis in layout.rhs_spec[2:])
@@ -130,7 +122,7 @@ class Sliding(NamedTuple):
             raise ValueError(f"A dilated input needs (before, after) widths, not {padding!r}.")
         spans = tuple((size - 1) * step + 1 for size, step in zip(window, dilation))
         widths = padding_widths(padding, sizes, spans, strides)
-        return cls(layout, window, spans, strides, widths, spacing, dilation)
+        return cls(layout, window, spans, strides, widths, spacing, dilation, groups)
 
     @property
     def pads(self) -> bool:
@@ -176,7 +168,7 @@ def padding_widths(
     raise RuntimeError(f"There is no padding {padding!r}. Use 'VALID', 'SAME' or 'SAME_LOWER'.")
 
 
-def _explicit_widths(padding: Any, rank: int) -> list[tuple[int, int]]:
+def _explicit_widths(padding: Sequence[tuple[int, int]], rank: int) -> list[tuple[int, int]]:
     try:
         widths = [(int(before), int(after)) for before, after in padding]
         if len(widths) == rank:
@@ -191,7 +183,7 @@ def _explicit_widths(padding: Any, rank: int) -> list[tuple[int, int]]:
 
 def _scatter(x: Array, w: Array, sliding: Sliding) -> Array:
     """Convolve a spaced-out input without making its zeros: each element stamps the kernel."""
-    _, _, spans, _, widths, spacing, dilation = sliding
+    _, _, spans, _, widths, spacing, dilation, *_ = sliding
     if x.shape[-1] != w.shape[-1]:
         raise ShapeError(f"The kernel takes {w.shape[-1]} channels, but there are {x.shape[-1]}.")
     # The stamps cover what padding by `span - 1` on both sides would give.

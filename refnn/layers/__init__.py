@@ -35,8 +35,17 @@ from refnn.layers.layer_norm import GroupNorm, InstanceNorm, LayerNorm, RMSNorm
 from refnn.layers.moving_averages import ExponentialMovingAverage
 from refnn.layers.params_trees import EMAParamsTree, SNParamsTree
 from refnn.layers.pooling import AvgPool, MaxPool, avg_pool, max_pool
-from refnn.layers.recurrent import GRU, LSTM, IdentityCore, LSTMState, RNNCore, VanillaRNN
-from refnn.layers.recurrent_convolution import Conv1DLSTM, Conv2DLSTM, Conv3DLSTM
+from refnn.layers.recurrent import (
+    GRU,
+    LSTM,
+    Conv1DLSTM,
+    Conv2DLSTM,
+    Conv3DLSTM,
+    IdentityCore,
+    LSTMState,
+    RNNCore,
+    VanillaRNN,
+)
 from refnn.layers.recurrent_unrolling import dynamic_unroll, static_unroll
 from refnn.layers.recurrent_wrappers import DeepRNN, ResetCore, deep_rnn_with_skip_connections
 from refnn.layers.reshaping import BatchApply, Flatten, Reshape, expand_apply

@@ -9,8 +9,8 @@ from refnn.core.dtypes import Shape
 from refnn.core.errors import ShapeError
 from refnn.core.typing import ArrayLike
 from refnn.initializers import Initializer
-from refnn.lax.convolution import Padding, padding_widths
-from refnn.layers.convolution_parts import Convolution, add_bias, get_kernel, of_rank, with_batch
+from refnn.lax.convolution import Padding, Sliding, padding_widths
+from refnn.layers.convolution import Convolution, add_bias, get_kernel, of_rank, with_batch
 from refnn.pad import per_axis
 
 
@@ -69,7 +69,8 @@ class ConvNDTranspose(Convolution):
             wanted = self.output_shape or [None] * len(sizes)
             axes = zip(sizes, wanted, self.kernel_shape, self.stride)
             padding = [_undoing(str(padding), *axis) for axis in axes]
-        y = add_bias(self, self._product(x, w, None, padding, self.stride, None, 1))
+        sliding = Sliding.of(x.shape, w.shape, self.dimension_numbers, None, padding, self.stride)
+        y = add_bias(self, self._product(x, w, sliding))
         return y if y.ndim == inputs.ndim else y[0]
 
 

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
+from refnn.core.typing import PyTree
 from refnn.modules.frame import FRAME, current_frame
 
 T = TypeVar("T")
@@ -43,10 +44,10 @@ class Deferred(Generic[T]):
                 self._target = self._factory()
         return self._target
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> PyTree:
         return self._call("__call__", *args, **kwargs)
 
-    def _call(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
+    def _call(self, method: str, /, *args: object, **kwargs: object) -> PyTree:
         function: Any = self.target if method == "__call__" else getattr(self.target, method)
         return function(*args, **kwargs)
 

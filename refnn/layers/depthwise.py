@@ -7,8 +7,8 @@ from refnn.core.array import Array
 from refnn.core.errors import ShapeError
 from refnn.core.typing import ArrayLike
 from refnn.initializers import Initializer
-from refnn.lax.convolution import Padding
-from refnn.layers.convolution_parts import Convolution, add_bias, get_kernel, of_rank
+from refnn.lax.convolution import Padding, Sliding
+from refnn.layers.convolution import Convolution, add_bias, get_kernel, of_rank
 from refnn.modules.methods import transparent
 from refnn.modules.module import Module
 from refnn.pad import per_axis
@@ -57,8 +57,9 @@ class DepthwiseConvND(Convolution):
             )
         channels = x.shape[self.channel_index]
         w = get_kernel(self, x, (1, channels * self.channel_multiplier), 1)
-        sliding = self.stride, self.padding, self.lhs_dilation, self.rhs_dilation
-        return add_bias(self, self._product(x, w, *sliding, channels))
+        steps = self.stride, self.padding, self.lhs_dilation, self.rhs_dilation
+        sliding = Sliding.of(x.shape, w.shape, self.dimension_numbers, *steps, channels)
+        return add_bias(self, self._product(x, w, sliding))
 
 
 class DepthwiseConv1D(DepthwiseConvND):

@@ -117,9 +117,8 @@ _check_ids: Operation = _CheckIds(
 def _check_matrix(matrix: Array, vocab_size: int | None, embed_dim: int | None) -> None:
     if matrix.ndim != 2:
         raise ValueError(f"`embedding_matrix` must be [vocab_size, embed_dim], not {matrix.type}.")
-    for name, given, size in zip(
-        ("vocab_size", "embed_dim"), (vocab_size, embed_dim), matrix.shape
-    ):
+    sizes = {"vocab_size": vocab_size, "embed_dim": embed_dim}
+    for (name, given), size in zip(sizes.items(), matrix.shape):
         if given and given != size:
             raise ValueError(
                 f"`{name}` is {given}, but `embedding_matrix` is {matrix.type}. Leave `{name}` out."

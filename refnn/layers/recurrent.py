@@ -13,6 +13,7 @@ from refnn.core.array import Array
 from refnn.core.typing import ArrayLike, PyTree
 from refnn.initializers import Initializer, VarianceScaling
 from refnn.layers.basic import Linear, parameter_dtype
+from refnn.layers.convolution import ConvND
 from refnn.modules.context import get_parameter
 from refnn.modules.module import Module
 
@@ -56,7 +57,7 @@ class VanillaRNN(RNNCore):
         return hidden, hidden
 
     def initial_state(self, batch_size: int | None) -> Array:
-        return zero_state(batch_size, [self.hidden_size])
+        return _zero_state(batch_size, [self.hidden_size])
 
 
 class LSTMState(NamedTuple):
@@ -98,7 +99,7 @@ class LSTM(RNNCore):
         return lstm_step(Linear(4 * self.hidden_size)(both), prev_state.cell)
 
     def initial_state(self, batch_size: int | None) -> LSTMState:
-        zeros = zero_state(batch_size, [self.hidden_size])
+        zeros = _zero_state(batch_size, [self.hidden_size])
         return LSTMState(zeros, zeros)
 
 
@@ -138,10 +139,66 @@ class GRU(RNNCore):
         return h, h
 
     def initial_state(self, batch_size: int | None) -> Array:
-        return zero_state(batch_size, [self.hidden_size])
+        return _zero_state(batch_size, [self.hidden_size])
 
 
-def zero_state(batch_size: int | None, shape: Sequence[int]) -> Array:
+class ConvNDLSTM(RNNCore):
+    """An LSTM over signals, images or volumes, whose gates come from convolutions.
+
+    From `[batch, *input_shape, channels]` to `[batch, *input_shape, output_channels]`. The batch
+    axis may be left out. Any other rank raises ValueError.
+    """
+
+    num_spatial_dims: int
+
+    def __init__(
+        self,
+        input_shape: Sequence[int],
+        output_channels: int,
+        kernel_shape: int | Sequence[int],
+        name: str | None = None,
+    ) -> None:
+        super().__init__(name=name)
+        self.input_shape = tuple(input_shape)
+        self.output_channels, self.kernel_shape = output_channels, kernel_shape
+
+    def __call__(self, inputs: ArrayLike, state: LSTMState) -> tuple[Array, LSTMState]:
+        sizes = self.num_spatial_dims, 4 * self.output_channels, self.kernel_shape
+        from_input = ConvND(*sizes, name="input_to_hidden")(inputs)
+        from_hidden = ConvND(*sizes, name="hidden_to_hidden")(state.hidden)
+        return lstm_step(from_input + from_hidden, state.cell)
+
+    def initial_state(self, batch_size: int | None) -> LSTMState:
+        zeros = _zero_state(batch_size, [*self.input_shape, self.output_channels])
+        return LSTMState(zeros, zeros)
+
+
+class Conv1DLSTM(ConvNDLSTM):
+    """An LSTM whose steps are `[batch, width, channels]`. `input_shape` is `[width]`."""
+
+    num_spatial_dims = 1
+
+
+class Conv2DLSTM(ConvNDLSTM):
+    """An LSTM whose steps are `[batch, height, width, channels]`.
+
+    >>> import refnn as hk
+    >>> with hk.new_context(rng=0):
+    ...     core = hk.Conv2DLSTM(input_shape=[8, 8], output_channels=5, kernel_shape=3)
+    ...     core(hk.numpy.ones([2, 8, 8, 3]), core.initial_state(2))[0].shape
+    (2, 8, 8, 5)
+    """
+
+    num_spatial_dims = 2
+
+
+class Conv3DLSTM(ConvNDLSTM):
+    """An LSTM whose steps are `[batch, depth, height, width, channels]`."""
+
+    num_spatial_dims = 3
+
+
+def _zero_state(batch_size: int | None, shape: Sequence[int]) -> Array:
     """Zeros of `shape`, behind a batch axis unless `batch_size` is None."""
     return jnp.zeros(shape if batch_size is None else [batch_size, *shape])
 

@@ -176,7 +176,7 @@ class ResNet200(_Standard):
     _depth = 200
 
 
-def _check_four_groups(**arguments: Sequence[Any]) -> None:
+def _check_four_groups(**arguments: Sequence[object]) -> None:
     for name, values in arguments.items():
         if len(values) != 4:
             raise ValueError(

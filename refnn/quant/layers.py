@@ -14,10 +14,9 @@ from refnn.core.array import Array
 from refnn.core.typing import ArrayLike, Function, PyTree
 from refnn.formats.packed import Packed, channel_scale, decoded
 from refnn.formats.quantizer import Quantize, check_kernel_quantizer, precision_of
-from refnn.lax.convolution import check_dtypes
+from refnn.lax.convolution import Sliding, check_dtypes
 from refnn.layers.basic import Linear
 from refnn.layers.convolution import Conv1D, Conv2D, Conv3D
-from refnn.layers.convolution_parts import Convolution
 from refnn.layers.convolution_transposed import Conv2DTranspose, ConvNDTranspose
 from refnn.layers.depthwise import DepthwiseConv2D, SeparableDepthwiseConv2D
 from refnn.modules.hook_contexts import GetterContext
@@ -26,11 +25,9 @@ from refnn.modules.methods import transparent
 from refnn.ops.elementwise import to_dtype, widened
 from refnn.quant.getters import read_parameter
 from refnn.quant.quantizers import Identifier, get_quantizer
-from refnn.quant.xnor import lower_value, xnor_convolve, xnor_dot
+from refnn.quant.xnor import lower_value, xnor_product
 from refnn.transforms.custom import custom_vjp
 from refnn.transforms.grad import vjp
-
-Steps = tuple[Any, ...]  # a convolution's strides, padding and so on
 
 
 class _Quantized:
@@ -42,11 +39,11 @@ class _Quantized:
 
     def __init__(
         self,
-        *args: Any,
+        *args: object,
         input_quantizer: Identifier = None,
         kernel_quantizer: Identifier = None,
         pad_values: float = 0.0,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> None:
         if not isinstance(pad_values, Real) or not math.isfinite(pad_values):
             raise TypeError(f"`pad_values` is the one number to pad with, not {pad_values!r}.")
@@ -56,7 +53,7 @@ class _Quantized:
         self.pad_values = float(pad_values)
         super().__init__(*args, **kwargs)
 
-    def __call__(self, inputs: ArrayLike, **options: Any) -> Array:
+    def __call__(self, inputs: ArrayLike, **options: object) -> Array:
         with PARAMETER_GETTERS.push(self._get_kernel):
             return super().__call__(inputs, **options)  # type: ignore[misc, no-any-return]
 
@@ -68,22 +65,23 @@ class _Quantized:
         w = read_parameter(self.kernel_quantizer, value, context)
         return w if getattr(self, "mask", None) is None else decoded(w)
 
-    def _product(self, x: Array, w: Array | Packed, *steps: Any, **_: Any) -> Array:
+    def _product(self, x: Array, w: Array | Packed, sliding: Sliding | None = None) -> Array:
         x = x if self.input_quantizer is None else self.input_quantizer(x)
+        sliding = sliding and sliding._replace(fill=self.pad_values)
         if lower_value(self.input_quantizer) is None or precision_of(self.kernel_quantizer) != 1:
-            return self._plain_product(steps, x, decoded(w), self.pad_values)
+            return self._plain_product(sliding, x, decoded(w))
         # Both are binary. Take whole sums, as the bits must, and round only afterwards. Otherwise
         # a sum of 0 would be a rounding error of either sign, which packing would change.
-        if isinstance(self, Convolution):
+        if sliding:
             check_dtypes(x.dtype, w.dtype)
         dtype = jnp.result_type(x, w.dtype)
         x, (w, scale) = widened(to_dtype(x, dtype)), self._without_scale(w)
-        if self.pad_values in (-1, 0, 1) or not isinstance(self, Convolution):
-            y = self._sums(steps, x, w, self.pad_values)
+        if not sliding or sliding.fill in (-1, 0, 1):
+            y = self._sums(sliding, x, w)
         else:
-            ones = jnp.ones_like(x[:1])
-            border = self._sums(steps, ones, w, 1) - self._sums(steps, ones, w, 0)
-            y = self._sums(steps, x, w, 0) + self.pad_values * border
+            ones, (zero, one) = jnp.ones_like(x[:1]), (sliding._replace(fill=n) for n in (0, 1))
+            border = self._sums(one, ones, w) - self._sums(zero, ones, w)
+            y = self._sums(zero, x, w) + sliding.fill * border
         if scale is not None:
             trailing = y.ndim - 2 if getattr(self, "channel_index", -1) == 1 else 0
             y *= scale.reshape(-1, *(1,) * trailing)
@@ -102,32 +100,29 @@ class _Quantized:
         scale = jnp.where(scale == 0, 1, scale)
         return w / scale, scale
 
-    def _sums(self, steps: Steps, x: Array, w: Array | Packed, fill: float) -> Array:
+    def _sums(self, sliding: Sliding | None, x: Array, w: Array | Packed) -> Array:
         if not isinstance(w, Packed):
-            return self._plain_product(steps, x, to_dtype(w, x.dtype), fill)
+            return self._plain_product(sliding, x, to_dtype(w, x.dtype))
         low = lower_value(self.input_quantizer)
         assert low is not None
 
         @custom_vjp
-        def xnor_product(x: Array, bits: Array) -> Array:
-            kernel = replace(w, bits=bits)
-            if isinstance(self, Convolution):
-                return xnor_convolve(x, kernel, low, self.dimension_numbers, *steps, fill=fill)
-            return xnor_dot(x, kernel, low)
+        def on_bits(x: Array, bits: Array) -> Array:
+            return xnor_product(x, replace(w, bits=bits), low, sliding)
 
         def backward(arguments: tuple[Array, Array], g: Array) -> tuple[Array, None]:
             """Bits have no gradient, so `x` gets the one that the decoded kernel would give it."""
             x, bits = arguments
             kernel = replace(w, bits=bits).decode()
-            return vjp(lambda x: self._sums(steps, x, kernel, fill), x)[1](g)[0], None
+            return vjp(lambda x: self._sums(sliding, x, kernel), x)[1](g)[0], None
 
-        xnor_product.defvjp(lambda *arguments: (xnor_product(*arguments), arguments), backward)
-        y: Array = xnor_product(x, w.bits)
+        on_bits.defvjp(lambda *arguments: (on_bits(*arguments), arguments), backward)
+        y: Array = on_bits(x, w.bits)
         return y
 
-    def _plain_product(self, steps: Steps, x: Array, w: Array, fill: float) -> Array:
-        padding = {"fill": fill} if isinstance(self, Convolution) else {}
-        return super()._product(x, w, *steps, **padding)  # type: ignore[misc, no-any-return]
+    def _plain_product(self, sliding: Sliding | None, x: Array, w: Array) -> Array:
+        options = [sliding] if sliding else []
+        return super()._product(x, w, *options)  # type: ignore[misc, no-any-return]
 
 
 def _constructor(ordinary: type, *kernel_names: str) -> Callable[..., None]:
@@ -137,12 +132,11 @@ def _constructor(ordinary: type, *kernel_names: str) -> Callable[..., None]:
     Each defaults to `kernel_quantizer`.
     """
 
-    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+    def __init__(self: _Quantized, *args: object, **kwargs: Any) -> None:
         for name in kernel_names:
             own = kwargs.pop(name, None)
-            setattr(
-                self, name, get_quantizer(kwargs.get("kernel_quantizer") if own is None else own)
-            )
+            chosen = kwargs.get("kernel_quantizer") if own is None else own
+            setattr(self, name, get_quantizer(chosen))
         if len(kernel_names) == 1:
             kwargs["kernel_quantizer"] = getattr(self, *kernel_names)
         _Quantized.__init__(self, *args, **kwargs)

@@ -4,7 +4,7 @@ Nothing in `params` says which those are, so `pack` traces the model and watches
 """
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -37,7 +37,9 @@ class _Read(NamedTuple):
     context: GetterContext
 
 
-def pack(apply: Function, params: Mapping[str, PyTree], /, *args: Any, **kwargs: Any) -> Bundles:
+def pack(
+    apply: Function, params: Mapping[str, PyTree], /, *args: PyTree, **kwargs: PyTree
+) -> Bundles:
     """Return `params` with the binary weights of `apply(params, *args, **kwargs)` stored as bits.
 
     The result goes into the same `apply`, and saves and loads like any params. A binary weight

@@ -8,7 +8,6 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Any
 
 from refnn import numpy as jnp
 from refnn import ops
@@ -17,13 +16,7 @@ from refnn.core.dtypes import accumulator
 from refnn.formats.packed import Packed
 from refnn.lax.convolution import ConvDimensionNumbers, Sliding
 from refnn.ops.windows import positions
-from refnn.quant.quantizers import (
-    ApproxSign,
-    DoReFa,
-    SteHeaviside,
-    SteSign,
-    SwishSign,
-)
+from refnn.quant.quantizers import ApproxSign, DoReFa, SteHeaviside, SteSign, SwishSign
 
 _DENSE = ConvDimensionNumbers((0, 1), (1, 0), (0, 1))  # a convolution with no spatial axis
 
@@ -35,24 +28,18 @@ def lower_value(quantizer: object) -> int | None:
     return {SteSign: -1, ApproxSign: -1, SwishSign: -1, SteHeaviside: 0}.get(type(quantizer))
 
 
-def xnor_dot(x: Array, w: Packed, low: int) -> Array:
-    """`dot(x, w)`, for an `x` of `low` and +1, and a `w` with no scale."""
+def xnor_product(x: Array, w: Packed, low: int, sliding: Sliding | None) -> Array:
+    """`convolve`, or with no `sliding` `dot`, for an `x` of `low` and +1 and an unscaled `w`."""
+    if sliding:
+        return sliding.in_layout(_convolve(sliding.channels_last(x), w, low, sliding))
     rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
-    y = _convolve(rows, w, low, Sliding.of(rows.shape, w.shape, _DENSE, None, "VALID"), 1, 0)
+    y = _convolve(rows, w, low, Sliding.of(rows.shape, w.shape, _DENSE, None, "VALID"))
     return y.reshape(*x.shape[:-1], w.shape[-1])
 
 
-def xnor_convolve(
-    x: Array, w: Packed, low: int, layout: ConvDimensionNumbers, *steps: Any, fill: float
-) -> Array:
-    """`convolve(x, w, layout, *steps, fill)`, for an `x` of `low` and +1 and an unscaled `w`."""
-    *steps_along_axes, groups = steps
-    sliding = Sliding.of(x.shape, w.shape, layout, *steps_along_axes)
-    return sliding.in_layout(_convolve(sliding.channels_last(x), w, low, sliding, groups, fill))
-
-
-def _convolve(x: Array, w: Packed, low: int, sliding: Sliding, groups: int, fill: float) -> Array:
-    wide, outputs = accumulator(x.dtype), w.shape[sliding.layout.rhs_spec[0]]
+def _convolve(x: Array, w: Packed, low: int, sliding: Sliding) -> Array:
+    wide, groups, fill = accumulator(x.dtype), sliding.groups, sliding.fill
+    outputs = w.shape[sliding.layout.rhs_spec[0]]
 
     def signed_sums(bits: Array) -> Array:
         """The kernel's signs against +1 where `bits` is set and -1 elsewhere."""
