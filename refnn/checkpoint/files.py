@@ -71,11 +71,9 @@ class Contents:
         from safetensors import SafetensorError
 
         if isinstance(leaf, Copies):
-            return (
-                self.read(leaf.combined)
-                if leaf.combined
-                else PerReplica(map(self.read, leaf.copies))
-            )
+            if leaf.combined:
+                return self.read(leaf.combined)
+            return PerReplica(map(self.read, leaf.copies))
         if not isinstance(leaf, Tensor):
             return leaf
         try:

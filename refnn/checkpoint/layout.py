@@ -7,6 +7,7 @@ import json
 import zlib
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -156,8 +157,9 @@ def decode(
         match list(node.items()) if isinstance(node, dict) else None:
             case None if node is None or isinstance(node, int | str):
                 return node
-            case [("float", str(text))] if _is_float(text):
-                return float(text)
+            case [("float", str(text))]:
+                with suppress(ValueError):
+                    return float(text)
             case [("array" | "weak" as kind, str(name))]:
                 if (stored := unused.pop(name, None)) is None:
                     raise _corrupt(f"the tensor {name!r:.80} is missing, reused or of an odd dtype")
@@ -217,14 +219,6 @@ def _document(metadata: Mapping[str, str]) -> JSON:
 
 def _is_entry(entry: JSON) -> bool:
     return isinstance(entry, list) and len(entry) == 2 and _is_key(entry[0])
-
-
-def _is_float(text: str) -> bool:
-    try:
-        float(text)
-    except ValueError:
-        return False
-    return True
 
 
 def _corrupt(reason: str) -> Unreadable:

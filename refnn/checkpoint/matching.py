@@ -100,10 +100,8 @@ def _agree(wanted: object, saved: object) -> bool:
         return False
     first, second = _array_type(wanted), _array_type(saved)
     if first and second:
-        return first.shape == second.shape and first.dtype in (
-            second.dtype,
-            accumulator(second.dtype),
-        )
+        holds = first.dtype in (second.dtype, accumulator(second.dtype))
+        return holds and first.shape == second.shape
     array, value = (first, saved) if first else (second, wanted)
     if array:  # a Python number comes out of `jit` or `eval_shape` as a weak scalar
         kind = float if is_float(array.dtype) else int

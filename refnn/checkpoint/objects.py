@@ -9,18 +9,11 @@ from typing import Self
 
 import numpy as np
 
+from refnn.checkpoint import matching
 from refnn.checkpoint.copies import Copies, checksum
 from refnn.checkpoint.files import Contents, FileName, file_name, opened
 from refnn.checkpoint.layout import Tensor
-from refnn.checkpoint.matching import (
-    Leaves,
-    leftovers,
-    listing,
-    mismatches,
-    saved_leaves,
-    static_mismatches,
-    widened,
-)
+from refnn.checkpoint.matching import Leaves, listing
 from refnn.checkpoint.nodes import Place, label, places, rebuild
 from refnn.checkpoint.trees import save
 from refnn.core.array import Array, from_host
@@ -83,9 +76,11 @@ class Checkpoint:
         optimizers = {at: x for at, x in holders.items() if hasattr(x, "restore_later")}
         variables = {at: x for at, x in holders.items() if at not in optimizers}
         with opened(path) as contents:
-            saved = {at: x for at, x in saved_leaves(contents, holders).items() if x is not None}
+            leaves = matching.saved_leaves(contents, holders)
+            saved = {at: x for at, x in leaves.items() if x is not None}
             saves = saved.pop((_COUNTER,), self._saves)
-            faults = [*mismatches(variables, saved), *static_mismatches(_unwrapped(self), contents)]
+            faults = [*matching.mismatches(variables, saved)]
+            faults += matching.static_mismatches(_unwrapped(self), contents)
             if type(saves) is not int:
                 faults.append(f"{_COUNTER}: expected a Python int")
             states = {at: _state_at(at, saved, contents) for at in optimizers}
@@ -109,7 +104,7 @@ class Checkpoint:
         self._saves = saves
         used = variables | {(*at, name): None for at, state in states.items() for name in state}
         waiting = [at for at, state in states.items() if any(n.startswith("state/") for n in state)]
-        return Status(self, holders, list(leftovers(used, saved)), waiting)
+        return Status(self, holders, list(matching.leftovers(used, saved)), waiting)
 
 
 class Status:
@@ -189,7 +184,7 @@ def _writes(variable: Variable, leaf: object, contents: Contents) -> Writes:
     pairs = [(variable, leaf)]
     if isinstance(leaf, Copies) and leaf.fit(variable):
         pairs = leaf.dealt_to(variable)
-    return [(v, widened(contents.read(x), v)) for v, x in pairs]
+    return [(v, matching.widened(contents.read(x), v)) for v, x in pairs]
 
 
 def _conflicts(variables: Leaves, writes: Mapping[Place, Writes]) -> Iterator[str]:

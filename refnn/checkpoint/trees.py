@@ -2,16 +2,9 @@
 
 import numpy as np
 
+from refnn.checkpoint import matching
 from refnn.checkpoint.files import FileName, file_name, opened, write
 from refnn.checkpoint.layout import encode
-from refnn.checkpoint.matching import (
-    leftovers,
-    listing,
-    mismatches,
-    saved_leaves,
-    static_mismatches,
-    widened,
-)
 from refnn.checkpoint.nodes import Place, label, places, rebuild
 from refnn.core.typing import PyTree
 from refnn.distribute.peers import ALONE, Peers
@@ -74,13 +67,13 @@ def load(path: FileName, like: PyTree = None) -> PyTree:
         if like is None:
             return contents.read_all()
         wanted = dict(places(like))
-        saved = saved_leaves(contents, wanted)
-        faults = [*mismatches(wanted, saved), *leftovers(wanted, saved)]
-        if faults := faults + [*static_mismatches(like, contents)]:
-            raise ValueError(listing(f"{path} doesn't match `like`:", faults))
+        saved = matching.saved_leaves(contents, wanted)
+        faults = [*matching.mismatches(wanted, saved), *matching.leftovers(wanted, saved)]
+        if faults := faults + [*matching.static_mismatches(like, contents)]:
+            raise ValueError(matching.listing(f"{path} doesn't match `like`:", faults))
 
         def read(place: Place, example: object) -> object:
-            value = widened(contents.read(saved[place]), example)
+            value = matching.widened(contents.read(saved[place]), example)
             if isinstance(example, np.ndarray | np.generic):
                 data = np.array(value)
                 return data if isinstance(example, np.ndarray) else data[()]

@@ -217,7 +217,8 @@ def getitem(x: ArrayLike, index: Index) -> Array:
     return select(x, as_entries(index))
 
 
-def _integers(indices: ArrayLike) -> Array:
+def as_indices(indices: ArrayLike) -> Array:
+    """Return positions as an array of integers."""
     array = asarray(indices)
     if array.dtype.kind in "iu":
         return array
@@ -245,7 +246,7 @@ def take(
     Array([30, -1], dtype=int32)
     """
     refuse_out(out)
-    x, index = asarray(a), _integers(indices)
+    x, index = asarray(a), as_indices(indices)
     x, axis = (ravel(x), 0) if axis is None else (x, as_axis(axis, x.ndim))
     if mode == "wrap":
         index, mode = _roomy(index) % x.shape[axis], None
@@ -269,7 +270,7 @@ def take_along_axis(
     >>> take_along_axis([[1, 2], [3, 4]], [[1], [0]], axis=1).tolist()
     [[2], [3]]
     """
-    x, index = asarray(arr), _integers(indices)
+    x, index = asarray(arr), as_indices(indices)
     x, axis = (ravel(x), 0) if axis is None else (x, as_axis(axis, x.ndim))
     if index.ndim != x.ndim:
         raise ShapeError(f"The indices {index.type} need as many axes as the array {x.type}.")

@@ -19,7 +19,7 @@ from refnn.numpy.conversion import asarray, convert
 from refnn.numpy.creation import full
 from refnn.numpy.promotion import as_number, constant, float_dtype
 from refnn.numpy.scalars import finfo
-from refnn.numpy.shapes import Axes, as_axes, as_axis, broadcast_to, ravel, refuse_out, transpose
+from refnn.numpy.shapes import Axes, as_axes, as_axis, broadcast_to, moveaxis, ravel, refuse_out
 from refnn.ops.elementwise import to_dtype, widened
 from refnn.ops.shapes import reduced_shape, to_shape
 
@@ -107,7 +107,7 @@ def prod(
     x = as_terms(a, dtype, promote_integers)
     axes = _axes(x, axis)
     shape = reduced_shape(x.shape, axes, keepdims)
-    rows = transpose(_masked(widened(x), where, 1), [*axes, *_others(x, axes)])
+    rows = moveaxis(_masked(widened(x), where, 1), axes, range(len(axes)))
     rows = to_shape(rows, (_count(x, axes), *shape))
     # A tree of multiplications never divides, so its derivatives are right at zeros too.
     while (count := len(rows)) > 1:
@@ -116,10 +116,6 @@ def prod(
         rows = ops.concatenate(products, rows[-1:], axis=0) if count % 2 else products
     total = to_shape(rows, shape) if count else full(shape, 1, rows.dtype)
     return convert(total if initial is None else total * _initial(initial, total.dtype), x.dtype)
-
-
-def _others(x: Array, axes: Shape) -> list[int]:
-    return [axis for axis in range(x.ndim) if axis not in axes]
 
 
 def _extreme(
@@ -206,7 +202,7 @@ def _average(
     x: Array, axes: Shape, keepdims: bool, where: ArrayLike | None, ddof: Any = 0
 ) -> Array:
     total = ops.sum(_masked(x, where, 0), axes=axes, keepdims=bool(keepdims))
-    count: Any = _count(x, axes) if where is None else sum(_mask(where, x), axes, keepdims=keepdims)
+    count = _count(x, axes) if where is None else sum(_mask(where, x), axes, keepdims=keepdims)
     freedom = count - ddof
     if type(freedom) in (int, float):
         return ops.divide(total, constant(freedom if freedom > 0 else math.nan, x.dtype))

@@ -79,7 +79,7 @@ integer = np.integer
 
 
 class _NumPyDType(type):
-    def __call__(cls, spec: DTypeLike) -> Any:
+    def __call__(cls, spec: DTypeLike) -> DType:
         return np.dtype(bfloat16 if isinstance(spec, str) and spec == "bfloat16" else spec)
 
     def __instancecheck__(cls, instance: object) -> bool:
@@ -104,7 +104,7 @@ def finfo(dtype: DTypeLike) -> Any:
     return ml_dtypes.finfo(found)  # type: ignore[no-untyped-call]
 
 
-def iinfo(int_type: DTypeLike) -> Any:
+def iinfo(int_type: DTypeLike) -> "np.iinfo[Any]":
     """Describe an integer dtype, or an array's: `min`, `max` and `bits`. Else ValueError."""
     return np.iinfo(_described(int_type))
 

@@ -6,23 +6,22 @@ that a distribution strategy has asked for.
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from refnn.core.interceptors import InterceptorStack
 from refnn.core.scope import Scope
+from refnn.core.typing import Function
 
 if TYPE_CHECKING:
     from refnn.variables.variable import Variable
-
-Creator = Callable[..., Any]
 
 
 class MakesVariables(Protocol):
     """All that a variable knows of a distribution strategy."""
 
-    def make_variable(self, **kwargs: Any) -> "Variable": ...
+    def make_variable(self, **kwargs: object) -> "Variable": ...
 
 
 CREATORS = InterceptorStack(
@@ -43,7 +42,7 @@ def create(cls: type["Variable"], args: Sequence[object], kwargs: Mapping[str, o
     return CREATORS.around(make, None)(**call.arguments)
 
 
-def variable_creator_scope(variable_creator: Creator) -> AbstractContextManager[None]:
+def variable_creator_scope(variable_creator: Function) -> AbstractContextManager[None]:
     """Within a `with` block, make `Variable(...)` call `variable_creator(next_creator, **kwargs)`.
 
     `kwargs` holds all of Variable's arguments. The creator may change them, wrap the result of

@@ -16,6 +16,7 @@ from refnn.core.dtypes import BOOL, ArrayType, DType, Shape, accumulator, as_dty
 from refnn.core.errors import ShapeError
 from refnn.core.operators import Operators
 from refnn.core.typing import ArrayLike, DTypeLike
+from refnn.numpy import indexing
 
 Value: TypeAlias = ArrayLike | Sequence["Value"]
 Change: TypeAlias = Callable[..., Array]  # (the stored value, *operands) -> the value to store
@@ -91,13 +92,10 @@ def _kind(dtype: DType) -> int:
 
 
 def as_indices(indices: Value) -> Array:
-    """Return positions as an array of integers."""
-    array = jnp.asarray(indices)
-    if not array.size:
-        return array.astype(int)  # `[]` is made of floats
-    if array.dtype.kind not in "iu":
-        raise TypeError(f"The indices must be integers, not {array.type}. Use `.astype(int)`.")
-    if not array.traced and (lowest := array.numpy().min()) < 0:  # a traced one fails as it runs
+    """Return positions as an array of integers, none of which is negative."""
+    array = indexing.as_indices(indices)
+    # A traced one fails as it runs.
+    if not array.traced and (lowest := array.numpy().min(initial=0)) < 0:
         raise IndexError(f"A variable's sparse reads and writes count from 0, but got {lowest}.")
     return array
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any, Self
+from typing import Self
 
 from refnn import numpy as jnp
 from refnn import tree
@@ -19,6 +19,7 @@ from refnn.core.errors import ShapeError
 from refnn.core.identities import alias
 from refnn.core.interpreter import Params, current, interpreter
 from refnn.core.operation import Derivatives, Operation
+from refnn.core.typing import PyTree
 from refnn.variables.variable import OWNERS, Variable
 
 
@@ -44,7 +45,7 @@ class _Recorder(Tape):
             return self.below.apply(op, args, params)
         return super().apply(op, args, params)
 
-    def read(self, cell: Cell) -> Any:
+    def read(self, cell: Cell) -> PyTree:
         if self.paused:  # the alias parts the value from any write that was recorded
             value = self.below.read(cell)
             return alias(value) if cell in self.reads else value
@@ -96,7 +97,7 @@ class GradientTape:
         """Whether its `with` block is running."""
         return self._block is not None
 
-    def watch(self, tensor: Any) -> None:
+    def watch(self, tensor: PyTree) -> None:
         """Watch a tree of arrays and variables from now on. Any other leaf raises ValueError."""
         self._refuse_in_a_trace("watch")
         for source in _sources(tree.leaves(tensor), ValueError):
@@ -137,11 +138,11 @@ class GradientTape:
 
     def gradient(
         self,
-        target: Any,
-        sources: Any,
-        output_gradients: Any = None,
+        target: PyTree,
+        sources: PyTree,
+        output_gradients: PyTree = None,
         unconnected_gradients: str = "none",
-    ) -> Any:
+    ) -> PyTree:
         """Return the gradient of the sum of `target`, a tree, for each leaf of `sources`.
 
         A source is a variable, a watched array, or an array computed from those. One that the
@@ -185,7 +186,7 @@ class GradientTape:
         """Run one backward pass and keep the recording. It may be called in a traced body."""
         return self._tape.backward(list(self._tape.entries), targets, seeds, sources)
 
-    def _targets(self, target: Any) -> list[Array]:
+    def _targets(self, target: PyTree) -> list[Array]:
         if target is None:
             raise TypeError("The target of `gradient` is None. Did a function forget to return?")
         leaves = _sources(tree.leaves(target), TypeError)
@@ -196,7 +197,7 @@ class GradientTape:
             return [jnp.asarray(leaf) for leaf in leaves]
 
 
-def _sources(leaves: list[Any], error: type[Exception]) -> list[Source]:
+def _sources(leaves: list[PyTree], error: type[Exception]) -> list[Source]:
     for leaf in leaves:
         if not isinstance(leaf, Array | Mutable):
             raise error(
@@ -206,7 +207,7 @@ def _sources(leaves: list[Any], error: type[Exception]) -> list[Source]:
     return leaves
 
 
-def _seeds(targets: Sequence[Array], output_gradients: Any) -> list[Array]:
+def _seeds(targets: Sequence[Array], output_gradients: PyTree) -> list[Array]:
     given = tree.leaves(output_gradients, is_leaf=lambda g: g is None)
     if output_gradients is None:
         given *= len(targets)

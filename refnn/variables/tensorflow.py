@@ -44,13 +44,13 @@ class Write(NamedTuple):
     variable: str
 
 
-def _scatter(how: str, doc: str) -> Callable[..., Any]:
+def _scatter(how: str, doc: str) -> Callable[..., "Variable"]:
     def method(
-        self: "TensorFlowMethods",
+        self: "Variable",
         sparse_delta: IndexedSlices,
         use_locking: bool = False,
         name: str | None = None,
-    ) -> "TensorFlowMethods":
+    ) -> "Variable":
         if not isinstance(sparse_delta, IndexedSlices):
             raise TypeError(
                 f"A scatter takes IndexedSlices(values, indices), not {sparse_delta!r:.80}."
@@ -62,22 +62,14 @@ def _scatter(how: str, doc: str) -> Callable[..., Any]:
     return method
 
 
-def _scatter_nd(how: str, doc: str) -> Callable[..., Any]:
+def _scatter_nd(how: str, doc: str) -> Callable[..., "Variable"]:
     def method(
-        self: "TensorFlowMethods", indices: Value, updates: Value, name: str | None = None
-    ) -> "TensorFlowMethods":
+        self: "Variable", indices: Value, updates: Value, name: str | None = None
+    ) -> "Variable":
         return self._scatter(how, as_coordinates(indices, self.ndim), updates)
 
     method.__doc__ = f"{doc} The last axis of `indices` lists coordinates. Returns this variable."
     return method
-
-
-def _scattered(how: str, x: Array, index: Index, values: Array) -> Array:
-    if how == "divide" and not is_float(x.dtype):  # integers stay integers, rounded toward zero
-        divisor = _scattered("multiply", jnp.ones_like(x), index, values)
-        return jnp.sign(x) * jnp.sign(divisor) * (abs(x) // abs(divisor))
-    result: Array = getattr(x.at[index], how)(values, wrap_negative_indices=False)
-    return result
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +80,11 @@ class Scatter:
     where: Index
 
     def __call__(self, x: Array, values: Array) -> Array:
-        return _scattered(self.how, x, self.where, values)
+        if self.how == "divide" and not is_float(x.dtype):  # integers stay so, rounded toward zero
+            divisor = Scatter("multiply", self.where)(jnp.ones_like(x), values)
+            return jnp.sign(x) * jnp.sign(divisor) * (abs(x) // abs(divisor))
+        result: Array = getattr(x.at[self.where], self.how)(values, wrap_negative_indices=False)
+        return result
 
 
 class TensorFlowMethods(Mutable):
@@ -261,7 +257,7 @@ class TensorFlowMethods(Mutable):
 
     __iadd__ = __isub__ = __imul__ = __itruediv__ = __ipow__ = _in_place
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         state = dict(vars(self))
         if "_cells" in state:  # a view has none of its own
             state["_cells"] = [cell.get() for cell in self.cells]

@@ -7,9 +7,8 @@ on a model that was written as a pure function.
 from collections.abc import Callable
 from typing import Any
 
+from refnn import tree as trees
 from refnn.core.typing import PyTree
-from refnn.tree import Path, map_with_path
-from refnn.tree import map as map_leaves
 from refnn.tree.containers import path_name
 from refnn.variables.operands import Value
 from refnn.variables.variable import Variable
@@ -26,15 +25,14 @@ def from_tree(
     {'linear': {'b': <Variable 'linear/b:0' shape=() dtype=float32, numpy=0.5>}}
     """
 
-    def convert(path: Path, leaf: Value) -> Variable:
-        variable = (
-            leaf if isinstance(leaf, Variable) else Variable(leaf, name=path_name(path), **options)
-        )
-        return variable if wrap is None else wrap(variable)
+    def convert(path: trees.Path, leaf: Value) -> Variable:
+        if not isinstance(leaf, Variable):
+            leaf = Variable(leaf, name=path_name(path), **options)
+        return leaf if wrap is None else wrap(leaf)
 
-    return map_with_path(convert, tree)
+    return trees.map_with_path(convert, tree)
 
 
 def to_tree(tree: PyTree) -> PyTree:
     """Return `tree` with each Variable replaced by its latent value, whatever scope is in force."""
-    return map_leaves(lambda leaf: leaf.stored() if isinstance(leaf, Variable) else leaf, tree)
+    return trees.map(lambda leaf: leaf.stored() if isinstance(leaf, Variable) else leaf, tree)

@@ -32,7 +32,7 @@ _serials = itertools.count()
 
 
 class VariableType(type):
-    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+    def __call__(cls, *args: object, **kwargs: object) -> Any:
         """Send `Variable(...)` through any creators. A subclass is made directly."""
         if cls is Variable and (creation.CREATORS or creation.STRATEGY.get()):
             return creation.create(cls, args, kwargs)

@@ -200,13 +200,10 @@ def _shape_dtype(call: Call) -> ShapeDtypeStruct:
     return ShapeDtypeStruct(attributes["shape"], attributes["dtype"])
 
 
-def _optax_state(call: Call, *values: PyTree) -> tuple[PyTree, ...]:
+def _optax_state(call: Call, *values: PyTree) -> PyTree:
     """A pickle has no names for the fields, so those that `refnn.optim` lacks are plain tuples."""
     ours: Any = _OPTAX_STATES.get(call.name)
-    state: tuple[PyTree, ...] = (
-        ours(*values) if ours and len(ours._fields) == len(values) else values
-    )
-    return state
+    return ours(*values) if ours and len(ours._fields) == len(values) else values
 
 
 _ALLOWED: dict[str, Callable[..., PyTree]] = {

@@ -22,6 +22,8 @@ from refnn.core.placement import current_backend
 MAX_RATIO = 100
 ALWAYS_ALLOWED = 512 * 2**20
 
+_NOT_UNPACKED = FileType.GZIP, FileType.HDF5, FileType.SAFETENSORS, FileType.JSON, FileType.ZIP
+
 
 @dataclass
 class Source:
@@ -79,13 +81,7 @@ def _gunzipped(packed: Source) -> Source:
         check_size(size, packed.limit)
     file.seek(0)
     source = Source(file, size, packed.limit)
-    if source.kind in (
-        FileType.GZIP,
-        FileType.HDF5,
-        FileType.SAFETENSORS,
-        FileType.JSON,
-        FileType.ZIP,
-    ):
+    if source.kind in _NOT_UNPACKED:
         raise Unreadable(f"is a {source.kind.name} file inside gzip. Unpack it with `gunzip`.")
     return source
 
