@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 from refnn import random
 from refnn.core.array import Array
@@ -44,7 +43,7 @@ def transform_and_run(
         return map_rng(made) if map_rng else made
 
     @functools.wraps(f)
-    def run(*args: Any, **kwargs: Any) -> Any:
+    def run(*args: object, **kwargs: object) -> object:
         # The arguments are closed over, since a test's `self` is no array for `jit` to trace.
         init, apply = transform_with_state(lambda: f(*args, **kwargs))
         if jax_transform:

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import Any, Self
+from typing import Self
 
 from refnn.distribute.devices import as_devices, on_device
 from refnn.distribute.replicas import collective, current_replica, schedule
@@ -43,11 +43,11 @@ class MirroredStrategy(Strategy):
         with super().scope(), on_device(self.devices[0]) if first else nullcontext():
             yield self
 
-    def make_variable(self, **kwargs: Any) -> Variable:
+    def make_variable(self, **kwargs: object) -> Variable:
         """Replicas that each make a variable get one between them, as the first one asked."""
         return collective(self._make_variable, kwargs)
 
-    def _make_variable(self, requests: list[dict[str, Any]]) -> Variable:
+    def _make_variable(self, requests: list[dict[str, object]]) -> Variable:
         on_read = str(requests[0].get("synchronization")).lower() == "on_read"
         return (SyncOnReadVariable if on_read else MirroredVariable)(self, **requests[0])
 

@@ -16,6 +16,7 @@ from refnn import tree
 from refnn.core.array import Array, read_variables
 from refnn.core.interpreter import current
 from refnn.core.scope import Scope
+from refnn.core.typing import Function
 from refnn.distribute.peers import ALONE, Peers
 from refnn.transforms.custom import custom_vjp
 
@@ -28,7 +29,7 @@ _POLL_INTERVAL = 0.1
 
 
 class _Collective(NamedTuple):
-    function: Callable[[list[Any]], Any]
+    function: Function
     value: Any
 
 
@@ -47,7 +48,7 @@ class Replica:
         self.index = index
         self.interpreter = current()  # the caller's
         self._function = function
-        self._replies: SimpleQueue[Any] = SimpleQueue()
+        self._replies: SimpleQueue[object] = SimpleQueue()
         self._reports: SimpleQueue[_Collective | _Returned | BaseException] = SimpleQueue()
         self._busy = self._stopped = False
         self.thread = threading.Thread(
@@ -70,7 +71,7 @@ class Replica:
             self._busy = False
             self._reports.put(report)
 
-    def _wait(self) -> Any:
+    def _wait(self) -> object:
         reply = None if self._stopped else self._replies.get()
         if self._stopped:
             raise _Stop
@@ -85,7 +86,7 @@ class Replica:
 
     # In the caller's thread.
 
-    def resume(self, reply: Any) -> _Collective | _Returned:
+    def resume(self, reply: object) -> _Collective | _Returned:
         """Let the replica run to its next collective, or its end. What it raises is raised here."""
         self._replies.put(reply)
         report = None

@@ -7,7 +7,7 @@ replicas, such as an optimizer, needs no second version for a program that has n
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple, Self, cast
+from typing import NamedTuple, Self, cast
 
 from refnn import numpy as jnp
 from refnn import tree
@@ -146,7 +146,7 @@ class Strategy:
     def __repr__(self) -> str:
         return f"{type(self).__name__}({list(self.devices)})"
 
-    def make_variable(self, **kwargs: Any) -> Variable:
+    def make_variable(self, **kwargs: object) -> Variable:
         """Make this strategy's kind of variable from Variable's arguments, past any creators."""
         variable: Variable = type.__call__(Variable, **kwargs)
         return variable

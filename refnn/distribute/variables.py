@@ -147,7 +147,7 @@ class SyncOnReadVariable(DistributedVariable):
     A replica reads and writes its own copy. A read outside combines them by `aggregation`.
     """
 
-    def __init__(self, strategy: Strategy, **kwargs: Any) -> None:
+    def __init__(self, strategy: Strategy, **kwargs: object) -> None:
         super().__init__(strategy, **{**kwargs, "trainable": False})
 
     def stored(self) -> Array:

@@ -173,10 +173,8 @@ def not_a_function(f: object) -> TypeError:
 
 def misplaced_argument(function: str, leading: Mapping[str, object], name: str) -> Exception:
     """The error for `name`, one of the `leading` arguments of `init` or `apply`."""
-    value, usage = (
-        leading[name],
-        f"The call is `{function}({', '.join(leading)}, *args, **kwargs)`.",
-    )
+    value = leading[name]
+    usage = f"The call is `{function}({', '.join(leading)}, *args, **kwargs)`."
     if name == "rng":
         hint = "If no keys are drawn, pass None."
         if isinstance(value, Mapping) and function == "apply" and "state" not in leading:

@@ -9,7 +9,7 @@ from refnn.core.typing import DTypeLike, Function, PyTree
 if TYPE_CHECKING:
     from refnn.modules.module import Module
 
-Init = Callable[[Sequence[int], Any], PyTree]  # (shape, dtype) -> the entry's first value
+Init = Callable[[Sequence[int], DTypeLike], PyTree]  # (shape, dtype) -> the entry's first value
 
 
 class GetterContext(NamedTuple):

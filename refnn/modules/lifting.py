@@ -5,7 +5,6 @@ its parameters: it makes and files them during the outer `init`, and looks them 
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
 
 from refnn.core.typing import Function, PyTree
 from refnn.modules.bundles import Params, State
@@ -72,7 +71,7 @@ class LiftingModule(Module):
         self.prefix_name = self.module_name.rpartition("/")[0] if transparent else self.module_name
         self._init_fn, self._allow_reuse, self._transparent = init_fn, allow_reuse, transparent
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> tuple[Params, State]:
+    def __call__(self, /, *args: object, **kwargs: object) -> tuple[Params, State]:
         frame = current_frame("lift")
         context = frame.context
         prefix = self.prefix_name and f"{self.prefix_name}/"
@@ -149,7 +148,7 @@ def _with_updater(module: LiftingModule) -> tuple[InitWithState, LiftWithStateUp
 
 
 def _with_no_state(init_fn: Init) -> InitWithState:
-    def init(*args: Any, **kwargs: Any) -> tuple[Params, State]:
+    def init(*args: object, **kwargs: object) -> tuple[Params, State]:
         params: object = init_fn(*args, **kwargs)
         if not isinstance(params, Mapping):
             raise NonEmptyStateError(
@@ -171,10 +170,10 @@ def _checked_pair(result: object) -> tuple[Params, State]:
 
 
 def _with_own_modules(init_fn: Init) -> Init:
-    def init(*args: Any, **kwargs: Any) -> Params:
+    def init(*args: object, **kwargs: object) -> Params:
         built: dict[int, Module] = {}  # By id, since a module may define equality.
 
-        def check(next_f: Function, args: Any, kwargs: Any, context: MethodContext) -> Any:
+        def check(next_f: Function, args: PyTree, kwargs: PyTree, context: MethodContext) -> object:
             if context.method_name == "__init__":
                 built[id(context.module)] = context.module
             elif id(context.module) not in built:

@@ -19,6 +19,7 @@ from refnn.modules.hook_contexts import MethodContext
 from refnn.modules.hooks import METHOD_INTERCEPTORS
 
 F = TypeVar("F", bound=Function)
+Keywords = dict[str, object]
 
 if TYPE_CHECKING:
     from refnn.modules.module import Module
@@ -51,7 +52,7 @@ def name_like(method_name: str) -> Callable[[F], F]:
 class ModuleMeta(ProtocolMeta):
     """Gives a frame to the constructor, `__call__`, properties, and all ordinary methods."""
 
-    def __init__(cls, name: str, bases: tuple[type, ...], members: dict[str, Any], **options: Any):
+    def __init__(cls, name: str, bases: tuple[type, ...], members: Keywords, **options: object):
         super().__init__(name, bases, members, **options)
         for key, member in members.items():
             if key.startswith("__") and key != "__call__":
@@ -86,7 +87,7 @@ def _framed(method: Function, owner: type, name: str) -> Function:
         return method
 
     @functools.wraps(method)
-    def call(self: "Module", /, *args: Any, **kwargs: Any) -> Any:
+    def call(self: "Module", /, *args: object, **kwargs: object) -> object:
         caller = FRAME.get()
         if caller is None:
             raise outside_context(f"{type(self).__name__}.{name}")
@@ -112,9 +113,9 @@ def _run(
     method: Function,
     owner: type,
     name: str,
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-) -> Any:
+    args: tuple[object, ...],
+    kwargs: Keywords,
+) -> object:
     """Run a method in a new frame, through the interceptors."""
     bound: Function = MethodType(method, module)
     if METHOD_INTERCEPTORS:

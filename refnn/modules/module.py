@@ -1,7 +1,6 @@
 """A module is a path with methods. Its parameters and state live in the context, under the path."""
 
 from contextlib import AbstractContextManager, ExitStack
-from typing import Any
 
 from refnn.core.array import Array
 from refnn.core.typing import Function, PyTree
@@ -89,7 +88,7 @@ def to_module(f: Function) -> type[Module]:
         def __init__(self, name: str | None = None) -> None:
             super().__init__(f.__name__ if name is None else name)
 
-        def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        def __call__(self, /, *args: object, **kwargs: object) -> PyTree:
             return f(*args, **kwargs)
 
     FunctionModule.__doc__ = f.__doc__

@@ -4,7 +4,6 @@ Each of them builds the whole model afresh, so all agree on its names, and then 
 """
 
 from collections.abc import Callable
-from typing import Any
 
 from refnn import tree
 from refnn.core.typing import Function, PyTree
@@ -41,7 +40,7 @@ def multi_transform_with_state(f: Builder) -> MultiTransformedWithState:
 
 
 def _transform_each(build: Builder, make_pure: Function) -> tuple[Function, PyTree]:
-    def template(*args: Any, **kwargs: Any) -> Any:
+    def template(*args: object, **kwargs: object) -> object:
         return build()[0](*args, **kwargs)
 
     def part(i: int) -> Function:

@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import NamedTuple, TypeVar, cast
 
 from refnn import tree
 from refnn.core.typing import Function, PyTree
@@ -64,12 +64,12 @@ def without_state(f: TransformedWithState) -> Transformed:
     """Drop `state` from both functions. They raise ValueError if any is made."""
     _check_pair("without_state", f, TransformedWithState)
 
-    def init(rng: Rng, *args: Any, **kwargs: Any) -> Params:
+    def init(rng: Rng, *args: object, **kwargs: object) -> Params:
         params, state = f.init(rng, *args, **kwargs)
         _check_stateless(state)
         return cast(Params, params)
 
-    def apply(params: Params | None, rng: Rng, *args: Any, **kwargs: Any) -> Out:
+    def apply(params: Params | None, rng: Rng, *args: object, **kwargs: object) -> Out:
         _check_keywords("state", kwargs)
         check_arguments("apply", params=params, rng=rng)
         out, state = f.apply(params, None, rng, *args, **kwargs)
@@ -83,11 +83,11 @@ def with_empty_state(f: Transformed) -> TransformedWithState:
     """Add a `state` that is ignored on the way in and empty on the way out."""
     _check_pair("with_empty_state", f, Transformed)
 
-    def init(rng: Rng, *args: Any, **kwargs: Any) -> tuple[Params, State]:
+    def init(rng: Rng, *args: object, **kwargs: object) -> tuple[Params, State]:
         return f.init(rng, *args, **kwargs), {}
 
     def apply(
-        params: Params | None, state: State | None, rng: Rng, *args: Any, **kwargs: Any
+        params: Params | None, state: State | None, rng: Rng, *args: object, **kwargs: object
     ) -> tuple[Out, State]:
         check_arguments("apply", params=params, state=state, rng=rng)
         return f.apply(params, rng, *args, **kwargs), {}
@@ -103,13 +103,13 @@ def without_apply_rng(f: Pair) -> Pair:
     _check_pair("without_apply_rng", f, Transformed, MultiTransformed, *stateful)
 
     def without_rng(full: Function) -> Function:
-        def apply(params: Params | None, *args: Any, **kwargs: Any) -> Out:
+        def apply(params: Params | None, *args: object, **kwargs: object) -> Out:
             _check_keywords("rng", kwargs)
             check_arguments("apply", params=params)
             return full(params, None, *args, **kwargs)
 
         def apply_with_state(
-            params: Params | None, state: State | None, *args: Any, **kwargs: Any
+            params: Params | None, state: State | None, *args: object, **kwargs: object
         ) -> tuple[Out, State]:
             _check_keywords("rng", kwargs)
             check_arguments("apply", params=params, state=state)

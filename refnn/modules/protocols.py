@@ -17,7 +17,7 @@ class ModuleProtocol(Protocol):
     name: str
     module_name: str
 
-    def __init_subclass__(cls, **options: Any) -> None:
+    def __init_subclass__(cls, **options: object) -> None:
         super().__init_subclass__(**options)
         if Protocol not in cls.__bases__:
             raise TypeError(

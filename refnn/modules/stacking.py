@@ -24,6 +24,8 @@ from refnn.modules.transform import transform_with_state
 from refnn.transforms.control.bodies import check_carry
 from refnn.transforms.control.scan import scan
 
+_Row = tuple[Params, State, Array | None, PyTree]  # a layer's entries, key and inputs
+
 
 class LayerStackTransparencyMapping(Protocol):
     """Gives each layer of a stack paths of its own, such as a Python loop would."""
@@ -67,8 +69,7 @@ def layer_stack(
         layer: Function, x: PyTree, inputs: tuple[PyTree, ...], reverse: bool
     ) -> tuple[PyTree, PyTree]:
         options = {"reverse": reverse} if pass_reverse_to_layer_fn else {}
-        stack = _Stack(layer, num_layers, name, transparency_map)
-        return stack.run(x, inputs, reverse, options)
+        return _Stack(layer, num_layers, name, transparency_map).run(x, inputs, reverse, options)
 
     def with_inputs(f: Function) -> Function:
         @functools.wraps(f, updated=())
@@ -119,10 +120,7 @@ class _Stack:
         else:
             lifted, updater = transparent_lift_with_state(self._init, allow_reuse=True)
 
-        def step(x: PyTree, layer: PyTree) -> tuple[PyTree, PyTree]:
-            params, state, key, inputs = layer
-            return self._apply(x, params, state, key, inputs, options)
-
+        step = functools.partial(self._apply, options)
         try:
             params, state = map(self._stacked, lifted(maybe_next_rng_key(), x, inputs))
             key = maybe_next_rng_key()
@@ -141,21 +139,14 @@ class _Stack:
             x, key = carry
             for_init, key, for_apply = [None] * 3 if key is None else random.split(key, 3)
             params, state = self._layer.init(for_init, x, *inputs)
-            x, _ = self._apply(x, params, state, for_apply, inputs, {})
+            x, _ = self._apply({}, x, (params, state, for_apply, inputs))
             return (x, key), (params, state)
 
         _, (params, state) = scan(step, (x, key), inputs, self._count)
         return self._filed(params), self._filed(state)
 
-    def _apply(
-        self,
-        x: PyTree,
-        params: Params,
-        state: State,
-        key: Array | None,
-        inputs: PyTree,
-        options: dict[str, bool],
-    ) -> tuple[PyTree, PyTree]:
+    def _apply(self, options: dict[str, bool], x: PyTree, own: _Row) -> tuple[PyTree, PyTree]:
+        params, state, key, inputs = own
         result, state = self._layer.apply(params, state, key, x, *inputs, **options)
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise ShapeError(

@@ -44,14 +44,14 @@ def transform_with_state(f: Function) -> TransformedWithState:
     if not callable(f):
         raise errors.not_a_function(f)
 
-    def init(rng: Rng, *args: Any, **kwargs: Any) -> tuple[Params, State]:
+    def init(rng: Rng, *args: object, **kwargs: object) -> tuple[Params, State]:
         check_arguments("init", rng=rng)
         with new_context(rng=rng) as context:
             f(*args, **kwargs)
         return context.collect_params(), context.collect_initial_state()
 
     def apply(
-        params: Params | None, state: State | None, rng: Rng, *args: Any, **kwargs: Any
+        params: Params | None, state: State | None, rng: Rng, *args: object, **kwargs: object
     ) -> tuple[Out, State]:
         check_arguments("apply", params=params, state=state, rng=rng)
         with new_context(params=params or {}, state=state, rng=rng) as context:
