@@ -11,7 +11,9 @@ from refnn.conformance.plugin import Subject
 from refnn.conformance.runner.suite import Collection
 
 # A fault that merely raises has a slip of its own, and that it fails shows nothing.
-COMPARED = re.compile(r"out of bounds|: got .*(not|expected) |changed an argument|DID NOT RAISE")
+COMPARED = re.compile(
+    r"out of bounds|: got .*(not|expected) |type rule says|changed an argument|DID NOT RAISE"
+)
 OPERATIONS = Collection("test_operations.py", whole=False)
 
 
