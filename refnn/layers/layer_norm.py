@@ -15,10 +15,9 @@ from refnn.initializers import Initializer
 from refnn.layers.affine import ScaledAndOffset, check_initializer
 from refnn.layers.basic import parameter_dtype
 from refnn.layers.data_formats import get_channel_index
-from refnn.layers.standardize import layer_normalize
+from refnn.layers.standardize import layer_normalize, without_overflow
 from refnn.modules.context import get_parameter
 from refnn.modules.module import Module
-from refnn.nn.norms import without_overflow
 from refnn.numpy.shapes import as_axes
 from refnn.ops.elementwise import to_dtype, widened
 
@@ -82,16 +81,8 @@ class InstanceNorm(LayerNorm):
     ) -> None:
         channels = get_channel_index(data_format)
         spatial = slice(2, None) if channels == 1 else slice(1, -1)
-        super().__init__(
-            spatial,
-            create_scale,
-            create_offset,
-            eps,
-            scale_init,
-            offset_init,
-            name=name,
-            param_axis=channels,
-        )
+        settings = create_scale, create_offset, eps, scale_init, offset_init
+        super().__init__(spatial, *settings, name=name, param_axis=channels)
 
 
 class GroupNorm(ScaledAndOffset):
@@ -177,11 +168,9 @@ class RMSNorm(Module):
     def __call__(self, inputs: ArrayLike) -> Array:
         x = jnp.asarray(inputs)
         axes, shape = _axes_of(x, self.axis), _parameter_shape(x, self.param_axis)
-        scale = (
-            get_parameter("scale", shape, parameter_dtype(x), self.scale_init)
-            if self.create_scale
-            else 1
-        )
+        scale: ArrayLike = 1
+        if self.create_scale:
+            scale = get_parameter("scale", shape, parameter_dtype(x), self.scale_init)
         dtype = jnp.result_type(x, scale, 1.0)
         wide = without_overflow(x.astype(accumulator(dtype)), axes)
         mean_square = jnp.mean(wide * wide, axes, keepdims=True)

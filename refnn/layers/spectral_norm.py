@@ -12,9 +12,9 @@ from refnn.core.array import Array
 from refnn.core.typing import ArrayLike
 from refnn.initializers import RandomNormal
 from refnn.layers.basic import parameter_dtype
+from refnn.layers.standardize import LARGE
 from refnn.modules.context import get_state, set_state
 from refnn.modules.module import Module
-from refnn.nn.norms import peak, safe_divisor
 from refnn.ops.elementwise import widened
 
 
@@ -51,7 +51,8 @@ class SpectralNorm(Module):
             raise ValueError(f"{value.type} isn't a matrix, and `error_on_non_matrix` is set.")
         wide = widened(value.astype(parameter_dtype(value)))
         # Beside small weights `eps` isn't small, and would shrink `u` to nothing.
-        divisor = safe_divisor(peak(wide), at_least=1)
+        peak = jnp.max(abs(lax.stop_gradient(wide)), initial=0)
+        divisor = jnp.where(jnp.isfinite(peak) & (peak > 0), peak / jnp.clip(peak, 1, LARGE), 1)
         matrix = (wide / divisor).reshape(math.prod(value.shape[:-1]), value.shape[-1])
 
         u = start = get_state("u0", [1, matrix.shape[1]], matrix.dtype, RandomNormal())

@@ -13,9 +13,11 @@ from refnn import ops
 from refnn.core.array import Array
 from refnn.core.operation import Operation
 from refnn.core.typing import ArrayLike
-from refnn.nn.norms import without_overflow
+from refnn.numpy.reductions import scale_of
 from refnn.numpy.shapes import as_axes
 from refnn.ops.elementwise import widened
+
+LARGE = 2.0**32  # the squares of numbers of this size, and any sum of those, fit in float32
 
 
 def batch_normalize(
@@ -48,6 +50,16 @@ def layer_normalize(
     columns = as_axes(axes, x.ndim)
     rows = [axis for axis in range(x.ndim) if axis not in columns]
     return _as_table(ops.layer_norm, without_overflow(x, columns), rows, scale, offset, eps)[0]
+
+
+def without_overflow(x: Array, axes: Sequence[int]) -> Array:
+    """Shrink the slices of `x` along `axes` whose squares could overflow, and leave the others.
+
+    It suits a function that ignores the size of its input, but for an `eps` that LARGE dwarfs.
+    """
+    if x.dtype.name not in ("bfloat16", "float32", "float64"):  # the others' squares fit float32
+        return x
+    return x * (LARGE / jnp.maximum(scale_of(x, axes), LARGE))
 
 
 def collapsed(shape: Sequence[int], axes: Sequence[int]) -> list[int]:

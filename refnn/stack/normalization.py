@@ -7,8 +7,7 @@ from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.core.dtypes import is_float
 from refnn.core.typing import ArrayLike
-from refnn.layers.standardize import batch_normalize, collapsed, layer_normalize
-from refnn.nn.norms import without_overflow
+from refnn.layers.standardize import batch_normalize, collapsed, layer_normalize, without_overflow
 from refnn.numpy.shapes import as_axes
 from refnn.ops.elementwise import to_dtype, widened
 from refnn.stack.base import Layer
