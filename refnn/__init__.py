@@ -19,20 +19,18 @@ from refnn.core.dtypes import enable_x64
 from refnn.core.placement import use_backend
 from refnn.modules.abstract_init import eval_shape, optimize_rng_use
 from refnn.modules.bundles import MutableParams, MutableState, Params, State
-from refnn.modules.context import (
-    get_current_state,
-    get_initial_state,
-    get_parameter,
-    get_params,
-    get_state,
-    new_context,
-    set_state,
-)
+from refnn.modules.context import get_parameter, get_state, new_context, set_state
 from refnn.modules.control import cond, fori_loop, map, scan, switch, vmap
 from refnn.modules.control import while_loop_outside_init as while_loop
-from refnn.modules.frame import current_name, running_init
 from refnn.modules.hook_contexts import DO_NOT_STORE, GetterContext, MethodContext, SetterContext
 from refnn.modules.hooks import custom_creator, custom_getter, custom_setter, intercept_methods
+from refnn.modules.introspection import (
+    current_name,
+    get_current_state,
+    get_initial_state,
+    get_params,
+    running_init,
+)
 from refnn.modules.keys import (
     maybe_get_rng_sequence_state,
     maybe_next_rng_key,

@@ -14,6 +14,7 @@ The ideas, in reading order:
 
 Built on those:
 
+    introspection.py  `get_params`, `running_init` and their kin
     pairs.py          `transform`, and other pairs with an argument dropped
     multi.py          several `apply` functions for one `init`
     abstract_init.py  running a function for its shapes

@@ -228,21 +228,6 @@ def set_state(name: str, value: PyTree) -> None:
         frame.context.write_state(path, name, value)
 
 
-def get_params() -> Bundles:
-    """Every parameter of the context so far, as it is stored: no getter runs."""
-    return current_frame("get_params").context.collect_params()
-
-
-def get_initial_state() -> Bundles:
-    """The first value of every state entry of the context so far. No getter runs."""
-    return current_frame("get_initial_state").context.collect_initial_state()
-
-
-def get_current_state() -> Bundles:
-    """The latest value of every state entry of the context. No getter runs."""
-    return current_frame("get_current_state").context.collect_state()
-
-
 def _locate(user: str, name: str) -> tuple[Frame, str]:
     """Return the frame in force, and the path under which it files `name`."""
     frame = current_frame(user)
@@ -276,7 +261,8 @@ def _new_parameter(frame: Frame, name: str, request: GetterContext) -> PyTree:
         with suppress(errors.MissingRNGError):
             if creators.in_force and _create(creators, request) is DO_NOT_STORE:
                 return DO_NOT_STORE
-        raise errors.missing_parameter(request.full_name, get_params(), get_current_state())
+        state = frame.context.collect_state()
+        raise errors.missing_parameter(request.full_name, params.collect(), state)
     if (value := _create(creators, request)) is None:
         raise errors.parameter_is_none(request.full_name)
     return _keep(params, params.put, frame.path, name, value)

@@ -60,13 +60,3 @@ def current_frame(user: str) -> Frame:
     if frame is None:
         raise errors.outside_context(user)
     return frame
-
-
-def current_name() -> str:
-    """The path of the module or name scope that is running, or "~" at the top level."""
-    return current_frame("current_name").path
-
-
-def running_init() -> bool:
-    """Whether parameters may be made here: true in `init`, false in `apply`."""
-    return current_frame("running_init").context.initializing

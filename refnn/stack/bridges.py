@@ -11,17 +11,11 @@ from refnn import tree
 from refnn.core.array import Array
 from refnn.core.dtypes import narrow
 from refnn.core.typing import DTypeLike, Function, PyTree
-from refnn.modules.context import (
-    ABSENT,
-    Store,
-    get_current_state,
-    get_parameter,
-    get_state,
-    set_state,
-)
+from refnn.modules.context import ABSENT, Store, get_parameter, get_state, set_state
 from refnn.modules.errors import MissingRNGError
-from refnn.modules.frame import current_frame, current_name
+from refnn.modules.frame import current_frame
 from refnn.modules.hooks import PARAMETER_GETTERS
+from refnn.modules.introspection import current_name, get_current_state
 from refnn.modules.keys import maybe_next_rng_key, next_rng_key
 from refnn.modules.module import Module
 from refnn.modules.transform import transform_with_state
