@@ -2,16 +2,16 @@
 
 In reading order:
 
-    watchers.py      stands between the interceptors, to see each step of a run
-    history.py       a watcher that keeps those steps, as a tree
-    wording.py       values as short text, and text that shows well anywhere
-    explanation.py   `explain` tells that tree
-    inspection.py    an interpreter that shows each operation to a function
-    nans.py          `debug_nans`
-    placeholders.py  runs a model without data, for the rest:
-    summary.py       `eval_summary` lists the modules in a history
-    tables.py        `tabulate`
-    graphs.py        `to_dot`
+    watchers.py     stands between the interceptors, to see each step of a run
+    call_tree.py    a watcher that records those steps
+    formatting.py   values as short text, and text that shows well anywhere
+    explanation.py  `explain` prints the call tree
+    inspection.py   an interpreter that shows each operation to a function
+    nans.py         `debug_nans`
+    abstract.py     runs a model without data, for the rest:
+    summary.py      `eval_summary` lists the modules in a call tree
+    tables.py       `tabulate`
+    graphs.py       `to_dot`
 """
 
 from refnn.debug.explanation import explain

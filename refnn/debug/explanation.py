@@ -1,19 +1,13 @@
-"""`explain` runs a function, and tells its history line by line."""
+"""`explain` runs a function, and prints its call tree line by line."""
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from refnn.core.errors import printable
-from refnn.debug.history import UNFINISHED, Event, recording
-from refnn.debug.wording import (
-    Text,
-    arguments,
-    array_type,
-    bits,
-    describe,
-    name_of,
-)
+from refnn.core.typing import Function, PyTree
+from refnn.debug.call_tree import UNFINISHED, Event, recording
+from refnn.debug.formatting import Text, arguments, array_type, describe, name_of
 from refnn.modules import hooks
 from refnn.stack.combinators import Serial
 from refnn.stack.machine import Stack
@@ -37,10 +31,10 @@ _STACKS = {
 class Explanation(Text):
     """The text of an explanation. `result` is what the function returned."""
 
-    result: Any
+    result: PyTree
 
 
-def explain(fn: Callable[..., Any]) -> Callable[..., Explanation]:
+def explain(fn: Function) -> Callable[..., Explanation]:
     """Return a function that runs `fn` and says what happened, as an indented tree.
 
     It shows each module's call, each parameter's way through the creators and getters, each read of
@@ -61,7 +55,7 @@ def explain(fn: Callable[..., Any]) -> Callable[..., Explanation]:
         )
 
     @functools.wraps(fn, updated=())
-    def explained(*args: Any, **kwargs: Any) -> Explanation:
+    def explained(*args: object, **kwargs: object) -> Explanation:
         with recording() as root:
             try:
                 result = fn(*args, **kwargs)
@@ -176,7 +170,7 @@ def _outcome(event: Event) -> str:
     return "raised" if event.result is UNFINISHED else describe(event.result)
 
 
-def _data(top: Any, beneath: Stack) -> str:
+def _data(top: PyTree, beneath: Stack) -> str:
     """The stack from the top down, with a bar before what the layer doesn't touch."""
     if top is UNFINISHED:
         return "raised"
@@ -184,11 +178,11 @@ def _data(top: Any, beneath: Stack) -> str:
     return f"[{' | '.join(parts if beneath else parts[:1]).strip()}]"
 
 
-def _quantized(view: Any) -> str:
+def _quantized(view: object) -> str:
     quantizer = vars(view).get("quantizer")
     return f", by {name_of(quantizer)}{_precision(view)}" if quantizer else ""
 
 
-def _precision(quantizer: Any) -> str:
+def _precision(quantizer: object) -> str:
     precision = getattr(quantizer, "precision", None)
-    return f", to {bits(precision)}" if precision else ""
+    return f", to {precision} bit{'s' * (precision != 1)}" if precision else ""

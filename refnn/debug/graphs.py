@@ -6,8 +6,7 @@ import itertools
 import shutil
 import subprocess
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Container, Iterator, Sequence
 
 from refnn import tree
 from refnn.backends.program import Program
@@ -15,9 +14,10 @@ from refnn.core.array import Array
 from refnn.core.errors import printable
 from refnn.core.identities import alias
 from refnn.core.interpreter import Params
+from refnn.core.typing import Function, PyTree
+from refnn.debug.abstract import as_function, trace_arrays
+from refnn.debug.formatting import Text
 from refnn.debug.inspection import following_paths
-from refnn.debug.placeholders import as_function, trace_arrays
-from refnn.debug.wording import Text
 from refnn.stack.base import Layer
 from refnn.transforms.callback import Control
 from refnn.transforms.remat import barrier, remat_call
@@ -27,6 +27,7 @@ from refnn.tree.containers import path_name
 _INPUT = 'shape=ellipse, fillcolor="#dbeafe"'
 _OUTPUT = 'shape=ellipse, fillcolor="#dcfce7"'
 _FORWARD, _BACKWARD = 'fillcolor="#ffffff"', 'fillcolor="#fee2e2"'
+_BACK_EDGE = "style=dashed, constraint=false"
 _HEADER = [
     "newrank=true",  # or boxes would bend the order of their operations
     'graph [fontname="Helvetica", fontsize=11, labeljust=l, style=rounded, color="#9ca3af"]',
@@ -50,7 +51,7 @@ class _Dot(Text):
         return drawn.stdout or None
 
 
-def to_dot(fun: Callable[..., Any]) -> Callable[..., str]:
+def to_dot(fun: Function) -> Callable[..., str]:
     """Return a function that takes `fun`'s arguments, and gives its graph in Graphviz's language.
 
     `fun` is a pure function, such as `apply` or its gradient, or a stack layer. It is only traced.
@@ -68,13 +69,13 @@ def to_dot(fun: Callable[..., Any]) -> Callable[..., str]:
             "transformed pair, pass its `apply`."
         )
 
-    def drawn(*args: Any, **kwargs: Any) -> str:
+    def drawn(*args: PyTree, **kwargs: PyTree) -> str:
         function = fun
         if isinstance(fun, Layer):
             (function, kwargs), args = as_function(fun, *args, **kwargs), ()
         named = OrderedDict(zip(_names(function, len(args), kwargs), args)) | kwargs
 
-        def of_named(values: dict[str, Any]) -> Any:
+        def of_named(values: dict[str, PyTree]) -> PyTree:
             positional = list(values.values())[: len(args)]
             return function(*positional, **{key: values[key] for key in kwargs})
 
@@ -85,7 +86,7 @@ def to_dot(fun: Callable[..., Any]) -> Callable[..., str]:
     return drawn
 
 
-def _names(function: Callable[..., Any], count: int, keywords: Mapping[str, Any]) -> list[str]:
+def _names(function: Function, count: int, keywords: Container[str]) -> list[str]:
     """Name each positional argument after its parameter, if it has one of its own."""
     try:
         parameters = inspect.signature(function).parameters.values()
@@ -164,9 +165,7 @@ class _Graph:
         start = _Source(node=owner)
         for source, kind in zip(self._draw(body, [start] * len(body.inputs)), body.output_types):
             if source is not start:
-                self._connect(
-                    source, owner, str(kind), self._root, "style=dashed, constraint=false"
-                )
+                self._connect(source, owner, str(kind), self._root, _BACK_EDGE)
 
     def _node(self, box: _Box, label: str, style: str) -> str:
         name = f"n{next(self._ids)}"

@@ -18,6 +18,7 @@ from refnn.debug.watchers import unwatched, watch
 from refnn.modules.hooks import METHOD_INTERCEPTORS
 from refnn.ops.composite import Composite
 from refnn.ops.primitive import Primitive
+from refnn.stack.base import Layer
 from refnn.transforms.callback import Control
 from refnn.transforms.remat import remat_call
 from refnn.transforms.sites import SITE, Site, as_gradient, current_site
@@ -87,10 +88,10 @@ def following_paths() -> Iterator[None]:
 
 
 # The innermost stack layer that is running, and its path.
-_LAYER: Scope[tuple[Any, str]] = Scope("running layer", (None, ""))
+_LAYER: Scope[tuple[Layer | None, str]] = Scope("running layer", (None, ""))
 
 
-def layer_step(layer: Any, parent: Any) -> str:
+def layer_step(layer: Layer, parent: Layer | None) -> str:
     """Name a stack layer within its parent, by its place as well: layers often share a name."""
     name = layer.name or type(layer).__name__.lstrip("_")
     siblings = list(getattr(parent, "_operands", None) or parent.sublayers) if parent else []
@@ -108,7 +109,7 @@ def _follow_path(function: Function, kind: str, subject: Any) -> Function:
     else:
         return function
 
-    def on_path(*args: Any, **kwargs: Any) -> Any:
+    def on_path(*args: object, **kwargs: object) -> object:
         with SITE.set(site._replace(path=path)), _LAYER.set(running):
             return function(*args, **kwargs)
 

@@ -1,6 +1,6 @@
 """`eval_summary` lists the calls of modules and stack layers, with what each one holds.
 
-It runs the model on placeholders, so a model too large for the machine can be summarized.
+It runs the model without data, so a model too large for the machine can be summarized.
 """
 
 import functools
@@ -9,19 +9,25 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from refnn import tree
-from refnn.core.array import Mutable, as_array
-from refnn.core.typing import Function
-from refnn.debug.history import Event, recording
+from refnn.core.array import Array, Mutable, as_array
+from refnn.core.dtypes import DType
+from refnn.core.typing import Function, PyTree
+from refnn.debug.abstract import as_function, spec, trace_arrays
+from refnn.debug.call_tree import Event, recording
 from refnn.debug.inspection import layer_step
-from refnn.debug.placeholders import as_function, spec, trace_arrays
 from refnn.modules import hooks
 from refnn.modules.bundles import flatten
 from refnn.modules.context import Context
-from refnn.modules.transform import transform_with_state
+from refnn.modules.module import Module
+from refnn.modules.pairs import Transformed
+from refnn.modules.transform import TransformedWithState, transform_with_state
 from refnn.random.keys import PRNGKey
 from refnn.stack.base import Layer
 from refnn.transforms.abstract import ShapeDtypeStruct
 from refnn.tree.containers import path_name
+
+Model = Function | Transformed | TransformedWithState | Layer
+Entries = dict[str, PyTree]  # parameters or state, by full name
 
 _PARAMS = (hooks.PARAMETER_GETTERS.name,)
 _STATE = (hooks.STATE_GETTERS.name, hooks.STATE_SETTERS.name)
@@ -34,11 +40,11 @@ class ModuleDetails(NamedTuple):
     its quantizer's precision, or else that of its dtype.
     """
 
-    module: Any
+    module: Module | Layer | None
     method_name: str
     name: str
     params: Mapping[str, ShapeDtypeStruct]
-    state: Mapping[str, Any]
+    state: Mapping[str, PyTree]
     bits: Mapping[str, int]
 
 
@@ -46,13 +52,13 @@ class MethodInvocation(NamedTuple):
     """One call. `call_stack` goes from this call outward."""
 
     module_details: ModuleDetails
-    args_spec: tuple[Any, ...]
-    kwargs_spec: dict[str, Any]
-    output_spec: Any
+    args_spec: tuple[PyTree, ...]
+    kwargs_spec: dict[str, PyTree]
+    output_spec: PyTree
     call_stack: tuple[ModuleDetails, ...]
 
 
-def eval_summary(f: Any) -> Callable[..., list[MethodInvocation]]:
+def eval_summary(f: Model) -> Callable[..., list[MethodInvocation]]:
     """Return a function that takes a model's inputs, and lists the calls that the model makes.
 
     `f` is a function that builds and calls modules, its transformed pair, either function of that
@@ -72,28 +78,28 @@ class Summary(NamedTuple):
     whole: ModuleDetails  # all that the model holds, whether or not in a module
 
 
-def summarize(f: Any) -> Callable[..., Summary]:
+def summarize(f: Model) -> Callable[..., Summary]:
     """Like `eval_summary`, with the totals."""
-    f = _model_of(f)
+    model = _model_of(f)
 
-    def summary(*args: Any, **kwargs: Any) -> Summary:
-        if isinstance(f, Layer):
-            return _Reader().of_layer(f, *args, **kwargs)
+    def summary(*args: PyTree, **kwargs: PyTree) -> Summary:
+        if isinstance(model, Layer):
+            return _Reader().of_layer(model, *args, **kwargs)
         try:
-            inspect.signature(f).bind(*args, **kwargs)
+            inspect.signature(model).bind(*args, **kwargs)
         except TypeError as error:
             raise TypeError(
                 f"A summary takes the model's own arguments, without params, state or rng: {error}."
             ) from None
-        return _Reader().of_modules(f, args, kwargs)
+        return _Reader().of_modules(model, args, kwargs)
 
     return summary
 
 
-def _model_of(f: Any) -> Any:
+def _model_of(f: Model) -> Function:
     """Look through `jit` and its kin for a transformed function, and return what it was made of."""
-    pure = f.init if isinstance(f, tuple) and hasattr(f, "init") else f
-    model = getattr(inspect.unwrap(pure), "original", pure)
+    pure: Any = f.init if isinstance(f, tuple) and hasattr(f, "init") else f
+    model: Function = getattr(inspect.unwrap(pure), "original", pure)
     if not callable(model):
         raise TypeError(
             "A summary is of a function that calls modules, a transformed one, or a stack layer, "
@@ -103,25 +109,25 @@ def _model_of(f: Any) -> Any:
 
 
 class _Reader:
-    """Runs a model once, and reads the calls out of its history."""
+    """Runs a model once, and reads the calls out of its call tree."""
 
     def __init__(self) -> None:
         self._names: dict[Layer, str] = {}
         self._bits: dict[int, int] = {}  # by the id of a stored array that a quantizer has read
         self._stores = functools.cache(_stores)  # every module asks for those of its context
 
-    def of_layer(self, layer: Layer, inputs: Any) -> Summary:
+    def of_layer(self, layer: Layer, inputs: PyTree) -> Summary:
         function, given = as_function(layer, inputs)
         with recording() as root:
             trace_arrays(lambda given: function(**given), given)
         calls = self._calls(root)
         return Summary(calls, calls[0].module_details if calls else self._details({}, {}))
 
-    def of_modules(self, f: Function, args: Any, kwargs: Any) -> Summary:
+    def of_modules(self, f: Function, args: PyTree, kwargs: PyTree) -> Summary:
         """It is `apply` that is watched, since `init` runs loops and lifted functions twice."""
         model, runs = transform_with_state(f), []
 
-        def run(given: Any) -> None:
+        def run(given: PyTree) -> None:
             args, kwargs = (PRNGKey(0), *given[0]), given[1]
             params, state = model.init(*args, **kwargs)
             with recording() as root:
@@ -133,7 +139,7 @@ class _Reader:
         self._note_stacked_bits(root, params)
         return Summary(self._calls(root), self._details(params, state))
 
-    def _note_stacked_bits(self, root: Event, params: dict[str, Any]) -> None:
+    def _note_stacked_bits(self, root: Event, params: Entries) -> None:
         """A `layer_stack` reads its parameters a row at a time, under shorter names."""
         read = {id(event.args[0]) for event in _events(root, _PARAMS)}
         unread = {name: x for name, x in params.items() if id(x) not in read}
@@ -176,7 +182,7 @@ class _Reader:
         """A module holds what is filed under its path, and whatever else of its context it uses."""
         module, prefix = call.subject.module, f"{call.subject.module.module_name}/"
 
-        def share(store: dict[str, Any], kinds: tuple[str, ...]) -> dict[str, Any]:
+        def share(store: Entries, kinds: tuple[str, ...]) -> Entries:
             used = {e.subject.full_name for e in _events(call, kinds) if e.context is call.context}
             return {name: x for name, x in store.items() if name.startswith(prefix) or name in used}
 
@@ -191,9 +197,9 @@ class _Reader:
 
     def _details(
         self,
-        params: dict[str, Any],
-        state: Any,
-        module: Any = None,
+        params: Entries,
+        state: PyTree,
+        module: Module | Layer | None = None,
         method: str = "",
         name: str = "",
     ) -> ModuleDetails:
@@ -208,7 +214,7 @@ class _Reader:
         return ModuleDetails(module, method, name, shapes, _specs(state), bits)
 
 
-def _own_values(call: Event) -> tuple[Any, Any]:
+def _own_values(call: Event) -> tuple[PyTree, PyTree]:
     """The weights and state that a stack layer was called with, less those of its sublayers."""
     layer, (_, weights, state, _) = call.subject, call.args
     if not layer.sublayers:
@@ -225,7 +231,7 @@ def _events(outer: Event, kinds: tuple[str, ...]) -> list[Event]:
     return _real([event for event in outer.walk() if event.kind in kinds])
 
 
-def _stores(context: Context) -> tuple[dict[str, Any], dict[str, Any]]:
+def _stores(context: Context) -> tuple[Entries, Entries]:
     return flatten(context.collect_params()), flatten(context.collect_state())
 
 
@@ -241,14 +247,14 @@ def _is_method(event: Event) -> bool:
     return event.kind == hooks.METHOD_INTERCEPTORS.name and event.subject.method_name != "__init__"
 
 
-def _leaves(values: Any) -> dict[str, Any]:
+def _leaves(values: PyTree) -> Entries:
     leaves, structure = tree.flatten(values)
     return dict(zip(map(path_name, structure.paths()), leaves))
 
 
-def _stored_dtype(x: Any) -> Any:
+def _stored_dtype(x: Array | Mutable) -> DType:
     return x.cells[0].value.dtype if isinstance(x, Mutable) else x.dtype
 
 
-def _specs(values: Any) -> Any:
+def _specs(values: PyTree) -> PyTree:
     return tree.map(spec, values)

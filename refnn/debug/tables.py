@@ -3,16 +3,16 @@
 import html
 import io
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.table import Column, Table
 from rich.text import Text as Literal
 
 from refnn.core.errors import printable
-from refnn.debug.summary import MethodInvocation, ModuleDetails, summarize
-from refnn.debug.wording import Text, arguments, describe
+from refnn.core.typing import PyTree
+from refnn.debug.formatting import Text, arguments, describe
+from refnn.debug.summary import MethodInvocation, Model, ModuleDetails, summarize
 from refnn.stack.base import Layer
 
 Lines = list[str]
@@ -78,7 +78,7 @@ class _Table(Text):
 
 
 def tabulate(
-    f: Any,
+    f: Model,
     *,
     columns: Sequence[str] | None = _DEFAULT,
     filters: Sequence[str] | None = ("has_output",),
@@ -102,7 +102,7 @@ def tabulate(
     tests = [FILTERS[name] for name in _known("filter", filters or (), FILTERS)]
     summary = summarize(f)
 
-    def table(*args: Any, **kwargs: Any) -> str:
+    def table(*args: PyTree, **kwargs: PyTree) -> str:
         calls, whole = summary(*args, **kwargs)
         rows = [
             ["\n".join(map(printable, COLUMNS[name][1](call))) for name in names]
@@ -129,7 +129,7 @@ def _total(whole: ModuleDetails) -> str:
     return f"{_count(whole):,} parameters in {stored:,} bytes{packed}"
 
 
-def _side(column: str) -> Any:
+def _side(column: str) -> JustifyMethod:
     return "right" if column.startswith("params_") else "left"
 
 

@@ -3,7 +3,6 @@
 import functools
 import html
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import numpy as np
 
@@ -25,13 +24,13 @@ class Text(str):
         return f"<pre>{html.escape(self)}</pre>"
 
 
-def array_type(shape: Iterable[Any], dtype: Any) -> str:
+def array_type(shape: Iterable[int], dtype: object) -> str:
     """Such as `float32[2,3]`. The dtype may be anything that names one."""
     name = getattr(dtype, "name", None) or getattr(dtype, "__name__", dtype)
     return f"{name}[{','.join(map(str, shape))}]"
 
 
-def describe(value: Any, depth: int = 3) -> str:
+def describe(value: object, depth: int = 3) -> str:
     """Give an array by its type, and a container by its first items."""
     if isinstance(value, Mutable):
         return f"variable {getattr(value, 'name', '')}"
@@ -53,16 +52,12 @@ def describe(value: Any, depth: int = 3) -> str:
     return f"[{inside}]" if isinstance(value, list) else f"{{{inside}}}"
 
 
-def arguments(args: Iterable[Any], kwargs: Mapping[str, Any]) -> list[str]:
+def arguments(args: Iterable[object], kwargs: Mapping[str, object]) -> list[str]:
     return [*map(describe, args), *(f"{key}={describe(x)}" for key, x in kwargs.items())]
 
 
-def name_of(thing: Any) -> str:
+def name_of(thing: object) -> str:
     """The name of a function, or else that of an object's class."""
     while isinstance(thing, functools.partial):
         thing = thing.func
     return str(getattr(thing, "__name__", type(thing).__name__)).lstrip("_")
-
-
-def bits(count: int) -> str:
-    return f"{count} bit{'s' * (count != 1)}"

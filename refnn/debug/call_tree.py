@@ -1,4 +1,4 @@
-"""A history is the tree of the intercepted steps during a run."""
+"""A call tree records the intercepted steps of a run, each with those that it led to."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 
 from refnn.core.interpreter import current
 from refnn.core.scope import Scope
-from refnn.core.typing import Function
+from refnn.core.typing import Function, PyTree
 from refnn.debug.watchers import watch
 from refnn.modules.context import Context
 from refnn.modules.frame import FRAME
@@ -24,13 +24,13 @@ class Event:
     """One call of an intercepted function, with those that happened during it."""
 
     kind: str
-    subject: Any = None
-    args: tuple[Any, ...] = ()
-    kwargs: dict[str, Any] = dataclasses.field(default_factory=dict)
-    traced: bool = False  # whether it ran on placeholders, in a trace begun during the run
+    subject: Any = None  # a hook's context, a layer, a variable, and so on, as `kind` says
+    args: tuple[PyTree, ...] = ()
+    kwargs: dict[str, PyTree] = dataclasses.field(default_factory=dict)
+    traced: bool = False  # whether it ran without data, in a trace begun during the run
     for_shapes: bool = False  # whether it ran only so that stack layers could make their weights
     context: Context | None = None  # the one in force: a lifted function has its own
-    result: Any = UNFINISHED
+    result: PyTree = UNFINISHED
     children: list[Event] = dataclasses.field(default_factory=list)
 
     def walk(self) -> Iterator[Event]:
@@ -46,8 +46,8 @@ def recording() -> Iterator[Event]:
     root, bottom = Event("run"), current().bottom
     running = Scope("event", root)
 
-    def watcher(function: Function, kind: str, subject: Any) -> Function:
-        def recorded(*args: Any, **kwargs: Any) -> Any:
+    def watcher(function: Function, kind: str, subject: object) -> Function:
+        def recorded(*args: object, **kwargs: object) -> object:
             traced = current().bottom is not bottom
             for_shapes = kind == "layer init" or running.get().for_shapes
             frame = FRAME.get()
