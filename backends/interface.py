@@ -1,7 +1,8 @@
 """What a backend is: a place to keep buffers, and kernels that compute on them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -71,17 +72,43 @@ class Backend:
         return f"<backend {getattr(self, 'name', type(self).__name__)!r}>"
 
 
+def as_results(op: str, backend: Backend, returned: Buffer, count: int) -> Sequence[Buffer]:
+    """List what a kernel returned, unless that is another number of results than `count`."""
+    several = isinstance(returned, tuple) or (count != 1 and isinstance(returned, list))
+    results = returned if several else (returned,)
+    if len(results) != count or several == (count == 1):
+        found = f"a tuple of {len(results)}" if several else "one result"
+        raise _mismatch(op, backend, found, "one, not in a tuple" if count == 1 else count)
+    return results
+
+
 def check_result(op: str, backend: Backend, buffer: Buffer, promised: ArrayType) -> Buffer:
-    """Return what a kernel returned, unless its `shape` or NumPy `dtype` shows it to be wrong."""
+    """Return what a kernel returned, unless its shape or dtype is wrong.
+
+    A buffer that doesn't show them as NumPy's do is fetched, once for each operation and type.
+    """
     shape, dtype, _ = promised
-    if getattr(buffer, "shape", shape) == shape:
-        found = getattr(buffer, "dtype", dtype)
-        if found is dtype or not isinstance(found, np.dtype) or found == dtype:
-            return buffer
-    data = backend.to_host(buffer)  # a buffer may be laid out in a way of its own
-    if data.shape == shape and data.dtype == dtype:
+    found_shape, found_dtype = getattr(buffer, "shape", None), getattr(buffer, "dtype", None)
+    if found_dtype is dtype and found_shape == shape:
         return buffer
-    raise TypeError(
-        f"The kernel for {op!r} on {backend} returned {ArrayType(data.shape, data.dtype)}, but the "
-        f"operation's type rule says {promised}. Correct the kernel, or the rule."
+    if isinstance(found_dtype, np.dtype) and (found_shape, found_dtype) == (shape, dtype):
+        return buffer
+    known = _FETCHED.setdefault(type(backend), set())
+    key: Hashable = op, promised, str(found_shape), str(found_dtype)
+    if key not in known:
+        as_results(op, backend, buffer, 1)
+        data = np.asarray(buffer if buffer is None else backend.to_host(buffer))
+        if data.shape != shape or data.dtype != dtype:
+            raise _mismatch(op, backend, ArrayType(data.shape, data.dtype), promised)
+        known.add(key)
+    return buffer
+
+
+_FETCHED: WeakKeyDictionary[type, set[Hashable]] = WeakKeyDictionary()  # and found right
+
+
+def _mismatch(op: str, backend: Backend, found: object, promised: object) -> TypeError:
+    return TypeError(
+        f"The kernel for {op!r} on {backend} returned {found}, but the operation's type rule says "
+        f"{promised}. Correct the kernel, or the rule."
     )

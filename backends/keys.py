@@ -50,40 +50,38 @@ def exact(value: object, seen: set[int] | None = None) -> Hashable:
 
 
 def _of_object(value: object, seen: set[int]) -> Hashable:
-    """Take its attributes too. Lists, dicts and arrays count only among a dataclass's fields.
-
-    In any other object they are mostly logs, caches and weights, which change all the time.
-    """
     cls: type = type(value)
-    record, slots = _kind(cls)
     if id(value) in seen:
         return id(value)
-    state: list[tuple[str, Hashable]] = []
-    if slots is not None:
-        seen.add(id(value))
-        held = {name: getattr(value, name, None) for name in slots} | getattr(value, "__dict__", {})
-        state += [(k, exact(x, seen)) for k, x in held.items() if record or isinstance(x, Hashable)]
-        if record:  # which may well be met twice, and is then no cycle
-            seen.remove(id(value))
-            return cls, *state
+    seen.add(id(value))
+    if dataclasses.is_dataclass(cls) and cls.__eq__ is not object.__eq__:
+        fields = [getattr(value, field.name, None) for field in dataclasses.fields(cls)]
+        key = cls, exact(fields, seen)
+        seen.remove(id(value))  # it may well be met twice, which is no cycle
+        return key
+    state = exact(_attributes(value), seen)
     try:
-        return cls, hash(value), value, *state  # hashes first: `==` may compare elements
+        return cls, hash(value), value, state  # hashes first: `==` may compare elements
     except TypeError:
-        return cls, _Identity(value), *state
+        return cls, _Identity(value), state
+
+
+def _attributes(value: object) -> dict[str, object] | None:
+    """Leave out lists, dicts and arrays: mostly logs and weights, which change all the time."""
+    cls: type = type(value)
+    if (slots := _slots(cls)) is None:
+        return None
+    held = {name: getattr(value, name, None) for name in slots} | getattr(value, "__dict__", {})
+    return {name: x for name, x in held.items() if isinstance(x, Hashable)}
 
 
 @functools.lru_cache(maxsize=256)
-def _kind(cls: type) -> tuple[bool, list[str] | None]:
-    """Say whether a class is a dataclass that compares by value, and list its slots.
-
-    None says not to look inside: refnn's own objects keep what changes in cells.
-    """
-    record = dataclasses.is_dataclass(cls) and cls.__eq__ is not object.__eq__
-    ours = re.match(r"refnn\.(?!conformance)", cls.__module__)
-    if issubclass(cls, type | ModuleType) or (ours and not record):
-        return False, None
+def _slots(cls: type) -> list[str] | None:
+    """None says not to look inside. refnn's own objects keep whatever changes in cells."""
+    if issubclass(cls, type | ModuleType) or re.match(r"refnn\.(?!conformance)", cls.__module__):
+        return None
     members = [item for base in cls.__mro__ for item in vars(base).items()]
-    return record, [name for name, x in members if isinstance(x, MemberDescriptorType)]
+    return [name for name, member in members if isinstance(member, MemberDescriptorType)]
 
 
 class _Identity:

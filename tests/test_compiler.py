@@ -1,7 +1,11 @@
 """Lowering, and the cpu backend's compiler."""
 
+import enum
 import gc
+import signal
+import sys
 import threading
+import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -17,6 +21,8 @@ from refnn.backends.cpu.kernels.blocks import BLOCK
 from refnn.backends.fusion import fusions
 from refnn.backends.program import Program, Step
 from refnn.compiler.jit import MAX_PROGRAMS
+from refnn.core.cell import Cell
+from refnn.variables import GradientTape, Variable
 
 # Each takes two square integer-valued matrices. Views and fresh values mix, to provoke aliasing.
 STEPS = [
@@ -264,3 +270,190 @@ def test_finding_a_long_fusion_looks_at_each_step_a_few_times():
     (fusion,) = fusions(Program((0,), {}, steps, (500,), []), lambda step: "alike")
     assert (fusion.inputs, fusion.outputs, fusion.steps) == ((0,), (500,), steps)
     assert len(looks) < 20 * len(steps)
+
+
+def calling_back(action):
+    """Return an identity whose kernel calls `action`, unless it is inside that call."""
+    busy = threading.local()
+
+    def kernel(x):
+        if not vars(busy).get("now"):
+            busy.now = True
+            try:
+                action()
+            finally:
+                busy.now = False
+        return x.copy()
+
+    return refnn.ops.Primitive("calling_back", lambda x: x, kernel)
+
+
+@pytest.mark.parametrize("size", [3, 300])
+def test_a_kernel_may_call_the_function_that_runs_it(size):
+    hook = calling_back(lambda: f(jnp.zeros((size, size))))
+    f = refnn.jit(lambda x: (y := (x + 1) * 2) + hook(y @ x) * y)
+    for _ in range(3):
+        assert (f(jnp.ones((size, size))) == 4 + 16 * size).all()
+
+
+def test_a_tiled_fusion_may_be_interrupted_at_any_step():
+    # `where` is a Python function, which runs while `x + 1` waits in a scratch block.
+    f = refnn.jit(lambda x: jnp.where(x < 0, 0, x + 1) * 1)
+    other = refnn.jit(lambda x: jnp.where(x < 0, 0, x + 5) * 1)
+    x, inner = jnp.arange(2.0 * BLOCK), []
+    with refnn.use_backend("cpu"):
+        f(x), other(x)
+        sys.settrace(lambda *_: inner.append(other(x)))  # at each call of a Python function
+        try:
+            y = f(x)
+        finally:
+            sys.settrace(None)
+    np.testing.assert_array_equal([y, *inner], [x + 1, *[x + 5] * len(inner)])
+
+
+def test_an_update_that_starts_inside_another_is_not_lost():
+    v, pending = Variable(1), [10]
+    add = refnn.jit(lambda n: v.assign_add(n).value())
+    hook = calling_back(lambda: pending and add(pending.pop()))
+    assert refnn.jit(lambda: v.assign(2 * hook(v.value())).value())() == 22 == v.value()
+
+
+def test_an_update_that_always_overtakes_itself_raises():
+    v = Variable(0, name="count")
+    hook = calling_back(lambda: v.assign_add(1))
+    with pytest.raises(RuntimeError, match="count.*changed each time"):
+        refnn.jit(lambda: v.assign(-hook(v.value())))()
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGUSR1"), reason="needs SIGUSR1")
+def test_a_handler_that_interrupts_every_attempt_loses_no_update():
+    v = Variable(0)
+    hook = calling_back(lambda: signal.raise_signal(signal.SIGUSR1))
+    step, add = (
+        refnn.jit(lambda: v.assign(hook(v.value()) + 100)),
+        refnn.jit(lambda: v.assign_add(1)),
+    )
+    previous = signal.signal(signal.SIGUSR1, handler := lambda *_: add())
+    try:
+        step()
+    finally:
+        assert signal.signal(signal.SIGUSR1, previous) is handler
+    assert v.value() == 102  # the kernel ran twice
+
+
+def test_threads_that_write_other_variables_run_at_once():
+    meet, variables = threading.Barrier(2, timeout=60), [Variable(0), Variable(1)]
+    hook = calling_back(meet.wait)
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(refnn.jit(lambda v: v.assign(hook(v.value()) + 1)), variables))
+    assert [int(v.value()) for v in variables] == [1, 2]
+
+
+def test_threads_that_write_overlapping_variables_lose_no_update():
+    a, b, c = variables = [Variable(0) for _ in range(3)]
+    hook = calling_back(lambda: time.sleep(0))
+
+    def work(pair):
+        step = refnn.jit(lambda: [v.assign(hook(v.value()) + 1) for v in pair])
+        for _ in range(100):
+            step()
+            pair[0].assign_add(1)
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(work, [(a, b), (b, c), (c, a)]))
+    assert [int(v.value()) for v in variables] == [300] * 3
+
+
+def test_threads_whose_kernels_update_each_others_variables_do_not_deadlock():
+    meet, variables = threading.Barrier(2, timeout=60), [Variable(0), Variable(0)]
+
+    def work(i):
+        once = [lambda: (meet.wait(), variables[1 - i].assign_add(10), meet.wait())]
+        hook = calling_back(lambda: once and once.pop()())
+        refnn.jit(lambda v: v.assign(hook(v.value()) + 1))(variables[i])
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(work, [0, 1]))
+    assert [int(v.value()) for v in variables] == [11, 11]
+
+
+def test_steps_merge_only_if_their_operations_and_parameters_are_the_same():
+    def infer(x, k):
+        return x._replace(dtype=np.asarray(k[0]).dtype)
+
+    fill = refnn.ops.Primitive("mine", infer, lambda x, k: np.full(x.shape, k[0]))
+    other = refnn.ops.Primitive("mine", infer, lambda x, k: np.full(x.shape, 7))
+
+    def f(x):
+        return [*(fill(x, k=(k,)) for k in (1, 1.0, True, 0.0, -0.0)), other(x, k=(1,))]
+
+    for run in (f, refnn.jit(f)):
+        assert str([y.item() for y in run(jnp.zeros(()))]) == "[1, 1.0, True, 0.0, -0.0, 7]"
+
+
+def test_a_cell_whose_keys_have_changed_type_is_traced_again():
+    cell = Cell(None)
+    f = refnn.jit(lambda: jnp.asarray(*cell.get()))
+    for key, dtype in [(1, "int32"), (1.0, "float32"), (True, "bool"), (1, "int32")]:
+        cell.set({key: jnp.ones(1)})
+        assert f().dtype == f().dtype == dtype
+
+
+def test_a_subclass_of_str_is_another_key():
+    Name = enum.StrEnum("Name", ["a"])
+    f = refnn.jit(lambda x: isinstance(*x, Name))
+    assert [bool(f({key: 0})) for key in ("a", "a", Name.a, Name.a, "a")] == [0, 0, 1, 1, 0]
+
+
+def test_any_error_of_a_users_kernel_shows_its_line_and_runs_it_once():
+    calls = []
+    hook = calling_back(lambda: calls.append(0) or 1 / 0)
+
+    def f(x):
+        return hook(x)  # the line
+
+    with pytest.raises(ZeroDivisionError, match="# the line"):
+        refnn.jit(f)(jnp.ones(2))
+    assert calls == [0]
+
+
+@pytest.mark.parametrize("looped", [False, True])
+def test_finding_an_errors_line_repeats_no_effect(looped):
+    calls = []
+    send = calling_back(lambda: calls.append(0))
+    send.has_effects = True
+    f = (lambda x: refnn.fori_loop(0, 1, lambda _, x: send(x), x)) if looped else send
+    with refnn.use_backend("cpu"), pytest.raises(IndexError):
+        refnn.jit(lambda x, i: f(x)[i])(jnp.ones(2), 2)
+    assert calls == [0]
+
+
+def test_a_tape_may_watch_a_python_float_that_is_an_argument():
+    def slope(x):
+        with GradientTape() as tape:
+            tape.watch(x)
+            y = x * x + jnp.sin(x) * 0 - abs(x) + x.astype("float64")
+        return tape.gradient(y, x)
+
+    assert refnn.jit(slope)(3.0) == 6
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x, k, n: jnp.where(x > k, k, n * x),
+        lambda x, k, n: (
+            jnp.full(2, k, "float64") + jnp.array([k, n], "float64") + jnp.array([x[0], k])
+        ),
+        lambda x, k, n: x.at[0].set(k).clip(-k, n),
+        lambda x, k, n: x * jnp.asarray(k) + jnp.astype(k, "float64"),
+        lambda x, k, n: refnn.nn.leaky_relu(-x, k),
+        lambda x, k, n: refnn.fori_loop(0, 2, lambda _, y: y + x[0], k),
+        lambda x, k, n: Variable(np.zeros(()), dtype="float64").assign(k).value(),
+        lambda x, k, n: refnn.random.fold_in(refnn.random.PRNGKey(n), n % 2**32 + 2**31),
+        lambda x, k, n: x * divmod(n, 1000)[1] * 2**k * (k < n) * (n & 1 | 2 << 3) * n**-1,
+    ],
+)
+def test_python_numbers_give_the_eager_result(use):
+    args = jnp.asarray([1 / 3, 0.1], "float64"), 0.1, 2**40 + 1
+    np.testing.assert_array_equal(refnn.jit(use)(*args), use(*args), strict=True)

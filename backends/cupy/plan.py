@@ -115,10 +115,7 @@ class Plan:
         lines = [f"def run({', '.join(self._arguments.values())}):"]
         for line, dying in zip(self._lines, last_uses(self._lines, [x.block for x in results])):
             lines += [line.code, *(f"del m{block}" for block in dying)]
-        names: dict[str, Any] = self._objects | {
-            "allocate": self.device.allocate,
-            "array": self.device.array,
-        }
+        names = self._objects | {"allocate": self.device.allocate, "array": self.device.array}
         exec(compile("\n    ".join(lines), "<refnn.cupy>", "exec"), names)
         return cast(Executable, names.pop("run"))  # or it and its globals would form a cycle
 

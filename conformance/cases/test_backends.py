@@ -120,3 +120,50 @@ def test_finding_a_backend(monkeypatch):
     with pytest.raises(RuntimeError) as caught:
         backends.get(f"{__name__}:Absent")
     assert caught.type is backends.BackendUnavailableError
+
+
+@clause("BACK-6")
+@pytest.mark.parametrize("transform", ["jit", "remat", "vmap", "loop"])
+def test_a_traced_function_may_choose_a_backend(jax, jnp, transform):
+    def f(x):
+        with use_backend(Spy(negative=np.square)):
+            y = -(x + 1)
+        return y + -(x + 1)
+
+    loop = lambda f: jax.jit(lambda x: jax.lax.fori_loop(0, 1, lambda _, x: f(x), x))
+    transformed = (loop if transform == "loop" else getattr(jax, transform))(f)
+    assert transformed(jnp.asarray([2, 4])).tolist() == [6, 20]
+
+
+WRONG = {
+    "shape": lambda x: x[:1],
+    "dtype": lambda x: x.astype("float16"),
+    "count": lambda x: (x, x),
+}
+
+
+@clause("BACK-8")
+@pytest.mark.parametrize("how", ["eager", "jit", "loop"])
+@pytest.mark.parametrize("wrong", WRONG)
+def test_a_wrong_kernel_is_named(jax, jnp, backend, wrong, how):
+    class Faulty(type(backend)):
+        def kernel(self, op):
+            return self.wrong if op == "tanh" else super().kernel(op)
+
+        def wrong(self, x):
+            y = WRONG[wrong](self.to_host(x))
+            return (x, x) if type(y) is tuple else self.from_host(y)
+
+    f = lambda x: jnp.tanh(x) + x
+    loop = lambda x: jax.lax.fori_loop(0, 2, lambda _, x: f(x), x)
+    with use_backend(Faulty()), pytest.raises(TypeError, match="kernel for 'tanh'"):
+        {"eager": f, "jit": jax.jit(f), "loop": jax.jit(loop)}[how](jnp.ones(3))
+
+
+@clause("BACK-8")
+@both_ways
+@pytest.mark.parametrize("wrong", ["shape", "dtype"])
+def test_a_wrong_kernel_is_named_although_its_buffers_are_opaque(jax, jnp, wrong, traced):
+    f = lambda x: jnp.cos(x) + x
+    with use_backend(Spy(cos=WRONG[wrong])), pytest.raises(TypeError, match="kernel for 'cos'"):
+        (jax.jit(f) if traced else f)(jnp.ones(3))

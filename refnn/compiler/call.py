@@ -1,28 +1,33 @@
-"""A replay runs a traced call again, with as little Python around the program as possible."""
+"""A compiled call runs a traced one again, with as little Python around the program as possible."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import islice, repeat
-from typing import Any
 
 import numpy as np
 
 from refnn.backends.interface import Executable
+from refnn.backends.keys import exact
 from refnn.compiler.lowering import lower
 from refnn.compiler.trees import Unrolled
 from refnn.core.array import Array, as_array
-from refnn.core.cell import UPDATING
 from refnn.core.interpreter import EVALUATE, current
 from refnn.core.placement import current_backend
 from refnn.core.threads import OPEN, follower
+from refnn.core.typing import PyTree
 from refnn.transforms.signature import Signature
 from refnn.transforms.trace import Closure
+from refnn.transforms.transactions import transact
 
 STALE = object()
-_HOST_LEAVES = frozenset([np.ndarray, float, int, bool])
+_HOST_LEAVES = frozenset([np.ndarray, np.bool, np.int32, np.int64, np.float32, np.float64, bool])
+
+
+def structure_key(signature: Signature) -> Hashable:
+    """Return what tells apart equal structures, such as those of `{1: x}` and `{1.0: x}`."""
+    return exact(signature.structure.static_data())
 
 
 class _Pattern:
@@ -32,9 +37,10 @@ class _Pattern:
         unrolled = Unrolled(signature.structure)
         self._split, self._join = unrolled.split, unrolled.join
         self._types, self._signature = list(signature.types), signature
+        self._key = structure_key(signature)
 
-    def quick_match(self, values: Any) -> list[Array] | None:
-        """Return the arrays of a tree that has this signature and no leaves but arrays."""
+    def quick_match(self, values: PyTree) -> list[Array] | None:
+        """Return the arrays of a tree that has this signature and no unusual leaves."""
         leaves = self._split(values)
         if leaves is None:
             return None
@@ -44,26 +50,26 @@ class _Pattern:
             types = [x.type for x in leaves if type(x) is Array]
         return leaves if types == self._types else None
 
-    def match(self, values: Any) -> list[Array] | None:
+    def match(self, values: PyTree) -> list[Array] | None:
         """Return the arrays of any tree that has this signature."""
         if (arrays := self.quick_match(values)) is not None:
             return arrays
         arrays, signature = Signature.split(values)
-        return arrays if signature == self._signature else None
+        same = structure_key(signature) == self._key and signature == self._signature
+        return arrays if same else None
 
-    def take(self, arrays: Iterator[Array]) -> Any:
+    def take(self, arrays: Iterator[Array]) -> PyTree:
         return self._join(islice(arrays, len(self._types)))
 
 
-class Replay:
+class CompiledCall:
     """One traced call, compiled when it is first run with nobody watching."""
 
-    def __init__(self, closure: Closure, signature: Signature, key: Any) -> None:
+    def __init__(self, closure: Closure, signature: Signature, key: Hashable) -> None:
         self.closure, self.key = closure, key
         self.arguments, self.result = _Pattern(signature), _Pattern(closure.result)
         self.reads = [(cell, _Pattern(held)) for cell, held in closure.reads.items()]
-        self.writes = [(cell, _Pattern(new)) for cell, new in closure.writes.items()]
-        self.lock = UPDATING if closure.writes else contextlib.nullcontext()
+        self.written, self.writes = list(closure.writes), [*map(_Pattern, closure.writes.values())]
         self.output_types = closure.program.output_types
         self.executable: Executable | None = None
 
@@ -72,26 +78,32 @@ class Replay:
         followed = any(x.traced or current().differentiates(x) for x in self.closure.captured)
         return self.closure.repeatable and not followed
 
-    def first(self, args: list[Array]) -> Any:
+    def first(self, args: list[Array]) -> PyTree:
         """Return the result of the call that was traced."""
-        with self.lock:
-            return self._finish(self._run(len(args), args + self.closure.read_cells()))
+        return self._call(args, self.closure.read_cells)
 
-    def again(self, args: list[Array]) -> Any:
+    def again(self, args: list[Array]) -> PyTree:
         """Return a later call's result, or STALE if a cell now holds another kind of value."""
-        with self.lock:
-            inputs = args.copy()
-            for cell, pattern in self.reads:
-                if (arrays := pattern.match(cell.get())) is None:
-                    return STALE
-                inputs += arrays
-            return self._finish(self._run(len(args), inputs))
+        if self.reads or self.written:
+            return self._call(args, self._read_cells)
+        return self.result.take(self._run(len(args), args))
 
-    def _finish(self, outputs: Iterator[Array]) -> Any:
-        result = self.result.take(outputs)
-        for cell, pattern in self.writes:
-            cell.set(pattern.take(outputs))
-        return result
+    def _read_cells(self) -> list[Array] | None:
+        held = []
+        for cell, pattern in self.reads:
+            if (arrays := pattern.match(cell.get())) is None:
+                return None
+            held += arrays
+        return held
+
+    def _call(self, args: list[Array], read_cells: Callable[[], list[Array] | None]) -> PyTree:
+        def compute() -> tuple[PyTree, Sequence[PyTree]]:
+            if (held := read_cells()) is None:
+                return STALE, ()
+            outputs = self._run(len(args), args + held)
+            return self.result.take(outputs), [pattern.take(outputs) for pattern in self.writes]
+
+        return transact(self.written, compute) if self.written else compute()[0]
 
     def _run(self, count: int, inputs: list[Array]) -> Iterator[Array]:
         if current() is not EVALUATE or (OPEN and follower(inputs)):

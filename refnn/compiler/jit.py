@@ -1,17 +1,25 @@
-"""`jit` traces a function once for each kind of call, and afterwards only replays the program."""
+"""`jit` traces a function once for each kind of call, and afterwards only runs the program."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
-from typing import Any
+import operator
+from collections.abc import Hashable, Iterable
 
-from refnn.compiler.call import STALE, Replay
+from refnn.backends.keys import exact
+from refnn.compiler.call import STALE, CompiledCall, structure_key
 from refnn.core import scope
 from refnn.core.array import Array
-from refnn.core.typing import Function
+from refnn.core.typing import Function, PyTree
+from refnn.transforms.scalars import pack_scalars
 from refnn.transforms.signature import Signature
-from refnn.transforms.static import bind_static, static_key, static_parameters
+from refnn.transforms.static import (
+    bind_static,
+    check_hashable,
+    in_order,
+    sees_keyword_order,
+    static_parameters,
+)
 from refnn.transforms.trace import trace
 
 MAX_PROGRAMS = 64  # for each jitted function; the one unused for longest makes way
@@ -24,8 +32,8 @@ def jit(
     *,
     static_argnums: int | Iterable[int] | None = None,
     static_argnames: str | Iterable[str] | None = None,
-    donate_argnums: Any = None,
-    donate_argnames: Any = None,
+    donate_argnums: int | Iterable[int] | None = None,
+    donate_argnames: str | Iterable[str] | None = None,
 ) -> Function:
     """Return a function that computes what `fun` does, from a compiled program.
 
@@ -49,57 +57,65 @@ def jit(
         raise TypeError(f"jit takes a function, as in jit(f)(x), but got {fun!r}.")
     positions, names = static_parameters(fun, static_argnums, static_argnames)
 
+    sees_order = functools.cache(lambda: sees_keyword_order(fun))
+
     @functools.lru_cache(maxsize=MAX_PROGRAMS)
-    def cache(signature: Signature, key: Any) -> list[Replay]:
+    def cache(*key: Hashable) -> list[CompiledCall]:
         return []
 
-    latest: list[Replay] = []  # the likeliest to fit the next call
+    def entry(signature: Signature, key: Hashable) -> list[CompiledCall]:
+        try:
+            return cache(structure_key(signature), signature, key)
+        except TypeError:  # an interceptor or a node's static data is unhashable
+            return []
+
+    latest: list[CompiledCall] = []  # the likeliest to fit the next call
 
     @functools.wraps(fun, updated=())
-    def jitted(*args: Any, **kwargs: Any) -> Any:
-        function, static = fun, None
+    def jitted(*args: PyTree, **kwargs: PyTree) -> PyTree:
+        function, static = fun, list[object]()
+        if len(kwargs) > 1 and sees_order():
+            function = in_order(fun, kwargs)
+            static.append(tuple(kwargs))
         if positions or names:
-            function, args, by_position = bind_static(fun, args, positions)
+            function, args, by_position = bind_static(function, args, positions)
             by_name = {name: kwargs.pop(name) for name in names if name in kwargs}
-            function, static = (
-                functools.partial(function, **by_name),
-                static_key({**by_position, **by_name}),
-            )
+            function = functools.partial(function, **by_name)
+            values = [*by_position.values(), *by_name.values()]
+            check_hashable(values)
+            static += [*by_position, *by_name, *values]
         for inlining in scope.INLINING:
             if inlining() is not None:
                 arrays, signature = _split_arguments(args, kwargs)
                 args, kwargs = signature.structure.unflatten(arrays)
                 return function(*args, **kwargs)
-        key = static, *[value() for value in scope.KEYED]
-        for replay in latest:
-            if replay.key == key:
-                matched = replay.arguments.quick_match((args, kwargs))
-                if matched is not None and (result := replay.again(matched)) is not STALE:
+        scopes = tuple(map(operator.call, scope.KEYED))
+        # Of the scopes, only stacks of interceptors hold objects that their owner may change.
+        static += [value for value in scopes if type(value) is tuple and value]
+        key = exact(static) if static else None, scopes
+        for call in latest:
+            if call.key == key:
+                matched = call.arguments.quick_match((args, kwargs))
+                if matched is not None and (result := call.again(matched)) is not STALE:
                     return result
-        return look_up(function, key, *_split_arguments(args, kwargs))
-
-    def look_up(function: Function, key: Any, arrays: list[Array], signature: Signature) -> Any:
-        try:
-            cached = cache(signature, key)
-        except TypeError:  # an interceptor or a node's static data is unhashable
-            cached = []
-        latest[:] = cached
-        for replay in cached:
-            if (result := replay.again(arrays)) is not STALE:
+        arrays, signature = _split_arguments(args, kwargs)
+        latest[:] = cached = entry(signature, key)
+        for call in cached:
+            if (result := call.again(arrays)) is not STALE:
                 return result
         closure = trace(lambda args, kwargs: function(*args, **kwargs), signature)
-        replay = Replay(closure, signature, key)
-        if replay.reusable():
-            cached[:] = [replay, *cached[: MAX_VARIANTS - 1]]
-            latest[:] = cached
-        return replay.first(arrays)
+        key = exact(static) if static else None, scopes  # the function may have changed them itself
+        call = CompiledCall(closure, signature, key)
+        if call.reusable():
+            entry(signature, key)[:] = [call]
+        return call.first(arrays)
 
     return jitted
 
 
-def _split_arguments(args: Any, kwargs: Any) -> tuple[list[Array], Signature]:
+def _split_arguments(args: PyTree, kwargs: PyTree) -> tuple[list[Array], Signature]:
     try:
-        return Signature.split((args, kwargs))
+        return Signature.split(pack_scalars((args, kwargs)))
     except TypeError as error:
         raise TypeError(
             f"{error} A jitted function takes trees of arrays; name any other argument in "

@@ -1,34 +1,33 @@
 """Lowering turns a program into a backend's executable, in three small passes.
 
-`_Expansion` replaces what the backend has no kernel for by its definition, `_simplify` computes
-what is constant and merges what is repeated, and `Program.pruned` drops what nothing uses.
+`_Expansion` replaces what the backend has no kernel for by its definition, `Program.pruned` drops
+what nothing uses, and `_simplify` computes what is constant and merges what is repeated.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import cast
 
 from refnn.backends.interface import Backend, Buffer, Executable
-from refnn.backends.program import Program, Step, call_kernel
+from refnn.backends.keys import exact
+from refnn.backends.program import Program, call_kernel
+from refnn.compiler.errors import checked_kernel, locating_errors
 from refnn.core.array import Array
 from refnn.core.dtypes import ArrayType
 from refnn.core.interpreter import Params, interpreter
 from refnn.core.operation import Operation
-from refnn.transforms.trace import Trace
+from refnn.core.placement import current_backend, use_backend
+from refnn.transforms.trace import Equation, Trace
 
 # A larger constant is computed on every call rather than kept for the life of the program.
 MAX_FOLDED_SIZE = 2**16
 
 
 class _Expansion(Trace):
-    """Records only the operations that `backend` has kernels for."""
-
-    def __init__(self, backend: Backend) -> None:
-        super().__init__()
-        self.backend = backend
+    """Records only the operations that the backend has kernels for, or that run on another."""
 
     def apply(self, op: Operation, args: Sequence[Array], params: Params) -> Sequence[Array]:
-        if op.kernel(self.backend):
+        if op.kernel(self.backend) or current_backend() is not self.backend:
             return super().apply(op, args, params)
         with interpreter.set(self):
             numbers = self.numbers(op.expand(args, params))
@@ -36,23 +35,26 @@ class _Expansion(Trace):
         return [Array(t, self, number) for t, number in zip(types, numbers, strict=True)]
 
 
-def _simplify(program: Program) -> Program:
+def _simplify(program: Program, backend: Backend) -> Program:
+    """Put kernels in place of the equations, but for those that needn't run on each call."""
     constants: dict[int, Buffer] = dict(program.constants)
-    computed: dict[Any, tuple[int, ...]] = {}
+    computed: dict[Hashable, tuple[int, ...]] = {}
     twin: dict[int, int] = {}  # a value, and the earlier one that equals it
     steps = []
     for step in program.steps:
-        inputs = tuple(twin.get(i, i) for i in step.inputs)
-        earlier = computed.setdefault((step.op, inputs, *step.params.items()), step.outputs)
-        if earlier is not step.outputs:
+        equation, inputs = cast(Equation, step.kernel), tuple([twin.get(i, i) for i in step.inputs])
+        key = equation.op, equation.backend, inputs, exact(step.params) if step.params else None
+        if (earlier := computed.setdefault(key, step.outputs)) is not step.outputs:
             twin.update(zip(step.outputs, earlier, strict=True))
-        elif all(i in constants for i in inputs) and all(
+            continue
+        step = step._replace(kernel=checked_kernel(equation, program.types, backend), inputs=inputs)
+        if all(i in constants for i in inputs) and all(
             math.prod(program.shapes[i]) <= MAX_FOLDED_SIZE for i in step.outputs
         ):
-            results = call_kernel(step, [constants[i] for i in inputs])
+            results = equation.run(call_kernel, step, [constants[i] for i in inputs])
             constants.update(zip(step.outputs, results, strict=True))
         else:
-            steps.append(step._replace(inputs=inputs))
+            steps.append(step)
     outputs = tuple(twin.get(i, i) for i in program.outputs)
     return program.replace(constants=constants, steps=steps, outputs=outputs)
 
@@ -61,18 +63,11 @@ def lower(
     function: Callable[..., Sequence[Array]], types: Sequence[ArrayType], backend: Backend
 ) -> Executable:
     """Compile a pure function of flat arrays. What it closes over becomes constant."""
-    closure = _Expansion(backend).run(function, types)
-    expanded, count = closure.program, len(types)
-    constants = zip(expanded.inputs[count:], closure.captured, strict=True)
-    program = Program(
-        inputs=expanded.inputs[:count],
-        constants={i: array.buffer_on(backend) for i, array in constants},
-        steps=[
-            Step(op.name, kernel, params, inputs, outputs)
-            for op, params, inputs, outputs, _ in expanded.equations
-            if (kernel := op.kernel(backend))
-        ],
-        outputs=expanded.outputs,
-        types=expanded.types,
-    )
-    return backend.compile(_simplify(program.pruned()).pruned())
+    with use_backend(backend):
+        closure = _Expansion().run(function, types)
+    traced, count = closure.program, len(types)
+    captured = zip(traced.inputs[count:], closure.captured, strict=True)
+    constants = {i: array.buffer_on(backend) for i, array in captured}
+    traced = traced.replace(inputs=traced.inputs[:count], constants=constants).pruned()
+    program = _simplify(traced, backend).pruned()
+    return locating_errors(backend.compile(program), program, traced.equations, backend)

@@ -8,20 +8,22 @@ For `({"w": *}, [*])` the two functions are, in effect:
         n4, = n2                                n1 = {"w": n3}
         return [n3, n4]                         return (n1, n2)
 
-They run several times as fast as the walks in `structures.py`. Keys and static data are passed in
+They run several times as fast as the walks in `refnn.tree`. Keys and static data are passed in
 by name, so nothing of the user's becomes code.
 """
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import CodeType
 from typing import Any
 
+from refnn.backends.keys import exact
+from refnn.transforms.scalars import Packed, carrier
 from refnn.tree.containers import CONTAINERS, NAMED_TUPLE, container_of
 from refnn.tree.structures import Outline, Structure, Tree
 
-_TUPLE, _LIST, _DICT = (CONTAINERS[cls] for cls in (tuple, list, dict))
+_TUPLE, _LIST, _DICT, _SCALAR = (CONTAINERS[cls] for cls in (tuple, list, dict, Packed))
 
 
 class Unrolled:
@@ -29,10 +31,10 @@ class Unrolled:
     other nodes. `join(leaves)` builds a tree."""
 
     split: Callable[[Tree], list[Any] | None]
-    join: Callable[[Any], Tree]
+    join: Callable[[Iterable[Any]], Tree]
 
     def __init__(self, structure: Structure) -> None:
-        self._names: dict[str, Any] = {"container_of": container_of}
+        self._names: dict[str, Any] = {f.__name__: f for f in (carrier, container_of, exact)}
         self._numbers: Iterator[int] = itertools.count(1)
         self._leaves: list[str] = []
         self._splitting: list[str] = []
@@ -40,7 +42,8 @@ class Unrolled:
         self._write("n0", structure._outline)
         leaves = f"[{', '.join(self._leaves)}]"
         lines = [
-            *("def split(n0):", *self._splitting, f" return {leaves}"),
+            *("def split(n0):", " try:", *[f" {line}" for line in self._splitting]),
+            *(f"  return {leaves}", " except KeyError: return"),
             *("def join(leaves):", f" {leaves} = leaves", *self._joining, " return n0"),
         ]
         exec(_compiled("\n".join(lines)), self._names)
@@ -54,9 +57,17 @@ class Unrolled:
         children = [f"n{next(self._numbers)}" for _ in outlines]
         row = "".join(f"{child}, " for child in children)
         other_length = f"len({node}) != {len(children)}"
-        if container is _DICT:
+        if container is _SCALAR:
+            differs, parts = f"type({node}) is not {self._name(data)}", f"carrier({node}),"
+            built = f"{self._name(container)}.join({self._name(data)}, [{row}])"
+        elif container is _DICT and all(type(key) is str for key in data):
             keys = list(map(self._name, data))
-            differs = f"type({node}) is not dict or {node}.keys() != {self._name(frozenset(data))}"
+            # The children's names hold the keys at first. A subclass of str would be equal too.
+            self._splitting += [
+                f" if type({node}) is not dict or {other_length}: return",
+                f" ({row}) = {node}",
+            ]
+            differs = " or ".join(f"type({child}) is not str" for child in children) or "False"
             parts = "".join(f"{node}[{key}], " for key in keys)
             built = f"{{{', '.join(map('{}: {}'.format, keys, children))}}}"
         elif container in (_TUPLE, _LIST, NAMED_TUPLE):
@@ -69,14 +80,17 @@ class Unrolled:
                 f" if container_of({node}) is not {known}: return",
                 f" children, data = {known}.split({node}); {node} = list(children)",
             ]
-            differs, parts = f"data != {static} or {other_length}", node
+            changed = (
+                "data is not None" if data is None else f"exact(data) != {self._name(exact(data))}"
+            )
+            differs, parts = f"{changed} or {other_length}", node
             built = f"{known}.join({static}, [{row}])"
         self._splitting += [f" if {differs}: return", f" ({row}) = ({parts})"]
         for child, child_outline in zip(children, outlines):
             self._write(child, child_outline)
         self._joining.append(f" {node} = {built}")
 
-    def _name(self, value: Any) -> str:
+    def _name(self, value: object) -> str:
         name = f"c{len(self._names)}"
         self._names[name] = value
         return name

@@ -4,13 +4,8 @@ Reads and writes go through the interpreter. A trace can therefore turn them int
 outputs of its program, and every program stays pure.
 """
 
-import threading
-
 from refnn.core.interpreter import Interpreter, current
 from refnn.core.typing import PyTree
-
-# Held from a read to the write that depends on it, so that threads lose no update.
-UPDATING = threading.RLock()
 
 
 class Cell:

@@ -23,7 +23,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeAlias
 
 from refnn.backends.dtypes import ArrayType
-from refnn.backends.interface import Backend, Kernel, check_result
+from refnn.backends.interface import Backend, Kernel, as_results, check_result
 from refnn.core.array import Array
 from refnn.core.interpreter import EVALUATE, Interpreter, Params, current, interpreter
 from refnn.core.placement import current_backend
@@ -42,6 +42,8 @@ class Operation:
     A rule that is left out raises when it is needed. An operation whose derivative is zero, such
     as `floor`, says `differentiable=False`.
     """
+
+    has_effects = False  # such as sending a message, so that it must not be run a second time
 
     def __init__(
         self,
@@ -91,7 +93,7 @@ class Operation:
             result = kernel(*buffers, **params)
             if type(types) is ArrayType:  # nearly every eager operation ends here
                 return (Array(types, backend, check_result(self.name, backend, result, types)),)
-            buffers = [result] if len(types) == 1 else result
+            buffers = [*as_results(self.name, backend, result, len(types))]
         else:
             with interpreter.set(EVALUATE):
                 buffers = [x.buffer_on(backend) for x in self.expand(args, params)]

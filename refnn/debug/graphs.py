@@ -140,7 +140,7 @@ class _Graph:
 
     def _draw(self, program: Program, inputs: Sequence[_Source]) -> list[_Source]:
         sources = dict(zip(program.inputs, inputs, strict=True))
-        for op, params, arguments, results, site in program.pruned().equations:
+        for op, params, arguments, results, site, _ in program.pruned().equations:
             given = [sources[i] for i in arguments]
             if op in (alias, barrier):
                 made = given

@@ -216,6 +216,8 @@ def _contrast(purposes: Sequence[Purpose]) -> str:
 
 
 class _Transfer(Operation):
+    has_effects = True
+
     def kernel(self, backend: Backend) -> Kernel:
         def transfer(
             token: Buffer, *buffers: Buffer, op: str, why: Purpose

@@ -26,7 +26,7 @@ from refnn.modules.keys import next_rng_keys, with_rng
 from refnn.transforms.control import scan as scanning
 from refnn.transforms.control import switch as branching
 from refnn.transforms.control import while_loop as looping
-from refnn.transforms.control.bodies import as_arrays, check_carry
+from refnn.transforms.control.bodies import as_arrays, as_operands, check_carry
 from refnn.transforms.trace import Trace
 from refnn.transforms.vmap import Batch, check_mappable, map_rows
 
@@ -177,7 +177,7 @@ def cond(
     1.0
     """
     if len(operands) == 2 and callable(false_fun) and callable(operands[1]):
-        (a, b), on_true, on_false = as_arrays((true_fun, operands[0])), false_fun, operands[1]
+        (a, b), on_true, on_false = as_operands((true_fun, operands[0])), false_fun, operands[1]
         return cond(pred, lambda: on_true(a), lambda: on_false(b))
     with full_reserve():
         return branching.cond(

@@ -10,7 +10,6 @@ from refnn import ops
 from refnn.core.array import Array
 from refnn.core.dtypes import BOOL, FLOAT32, is_float
 from refnn.core.typing import ArrayLike
-from refnn.numpy.checks import check
 from refnn.numpy.conversion import asarray, convert
 from refnn.numpy.promotion import (
     as_float,
@@ -21,6 +20,7 @@ from refnn.numpy.promotion import (
     pair,
 )
 from refnn.numpy.shapes import broadcast_to, refuse_out
+from refnn.ops.checks import check
 from refnn.ops.elementwise import scalar, widened
 
 __all__ = ["abs", "add", "arctan", "arctan2", "ceil", "clip", "cos", "divide", "exp", "expm1"]

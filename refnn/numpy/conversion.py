@@ -12,9 +12,10 @@ from refnn.core.identities import alias
 from refnn.core.operators import Operators
 from refnn.core.promotion import promote
 from refnn.core.typing import ArrayLike, DTypeLike
-from refnn.numpy.checks import narrowed
+from refnn.ops.checks import narrowed
 from refnn.ops.elementwise import to_dtype
 from refnn.ops.shapes import to_shape
+from refnn.transforms.scalars import PythonScalar, as_plain, keep_whole
 
 __all__ = ["array", "asarray"]
 
@@ -49,7 +50,9 @@ def asarray(
     Array(2.5, dtype=float32, weak_type=True)
     """
     if isinstance(a, Array):
-        return a if dtype is None else coerce(a, as_dtype(dtype))
+        if dtype is not None:
+            return coerce(a, as_dtype(dtype))
+        return a if type(a) is Array else as_plain(a)
     if isinstance(a, Mutable):
         return asarray(a.value(), dtype)
     if isinstance(a, list | tuple):
@@ -82,7 +85,9 @@ def array(
 
 def astype(x: ArrayLike, dtype: DTypeLike | None, /, *, copy: bool = False) -> Array:
     """Return `x` in `dtype`, not weak. A float becomes an integer by truncating, and saturates."""
-    return convert(asarray(x), as_dtype(float if dtype is None else dtype))
+    number = keep_whole(x)  # so that it is rounded only once
+    array = number.source() if isinstance(number, PythonScalar) else asarray(x)
+    return convert(array, as_dtype(float if dtype is None else dtype))
 
 
 def convert(x: Array, dtype: DType, weak: bool = False) -> Array:
@@ -93,6 +98,8 @@ def convert(x: Array, dtype: DType, weak: bool = False) -> Array:
 
 def coerce(x: Array, dtype: DType, weak: bool = False) -> Array:
     """Like `convert`, but a weak integer stands for a Python int, and so must fit the dtype."""
+    if isinstance(x, PythonScalar):
+        return x.to(dtype, weak)
     if x.type.weak and x.dtype.kind in "iu" and dtype.kind in "iu":
         x = narrowed(x, dtype)
     return convert(x, dtype, weak)
@@ -142,4 +149,7 @@ def _from_nested(nested: Sequence[ArrayLike], dtype: DTypeLike | None) -> Array:
 def _leaf_type(leaf: ArrayLike) -> tuple[DType, bool]:
     if isinstance(leaf, np.ndarray | np.generic):
         return narrow(as_dtype(leaf.dtype)), False
-    return PYTHON_TYPES.get(type(leaf)) or asarray(leaf).type[1:]
+    return (
+        PYTHON_TYPES.get(type(leaf))
+        or (leaf if isinstance(leaf, Array) else asarray(leaf)).type[1:]
+    )

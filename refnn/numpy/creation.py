@@ -10,10 +10,10 @@ from refnn.core.array import Array, from_host
 from refnn.core.dtypes import DType, accumulator, as_dtype, is_float
 from refnn.core.typing import ArrayLike, DTypeLike, ShapeLike
 from refnn.numpy.arithmetic import floor
-from refnn.numpy.checks import narrowed
 from refnn.numpy.conversion import PYTHON_TYPES, asarray, astype, convert
 from refnn.numpy.promotion import constant, float_dtype, promoted, result_type
 from refnn.numpy.shapes import as_shape, broadcast_to, concatenate, is_sequence, moveaxis, reshape
+from refnn.ops.checks import narrowed
 from refnn.transforms.abstract import ShapeDtypeStruct
 
 __all__ = ["arange", "eye", "full", "full_like", "linspace", "ones", "ones_like", "zeros"]

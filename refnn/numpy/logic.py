@@ -16,12 +16,13 @@ from refnn.core.array import Array
 from refnn.core.dtypes import BOOL, DType, as_dtype, is_float
 from refnn.core.typing import ArrayLike
 from refnn.numpy.arithmetic import abs
-from refnn.numpy.conversion import PYTHON_TYPES, asarray
+from refnn.numpy.conversion import PYTHON_TYPES, asarray, convert
 from refnn.numpy.creation import arange, full, zeros
 from refnn.numpy.promotion import as_number, constant, float_pair, is_weak_integer, pair
 from refnn.numpy.scalars import finfo
 from refnn.numpy.shapes import concatenate, ravel
 from refnn.ops.elementwise import only_where, to_dtype, widened
+from refnn.transforms.scalars import PythonScalar
 
 __all__ = ["allclose", "array_equal", "bitwise_and", "bitwise_or", "bitwise_xor", "equal"]
 __all__ += ["greater", "greater_equal", "isclose", "isfinite", "isinf", "isnan", "left_shift"]
@@ -41,8 +42,7 @@ def as_bool(x: ArrayLike) -> Array:
 def _compare(op: Comparison, x: ArrayLike, y: ArrayLike) -> Array:
     if type(x) is Array and type(y) is Array and x.type.dtype == y.type.dtype:
         return op(x, y)
-    x = x if type(x) in PYTHON_TYPES else asarray(x)
-    y = y if type(y) in PYTHON_TYPES else asarray(y)
+    x, y = _comparable(x), _comparable(y)
     if type(x) is int:
         return _compare_with_int(lambda a, b: op(b, a), asarray(y), x)
     if type(y) is int:
@@ -53,6 +53,12 @@ def _compare(op: Comparison, x: ArrayLike, y: ArrayLike) -> Array:
         if is_weak_integer(x) or is_weak_integer(y):
             return op(to_dtype(x, _FLOAT64), to_dtype(y, _FLOAT64))
     return op(*pair(x, y))
+
+
+def _comparable(x: ArrayLike) -> ArrayLike:
+    if isinstance(x, PythonScalar):  # an int may not fit the dtype that it shows
+        return convert(x.whole, x.whole.dtype, weak=True) if x.kind is int else x
+    return x if type(x) in PYTHON_TYPES else asarray(x)
 
 
 def _compare_with_int(op: Comparison, x: Array, n: int) -> Array:

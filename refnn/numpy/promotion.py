@@ -13,8 +13,8 @@ from refnn.core.operators import Operators
 from refnn.core.placement import current_backend
 from refnn.core.promotion import promote
 from refnn.core.typing import ArrayLike, DTypeLike
-from refnn.numpy.checks import overflow_message
 from refnn.numpy.conversion import PYTHON_TYPES, asarray, coerce, convert
+from refnn.ops.checks import overflow_message
 from refnn.ops.elementwise import to_dtype
 from refnn.ops.indexing import INT32
 
@@ -45,6 +45,8 @@ def _type_of(x: ArrayLike | DTypeLike) -> tuple[DType, bool]:
         return python_type
     if isinstance(x, np.ndarray | np.generic):
         return narrow(as_dtype(x.dtype)), False
+    if isinstance(x, Array):
+        return x.type[1:]
     return asarray(x).type[1:] if isinstance(x, Operators) else (as_dtype(x), False)
 
 
@@ -61,14 +63,16 @@ def promoted(*operands: ArrayLike, floating: bool = False) -> Sequence[Array]:
     They are for passing to operations: a Python number comes back as a shared constant.
     """
     # A Python number goes straight to the final dtype, and so is rounded only once.
-    values = [x if type(x) is Array or type(x) in PYTHON_TYPES else asarray(x) for x in operands]
+    values = [
+        x if isinstance(x, Array) or type(x) in PYTHON_TYPES else asarray(x) for x in operands
+    ]
     dtype, weak = promote(
-        *[x.type[1:] if type(x) is Array else PYTHON_TYPES[type(x)] for x in values]
+        *[x.type[1:] if isinstance(x, Array) else PYTHON_TYPES[type(x)] for x in values]
     )
     if floating:
         dtype = float_dtype(dtype)
     return [
-        coerce(x, dtype, weak) if type(x) is Array else constant(x, dtype, weak) for x in values
+        coerce(x, dtype, weak) if isinstance(x, Array) else constant(x, dtype, weak) for x in values
     ]
 
 
@@ -97,7 +101,7 @@ def float_pair(x: ArrayLike, y: ArrayLike) -> Sequence[Array]:
 
 def is_weak_integer(x: ArrayLike) -> bool:
     """Say whether `x` is a Python int, or an array that stands for one, as under `jit`."""
-    return type(x) is int or (type(x) is Array and x.type.weak and x.dtype.kind in "iu")
+    return type(x) is int or (isinstance(x, Array) and x.type.weak and x.dtype.kind in "iu")
 
 
 def as_number(x: ArrayLike) -> Array:

@@ -30,7 +30,7 @@ class Composite(Operation):
     """Use as a decorator on the definition, which returns an array or a tuple of them."""
 
     def __init__(self, definition: Rule, name: str | None = None) -> None:
-        infer = functools.lru_cache(maxsize=512)(self._types)
+        infer = functools.lru_cache(maxsize=512, typed=True)(self._types)
         super().__init__(name or definition.__name__, infer, self._vjp, definition=definition)
         self.__doc__ = definition.__doc__
 

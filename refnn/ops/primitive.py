@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from refnn.backends.interface import Backend, Buffer, Kernel
+from refnn.backends.keys import exact_cache
 from refnn.core.array import Array, as_array
 from refnn.core.dtypes import ArrayType
 from refnn.core.interpreter import current
@@ -74,7 +75,6 @@ class Primitive(Operation):
                 "yours. Choose a name that `refnn.ops.catalog()` doesn't have."
             )
 
-        @functools.lru_cache(maxsize=512)
         def checked(*types: ArrayType, **params: Any) -> Any:
             result = infer(*types, **params)
             parts = result if type(result) in (list, tuple) else [result]
@@ -90,7 +90,9 @@ class Primitive(Operation):
         if isinstance(jvp, Sequence):
             jvp = functools.partial(self._summed_tangents, jvp)
         jvp = self._linear_tangent if linear else jvp
-        super().__init__(name, checked, vjp, jvp, batch, differentiable=differentiable)
+        # No built-in type rule tells 0.0 from -0.0, or (1,) from (1.0,). A user's may.
+        cache = exact_cache(512) if BUILT_IN else functools.lru_cache(512, typed=True)
+        super().__init__(name, cache(checked), vjp, jvp, batch, differentiable=differentiable)
         self.reference = reference
 
     def __call__(self, *args: ArrayLike, **params: Any) -> Array:

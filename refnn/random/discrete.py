@@ -12,10 +12,10 @@ from refnn.core.array import Array
 from refnn.core.dtypes import DType, Shape, as_dtype, is_float
 from refnn.core.errors import ShapeError
 from refnn.core.typing import ArrayLike, DTypeLike, ShapeLike
-from refnn.numpy.checks import check
 from refnn.numpy.promotion import as_float
 from refnn.numpy.reductions import scale_of
 from refnn.numpy.shapes import as_axis
+from refnn.ops.checks import check
 from refnn.ops.elementwise import widened
 from refnn.random.floats import fractions, gumbel, is_high_precision
 from refnn.random.keys import as_full_width, as_key, as_shape, bits, fitted_shape, fold_in, split

@@ -18,6 +18,7 @@ from refnn.numpy import shapes
 from refnn.ops.elementwise import to_dtype
 from refnn.ops.shapes import to_shape
 from refnn.ops.slicing import slice_axis
+from refnn.transforms.scalars import PythonScalar
 
 _WORD = np.dtype(np.uint32)
 _KEY = ArrayType((2,), _WORD)
@@ -125,6 +126,8 @@ def as_full_width(value: ArrayLike) -> Array:
     """Like `asarray`, but 64-bit host data isn't narrowed, so no integer overflows."""
     if isinstance(value, np.ndarray | np.generic):
         return jnp.asarray(value, value.dtype)
+    if isinstance(value, PythonScalar) and value.kind is int:
+        return jnp.asarray(value, np.int64)
     return jnp.asarray(value, np.int64 if isinstance(value, int) else None)
 
 

@@ -12,6 +12,7 @@ from refnn.backends.program import Program
 from refnn.core.array import as_array
 from refnn.core.dtypes import ArrayType, DType, Shape, as_dtype
 from refnn.core.typing import DTypeLike, Function, PyTree
+from refnn.transforms.scalars import keep_whole
 from refnn.transforms.signature import Signature, leave_unread
 from refnn.transforms.static import as_positions, bind_static
 from refnn.transforms.trace import Closure, trace
@@ -57,7 +58,7 @@ def trace_abstract(
     types = [
         ArrayType(x.shape, x.dtype, x.weak_type)
         if type(x) is ShapeDtypeStruct
-        else as_array(x).type
+        else as_array(keep_whole(x)).type
         for x in leaves
     ]
     return trace(lambda args, kwargs: function(*args, **kwargs), Signature(structure, tuple(types)))

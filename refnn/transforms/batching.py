@@ -16,7 +16,6 @@ from refnn.core.interpreter import Params
 from refnn.core.operation import Flags, Operation
 from refnn.ops.elementwise import zeros
 from refnn.transforms.callback import Control, Flat, callback, callback_op
-from refnn.transforms.sites import run_at
 from refnn.transforms.trace import Equation, Trace
 
 Batched: TypeAlias = tuple[Sequence[Array], Flags]
@@ -26,8 +25,9 @@ def run_batched(program: Program, args: Sequence[Array], mapped: Flags) -> Batch
     """Return the program's outputs, and which of them are mapped."""
 
     def apply(step: Step, inputs: list[tuple[Array, bool]]) -> list[tuple[Array, bool]]:
-        op, params, _, _, site = cast(Equation, step.kernel)
-        found = run_at(site, _apply, op, [x for x, _ in inputs], [m for _, m in inputs], params)
+        equation = cast(Equation, step.kernel)
+        arrays, flags = [x for x, _ in inputs], [m for _, m in inputs]
+        found = equation.run(_apply, equation.op, arrays, flags, step.params)
         return list(zip(*found, strict=True))
 
     outputs = program.evaluate(apply, list(zip(args, mapped, strict=True)))

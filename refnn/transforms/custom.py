@@ -19,6 +19,7 @@ from refnn.core.dtypes import is_float
 from refnn.core.operation import Derivatives
 from refnn.core.typing import Function, PyTree
 from refnn.transforms.custom_rules import Backward, CustomRule
+from refnn.transforms.scalars import pack_scalars
 from refnn.transforms.seeds import match_types
 from refnn.transforms.static import bind_static
 
@@ -46,7 +47,7 @@ class _Custom:
             kind = type(self).__name__
             raise TypeError(f"{self._name} has a {kind}, so it can't take keyword-only values.")
         fun, dynamic, static = bind_static(self._fun, bound.args, self._static)
-        arrays, structure = flatten_arrays(dynamic)
+        arrays, structure = flatten_arrays(pack_scalars(dynamic))
         rule = self._rule(bound.args, list(static.values()), structure)
         return rule.call(lambda *inputs: fun(*structure.unflatten(inputs)), arrays)
 

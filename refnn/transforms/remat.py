@@ -17,8 +17,9 @@ from refnn.core.interpreter import Params
 from refnn.core.operation import Derivatives, Flags, Operation
 from refnn.transforms.batching import Batched, run_batched
 from refnn.transforms.jvp import push_forward
+from refnn.transforms.scalars import pack_scalars
 from refnn.transforms.signature import Signature
-from refnn.transforms.static import as_positions, bind_static
+from refnn.transforms.static import as_positions, bind_static, in_order
 from refnn.transforms.trace import trace
 
 P = ParamSpec("P")
@@ -45,8 +46,8 @@ def remat(
             raise ValueError(
                 f"remat has static_argnums={positions}, but got {len(args)} arguments."
             )
-        of_dynamic, dynamic, _ = bind_static(fun, args, positions)
-        arrays, signature = Signature.split((dynamic, kwargs))
+        of_dynamic, dynamic, _ = bind_static(in_order(fun, kwargs), args, positions)
+        arrays, signature = Signature.split(pack_scalars((dynamic, kwargs)))
         closure = trace(lambda args, kwargs: of_dynamic(*args, **kwargs), signature)
         inputs = [*arrays, *closure.hidden_inputs()]
         return cast(T, closure.finish(remat_call.results(*inputs, body=closure.program)))

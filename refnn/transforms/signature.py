@@ -14,6 +14,7 @@ from refnn.core.array import Array, Mutable, as_array
 from refnn.core.dtypes import ArrayType
 from refnn.core.errors import Unquoted
 from refnn.core.typing import PyTree
+from refnn.transforms.scalars import as_plain
 
 
 class Signature(NamedTuple):
@@ -28,7 +29,7 @@ class Signature(NamedTuple):
         leaves, structure = tree.flatten(values)
         if {*map(type, leaves)} - {Array}:
             leaves, structure = leave_unread(leaves, structure)
-            leaves = list(map(as_array, leaves))
+            leaves = [as_plain(as_array(x)) for x in leaves]
         return leaves, cls(structure, tuple([x.type for x in leaves]))
 
     def take(self, arrays: Iterator[Array]) -> PyTree:

@@ -45,10 +45,19 @@ def run_at(site: Site, function: Callable[P, T], /, *args: P.args, **kwargs: P.k
         with SITE.set(site):
             return function(*args, **kwargs)
     except Exception as error:
-        if site.file and not any(x.startswith(_NOTE) for x in getattr(error, "__notes__", ())):
-            source = getline(site.file, site.line).strip()
-            error.add_note(f'{_NOTE}File "{site.file}", line {site.line}\n    {source}'.rstrip())
+        add_site(error, site)
         raise
+
+
+def add_site(error: Exception, site: Site) -> None:
+    """Note where the operation that raised was traced, unless one inside it has been noted."""
+    if site.file and not has_site(error):
+        source = getline(site.file, site.line).strip()
+        error.add_note(f'{_NOTE}File "{site.file}", line {site.line}\n    {source}'.rstrip())
+
+
+def has_site(error: Exception) -> bool:
+    return any(note.startswith(_NOTE) for note in getattr(error, "__notes__", ()))
 
 
 def as_gradient(rule: Callable[P, T]) -> Callable[P, T]:

@@ -2,11 +2,8 @@
 
 import inspect
 from collections.abc import Iterable
-from typing import Any
 
-import numpy as np
-
-from refnn.core.typing import Function
+from refnn.core.typing import Function, PyTree
 
 
 def as_positions(argnums: int | Iterable[int] | None) -> tuple[int, ...]:
@@ -14,23 +11,22 @@ def as_positions(argnums: int | Iterable[int] | None) -> tuple[int, ...]:
 
 
 def bind_static(
-    function: Function, args: tuple[Any, ...], positions: Iterable[int]
-) -> tuple[Function, tuple[Any, ...], dict[int, Any]]:
+    function: Function, args: tuple[PyTree, ...], positions: Iterable[int]
+) -> tuple[Function, tuple[PyTree, ...], dict[int, object]]:
     """Fix some arguments: (a function of the others, the others, the fixed ones by position)."""
     static = {i % len(args): args[i] for i in positions if -len(args) <= i < len(args)}
     count = len(args)
 
-    def of_dynamic(*dynamic: Any, **kwargs: Any) -> Any:
+    def of_dynamic(*dynamic: PyTree, **kwargs: PyTree) -> PyTree:
         rest = iter(dynamic)
         return function(*[static[i] if i in static else next(rest) for i in range(count)], **kwargs)
 
     return of_dynamic, tuple([x for i, x in enumerate(args) if i not in static]), static
 
 
-def static_key(static: dict[Any, Any]) -> frozenset[Any]:
-    """Return what a cache tells these values by. ValueError if one is unhashable."""
+def check_hashable(values: Iterable[object]) -> None:
     try:
-        return frozenset([(place, _typed(value)) for place, value in static.items()])
+        hash(tuple(values))
     except TypeError as error:
         raise ValueError(
             f"Static arguments must be hashable, but jit got an {error}. Pass a tuple for a list, "
@@ -38,11 +34,18 @@ def static_key(static: dict[Any, Any]) -> frozenset[Any]:
         ) from None
 
 
-def _typed(value: Any) -> Any:
-    """Python holds 1, 1.0 and True equal, and 0.0 and -0.0, though they trace differently."""
-    if isinstance(value, float | np.floating):
-        return type(value), float(value).hex()
-    return type(value), tuple(map(_typed, value)) if isinstance(value, tuple) else value
+def in_order(function: Function, keywords: Iterable[str]) -> Function:
+    """Return `function`, given its keyword arguments in this order although a tree sorts them."""
+    names = tuple(keywords)
+    return lambda *args, **kwargs: function(*args, **{name: kwargs[name] for name in names})
+
+
+def sees_keyword_order(function: Function) -> bool:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):  # it has no signature
+        return True
+    return any(p.kind is p.VAR_KEYWORD for p in parameters)
 
 
 def static_parameters(
@@ -56,7 +59,7 @@ def static_parameters(
     parameters = list(inspect.signature(fun).parameters.values())
     kinds = {p.kind for p in parameters}
     positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
-    unknown: list[Any] = []
+    unknown: list[int | str] = []
     if inspect.Parameter.VAR_POSITIONAL not in kinds:
         unknown += [i for i in positions if not -len(positional) <= i < len(positional)]
     if inspect.Parameter.VAR_KEYWORD not in kinds:

@@ -15,12 +15,14 @@ import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
 
+from refnn.backends.interface import Backend
 from refnn.backends.program import Kernel, Program, Step
 from refnn.core.array import Array
 from refnn.core.cell import Cell
 from refnn.core.dtypes import ArrayType
 from refnn.core.interpreter import Interpreter, Params, current, interpreter
 from refnn.core.operation import Operation
+from refnn.core.placement import current_backend, use_backend
 from refnn.core.typing import Function, PyTree
 from refnn.transforms.signature import Signature
 from refnn.transforms.sites import Site, as_gradient, current_site, run_at
@@ -37,10 +39,18 @@ class Equation(NamedTuple):
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     site: Site
+    backend: Backend | None  # if the traced function chose one
 
     def __call__(self, *args: Array, **params: Any) -> Array | Sequence[Array]:
-        results = run_at(self.site, self.op.results, *args, **params)
+        results = self.run(self.op.results, *args, **params)
         return results[0] if len(results) == 1 else results
+
+    def run(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call `function` as if from this step's line, and on its backend."""
+        if self.backend is None:
+            return run_at(self.site, function, *args, **kwargs)
+        with use_backend(self.backend):
+            return run_at(self.site, function, *args, **kwargs)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -78,7 +88,7 @@ class Trace(Interpreter):
     """Records operations on placeholders. No call reaches the interpreters outside it."""
 
     def __init__(self) -> None:
-        self.outer = current()
+        self.outer, self.backend = current(), current_backend()
         self.types: list[ArrayType] = []
         self.steps: list[Step] = []
         self.captured: dict[int, tuple[Array, int]] = {}  # by id: the array, and its number here
@@ -104,7 +114,8 @@ class Trace(Interpreter):
         inputs = self.numbers(args)
         results = self.placeholders(op.result_types(args, params))
         outputs = self.numbers(results)
-        equation = Equation(op, params, inputs, outputs, current_site())
+        chosen = None if current_backend() is self.backend else current_backend()
+        equation = Equation(op, params, inputs, outputs, current_site(), chosen)
         self.steps.append(Step(op.name, cast(Kernel, equation), params, inputs, outputs))
         return results
 
@@ -139,7 +150,7 @@ class Trace(Interpreter):
         args = self.placeholders(types)
         with interpreter.set(self):
             results, result = Signature.split(function(*args))
-        writes = {cell: Signature.split(value) for cell, value in self.writes.items()}
+            writes = {cell: Signature.split(value) for cell, value in self.writes.items()}
         outputs = self.numbers([*results, *(x for arrays, _ in writes.values() for x in arrays)])
         inputs = (
             *self.numbers(args),

@@ -39,6 +39,15 @@ class Structure:
         """List the way from the root to each leaf."""
         return list(_paths(self._outline, ()))
 
+    def static_data(self) -> list[object]:
+        """List what each node holds besides its children, such as a dict's keys."""
+        found, outlines = [], [self._outline]
+        for outline in outlines:  # which grows on the way
+            if outline is not None:
+                found.append(outline[1])
+                outlines += outline[2]
+        return found
+
     def __repr__(self) -> str:
         return f"Structure({_show(self._outline)})"
 

@@ -53,7 +53,7 @@ def as_stored(value: Value, dtype: DType, name: str) -> Array:
     not from 16-bit floats (ValueError) nor to a lower kind, such as float to int (TypeError).
     """
     if any(isinstance(leaf, Operators) for leaf in tree.leaves(value)):
-        value = jnp.asarray(value)
+        value = value if isinstance(value, Array) else jnp.asarray(value)
         given, converts = value.dtype, value.weak_type
     else:
         given = _host_dtype(value, name)

@@ -13,7 +13,7 @@ from typing import Any, cast
 
 from refnn import numpy as jnp
 from refnn.core.array import Array
-from refnn.core.cell import UPDATING, Cell
+from refnn.core.cell import Cell
 from refnn.core.identities import stop_gradient
 from refnn.core.interceptors import InterceptorStack
 from refnn.core.interpreter import EVALUATE, current
@@ -21,6 +21,7 @@ from refnn.core.placement import current_backend
 from refnn.core.typing import DTypeLike
 from refnn.ops.elementwise import overwrite
 from refnn.transforms.constants import lasting_cell
+from refnn.transforms.transactions import transact
 from refnn.variables import creation
 from refnn.variables.operands import Change, Value, as_initial, as_operand
 from refnn.variables.tensorflow import TensorFlowMethods, Write
@@ -125,11 +126,13 @@ class Variable(TensorFlowMethods, metaclass=VariableType):
 
 def update_cells(cells: Sequence[Cell], change: Change, *operands: Array) -> None:
     """Write all the cells or none. Gradients will pass to the variable, not to the operands."""
-    with UPDATING:
+
+    def compute() -> tuple[None, list[Array]]:
         olds = {cell: cell.get() for cell in cells}
         news = [overwrite(x, _fitted(change(x, *operands), cell)) for cell, x in olds.items()]
-        for cell, new in zip(cells, news):
-            cell.set(new)
+        return None, news
+
+    transact(cells, compute)
 
 
 def _fitted(value: Value, cell: Cell) -> Array:

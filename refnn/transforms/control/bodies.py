@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 
 from refnn import tree
 from refnn.backends.program import Program
-from refnn.core.array import Array, as_array, from_host, read_variables
+from refnn.core.array import Array, as_array, read_variables
 from refnn.core.cell import Cell
 from refnn.core.dtypes import ArrayType, accumulator
 from refnn.core.errors import ShapeError
@@ -22,6 +22,7 @@ from refnn.core.operation import Flags
 from refnn.core.promotion import promote
 from refnn.core.typing import ArrayLike, Function, PyTree
 from refnn.ops.elementwise import to_dtype
+from refnn.transforms.scalars import PythonScalar, as_plain, keep_whole
 from refnn.transforms.signature import Signature
 from refnn.transforms.trace import Closure, Trace, trace
 
@@ -167,7 +168,7 @@ def _firmed(value: PyTree, result: Signature) -> PyTree:
     So does a 16-bit one that the step widens, such as an average that was stored in 16 bits.
     """
     value = read_variables(value)  # a state entry that is set goes on as an array
-    arrays, signature = Signature.split(value)
+    signature = Signature.split(value)[1]
     if signature.structure != result.structure:
         return value
     pairs = zip(signature.types, result.types, strict=True)
@@ -178,10 +179,8 @@ def _firmed(value: PyTree, result: Signature) -> PyTree:
     if wanted == [t[1:] for t in signature.types]:
         return value
     cast = [  # a Python number is rounded only once
-        from_host(leaf, dtype, weak)
-        if type(leaf) is float
-        else alias(to_dtype(x, dtype), weak=weak)
-        for leaf, x, (dtype, weak) in zip(tree.leaves(value), arrays, wanted, strict=True)
+        x.to(dtype, weak) if isinstance(x, PythonScalar) else alias(to_dtype(x, dtype), weak=weak)
+        for x, (dtype, weak) in zip(tree.leaves(as_operands(value)), wanted, strict=True)
     ]
     return signature.structure.unflatten(cast)
 
@@ -197,8 +196,12 @@ def as_arrays(values: PyTree) -> PyTree:
     return tree.map(as_array, values)
 
 
+def as_operands(values: PyTree) -> PyTree:
+    return tree.map(lambda x: as_array(keep_whole(x)), values)
+
+
 def as_integer(what: str, value: ArrayLike) -> Array:
-    array = as_array(value)
+    array = as_plain(as_array(value))
     if array.shape or array.dtype.kind not in "iu":
         raise TypeError(f"{what} must be one integer, not {array.type}.")
     return array

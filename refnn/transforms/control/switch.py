@@ -17,7 +17,7 @@ from refnn.core.typing import ArrayLike, Function, PyTree
 from refnn.ops.elementwise import zeros
 from refnn.transforms.batching import Batched, batch_size, batch_type, map_all, map_as, run_batched
 from refnn.transforms.callback import Control
-from refnn.transforms.control.bodies import as_arrays, as_integer, check_same, cut, dry_run
+from refnn.transforms.control.bodies import as_integer, as_operands, check_same, cut, dry_run
 from refnn.transforms.control.call import call_op
 from refnn.transforms.control.masking import may_raise, run_masked, select
 from refnn.transforms.control.scan import filled, moving_outputs
@@ -53,7 +53,7 @@ def _switch(
 ) -> PyTree:
     if not all(map(callable, functions)):
         raise TypeError(f"The branches of {name} must be functions, but they are {functions}.")
-    operands = as_arrays(operands)
+    operands = as_operands(operands)
     traced = [Trace().run(lambda f=f: read_variables(f(*operands)), ()) for f in functions]
     cells = list({cell: None for closure in traced for cell in closure.writes})
 

@@ -1,0 +1,212 @@
+"""A Python number that is passed to a transformed function keeps its 64 bits.
+
+Eagerly `x * 0.1` rounds 0.1 once, to the dtype of `x`. So the number travels whole, and the
+function sees a `PythonScalar`: a weak array of the default width, which remembers the whole number.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from refnn import tree
+from refnn.backends.interface import Backend, Buffer
+from refnn.core.array import Array, from_host
+from refnn.core.dtypes import ArrayType, DType, as_dtype, is_float
+from refnn.core.identities import alias
+from refnn.core.interpreter import EVALUATE, Interpreter, current, interpreter
+from refnn.core.typing import ArrayLike, PyTree
+from refnn.ops.checks import check, narrowed, overflow_message
+from refnn.ops.elementwise import to_dtype
+
+INT32, INT64, UINT64, FLOAT64 = map(np.dtype, ("int32", "int64", "uint64", "float64"))
+
+Operator = Callable[[Any, Any], Array]
+
+
+def carrier(number: float) -> Array:
+    """Return an array that holds `number`. An int that needs no more has 32 bits, and no check."""
+    if isinstance(number, float):
+        return from_host(number, FLOAT64)
+    if -(2**63) <= number < 2**63:
+        return from_host(number, INT32 if -(2**31) <= number < 2**31 else INT64)
+    return from_host(number, UINT64) if 0 < number < 2**64 else from_host(float(number), FLOAT64)
+
+
+def _operators(op: Operator) -> tuple[Operator, Operator]:
+    """Between Python's numbers, compute as Python would. With anything else, as an array."""
+
+    def method(name: str, flip: int) -> Operator:
+        def apply(self: PythonScalar, other: Any) -> Array:
+            pythonic = isinstance(other, PythonScalar) or type(other) in (int, float, bool)
+            if pythonic and not any(map(current().differentiates, (self, other))):
+                return _compute(op, *(self, other)[::flip])
+            result: Array = getattr(Array, name)(self, other)
+            return result
+
+        return apply
+
+    name = op.__name__.rstrip("_")
+    mirrored = {"lt": "gt", "le": "ge", "eq": "eq", "ne": "ne"}.get(name, f"r{name}")
+    return method(f"__{name}__", 1), method(f"__{mirrored}__", -1)
+
+
+class PythonScalar(Array):
+    """Stands for a Python number of type `kind`, whose value is in the array `whole`."""
+
+    __slots__ = ("_rounded", "kind", "whole")
+
+    def __init__(self, whole: Array, kind: type) -> None:
+        self.whole, self.kind = whole, kind
+        self.type, self._moved = ArrayType((), as_dtype(kind), weak=True), None
+        self._rounded: Array | None = None
+
+    def source(self) -> Array:
+        """Return the array to convert from. A tape that watches this one knows no other."""
+        return alias(self) if current().differentiates(self) else self.whole
+
+    def to(self, dtype: DType, weak: bool = False) -> Array:
+        """Return a plain array, rounded once. An int that doesn't fit raises OverflowError."""
+        x = self.source()
+        if self.kind is int and dtype.kind in "iu":
+            if is_float(x.dtype):
+                raise OverflowError(overflow_message(dtype).format("An int of over 64 bits"))
+            x = narrowed(x, dtype)
+        return alias(to_dtype(x, dtype), weak=weak)
+
+    def rounded(self) -> Array:
+        """Return the plain array of its own type: made when first needed, since that may raise."""
+        if self._rounded is None:
+            home = self.whole.home
+            if isinstance(home, Interpreter) and not current().tracing(home):
+                return self.whole  # it has leaked from its trace, as whoever uses it will say
+            with interpreter.set(home if isinstance(home, Interpreter) else EVALUATE):
+                self._rounded = PythonScalar(self.whole, self.kind).to(self.dtype, weak=True)
+        return self._rounded
+
+    @property
+    def home(self) -> Backend | Interpreter:  # type: ignore[override]
+        return self.rounded().home
+
+    @property
+    def buffer(self) -> Buffer:
+        return self.rounded().buffer
+
+    @property
+    def traced(self) -> bool:
+        return self.whole.traced
+
+    def _scalar(self) -> NDArray[Any]:
+        return (self if self.traced else self.whole).numpy()
+
+    def __bool__(self) -> bool:
+        return bool(self._scalar())
+
+    __add__, __radd__ = _operators(operator.add)
+    __sub__, __rsub__ = _operators(operator.sub)
+    __mul__, __rmul__ = _operators(operator.mul)
+    __truediv__, __rtruediv__ = _operators(operator.truediv)
+    __floordiv__, __rfloordiv__ = _operators(operator.floordiv)
+    __mod__, __rmod__ = _operators(operator.mod)
+    __pow__, __rpow__ = _operators(operator.pow)
+    __and__, __rand__ = _operators(operator.and_)
+    __or__, __ror__ = _operators(operator.or_)
+    __xor__, __rxor__ = _operators(operator.xor)
+    __lshift__, __rlshift__ = _operators(operator.lshift)
+    __rshift__, __rrshift__ = _operators(operator.rshift)
+    __lt__, __gt__ = _operators(operator.lt)
+    __le__, __ge__ = _operators(operator.le)
+    __eq__ = _operators(operator.eq)[0]  # type: ignore[assignment]
+    __ne__ = _operators(operator.ne)[0]  # type: ignore[assignment]
+
+    def __neg__(self) -> Array:
+        return self._signed(operator.neg)
+
+    def __invert__(self) -> Array:
+        return self ^ -1
+
+    def __pos__(self) -> Array:
+        return self
+
+    def __abs__(self) -> Array:
+        return self._signed(operator.abs)
+
+    def _signed(self, op: Callable[[Any], Array]) -> Array:
+        if current().differentiates(self):
+            return op(alias(self))
+        whole = self.whole if is_float(self.whole.dtype) else self.to(INT64)
+        return PythonScalar(op(whole), self.kind)
+
+
+_COMPARISONS = (operator.lt, operator.le, operator.eq, operator.ne)
+# What may take an int out of 64 bits, and the same in floats, which can tell.
+_GROWING: dict[Operator, Operator] = {
+    operator.mul: operator.mul,
+    operator.pow: operator.pow,
+    operator.lshift: lambda x, n: x * 2.0**n,
+}
+
+
+def _compute(op: Operator, x: PythonScalar | float, y: PythonScalar | float) -> Array:
+    def widened(a: PythonScalar | float, dtype: DType) -> Array:
+        if not isinstance(a, PythonScalar):
+            return from_host(np.array(a, dtype), dtype)
+        return a.whole if a.whole.dtype == dtype else a.to(dtype)
+
+    floats = functools.cache(lambda: (widened(x, FLOAT64), widened(y, FLOAT64)))
+    kinds = [a.kind if isinstance(a, PythonScalar) else type(a) for a in (x, y)]
+    inverse = op is operator.pow and not isinstance(y, PythonScalar) and y < 0
+    if float in kinds or op is operator.truediv or inverse:
+        return op(*floats()) if op in _COMPARISONS else PythonScalar(op(*floats()), float)
+    if op in _COMPARISONS:  # arrays compare integers by value
+        return op(*[a.whole if isinstance(a, PythonScalar) else a for a in (x, y)])
+    result = op(widened(x, INT64), widened(y, INT64) if isinstance(y, PythonScalar) else int(y))
+    if op in _GROWING:
+        fits = abs(_GROWING[op](*floats())) < 2.0**63
+        message = "Arithmetic on a traced Python int has overflowed int64. Make the int static."
+        result = check(result, fits, error=OverflowError, message=message)
+    return PythonScalar(result, int)
+
+
+def as_plain(x: Array) -> Array:
+    """Do what `asarray` does to a Python number: settle on its default dtype."""
+    if not isinstance(x, PythonScalar):
+        return x
+    return alias(x) if current().differentiates(x) else x.rounded()
+
+
+def keep_whole(x: ArrayLike) -> ArrayLike:
+    """Return a Python number as a `PythonScalar`, and anything else as it is."""
+    if isinstance(x, int | float) and not isinstance(x, bool | np.generic):
+        return PythonScalar(carrier(x), float if isinstance(x, float) else int)
+    return x
+
+
+class Packed(NamedTuple):
+    """A node whose leaf is a scalar's whole value. Unflattening gives the scalar back."""
+
+    whole: Array
+    kind: type
+
+
+tree.register_node(
+    Packed, lambda x: ((x.whole,), x.kind), lambda kind, leaves: PythonScalar(leaves[0], kind)
+)
+
+
+def pack_scalars(values: PyTree) -> PyTree:
+    """Return a tree whose Python numbers, once it is flattened and rebuilt, are `PythonScalar`s."""
+
+    def pack(leaf: PyTree) -> PyTree:
+        x = keep_whole(leaf)
+        if isinstance(x, PythonScalar) and not current().differentiates(x):
+            return Packed(x.whole, x.kind)
+        return x
+
+    found = any(isinstance(x, int | float | PythonScalar) for x in tree.leaves(values))
+    return tree.map(pack, values) if found else values
