@@ -393,7 +393,8 @@ def test_a_python_float_keeps_its_bits(hk, jax, jnp, how):
     through, x = passing_through(hk, jax, how, f), jnp.ones((), "float64")
     for k in (0.1, 1e-50, 1e100, 1 + 1e-12):
         expected = [k, 1 - k, (k / 3) ** 2, k**0.5, True, False]
-        assert [np.asarray(y).item() for y in through(x, k)] == pytest.approx(expected, rel=1e-15, abs=0)
+        found = [np.asarray(y).item() for y in through(x, k)]
+        assert found == pytest.approx(expected, rel=1e-15, abs=0)
 
 
 @clause("JIT-12")

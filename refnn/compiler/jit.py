@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterable
 
 from refnn.backends.keys import exact
 from refnn.compiler.call import STALE, CompiledCall, structure_key
+from refnn.compiler.lowering import collector_paused
 from refnn.core import scope
 from refnn.core.array import Array
 from refnn.core.typing import Function, PyTree
@@ -103,11 +104,13 @@ def jit(
         for call in cached:
             if (result := call.again(arrays)) is not STALE:
                 return result
-        closure = trace(lambda args, kwargs: function(*args, **kwargs), signature)
-        key = exact(static) if static else None, scopes  # the function may have changed them itself
-        call = CompiledCall(closure, signature, key)
+        with collector_paused():
+            closure = trace(lambda args, kwargs: function(*args, **kwargs), signature)
+            key = exact(static) if static else None, scopes  # the function may have changed them
+            call = CompiledCall(closure, signature, key)
         if call.reusable():
-            entry(signature, key)[:] = [call]
+            cached = entry(signature, key)
+            latest[:] = cached[:] = [call, *cached[: MAX_VARIANTS - 1]]
         return call.first(arrays)
 
     return jitted

@@ -1,11 +1,15 @@
-"""Lowering turns a program into a backend's executable, in three small passes.
+"""Lowering turns a program into a backend's executable, in four small passes.
 
 `_Expansion` replaces what the backend has no kernel for by its definition, `Program.pruned` drops
-what nothing uses, and `_simplify` computes what is constant and merges what is repeated.
+what nothing uses, `_merge_repeats` merges what is repeated, and `_fold_constants` computes what is
+constant.
 """
 
+import gc
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import cast
 
 from refnn.backends.interface import Backend, Buffer, Executable
@@ -35,30 +39,56 @@ class _Expansion(Trace):
         return [Array(t, self, number) for t, number in zip(types, numbers, strict=True)]
 
 
-def _simplify(program: Program, backend: Backend) -> Program:
-    """Put kernels in place of the equations, but for those that needn't run on each call."""
-    constants: dict[int, Buffer] = dict(program.constants)
+def _merge_repeats(program: Program) -> Program:
+    """Common-subexpression elimination."""
     computed: dict[Hashable, tuple[int, ...]] = {}
     twin: dict[int, int] = {}  # a value, and the earlier one that equals it
     steps = []
     for step in program.steps:
         equation, inputs = cast(Equation, step.kernel), tuple([twin.get(i, i) for i in step.inputs])
         key = equation.op, equation.backend, inputs, exact(step.params) if step.params else None
-        if (earlier := computed.setdefault(key, step.outputs)) is not step.outputs:
+        if (earlier := computed.setdefault(key, step.outputs)) is step.outputs:
+            steps.append(step._replace(inputs=inputs))
+        else:
             twin.update(zip(step.outputs, earlier, strict=True))
-            continue
-        step = step._replace(kernel=checked_kernel(equation, program.types, backend), inputs=inputs)
-        if all(i in constants for i in inputs) and all(
+    return program.replace(steps=steps, outputs=tuple(twin.get(i, i) for i in program.outputs))
+
+
+def _fold_constants(program: Program, backend: Backend) -> Program:
+    """Put kernels in place of the equations, and run those whose arguments are constant."""
+    constants: dict[int, Buffer] = dict(program.constants)
+    readers = Counter([*program.outputs, *(i for step in program.steps for i in step.inputs)])
+    steps = []
+    for step in program.steps:
+        equation = cast(Equation, step.kernel)
+        step = step._replace(kernel=checked_kernel(equation, program.types, backend))
+        if all(i in constants for i in step.inputs) and all(
             math.prod(program.shapes[i]) <= MAX_FOLDED_SIZE for i in step.outputs
         ):
-            results = equation.run(call_kernel, step, [constants[i] for i in inputs])
+            results = equation.run(call_kernel, step, [constants[i] for i in step.inputs])
             constants.update(zip(step.outputs, results, strict=True))
+            readers.subtract(step.inputs)
+            for i in {*step.inputs, *step.outputs}:
+                if not readers[i]:
+                    del constants[i]
         else:
             steps.append(step)
-    outputs = tuple(twin.get(i, i) for i in program.outputs)
-    return program.replace(constants=constants, steps=steps, outputs=outputs)
+    return program.replace(constants=constants, steps=steps)
 
 
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """A program is many objects that all stay alive, and each collection would visit them all."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@collector_paused()
 def lower(
     function: Callable[..., Sequence[Array]], types: Sequence[ArrayType], backend: Backend
 ) -> Executable:
@@ -69,5 +99,5 @@ def lower(
     captured = zip(traced.inputs[count:], closure.captured, strict=True)
     constants = {i: array.buffer_on(backend) for i, array in captured}
     traced = traced.replace(inputs=traced.inputs[:count], constants=constants).pruned()
-    program = _simplify(traced, backend).pruned()
+    program = _fold_constants(_merge_repeats(traced), backend)
     return locating_errors(backend.compile(program), program, traced.equations, backend)

@@ -78,7 +78,7 @@ def test_fusing_changes_no_bit(dtype):
     assert_identical(refnn.jit(f)(x, y), f(x, y))
 
 
-def test_a_chain_too_large_for_one_kernel():
+def test_a_fusion_too_large_for_one_kernel():
     arrays = [jnp.asarray(RNG.normal(size=9), "float32") for _ in range(40)]
     f = lambda arrays: [sum(arrays[1:], arrays[0]), arrays[0] + arrays[1]]
     for found, expected in zip(refnn.jit(f)(arrays), f(arrays), strict=True):
