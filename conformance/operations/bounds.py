@@ -80,7 +80,7 @@ def _estimate(op: Operation, args: Sequence[_Estimate], params: Params) -> list[
     program, constants = _definition(op, *types, **params)
     known = dict(zip(program.inputs, [*args, *constants], strict=True))
     stored = functools.cache(lambda i: _stored(known[i]))  # once, however often it is read
-    for inner, inner_params, inputs, outputs, _ in program.equations:
+    for inner, inner_params, inputs, outputs, *_ in program.equations:
         operands = [known[i] if inner.definition else stored(i) for i in inputs]
         known.update(zip(outputs, _estimate(inner, operands, inner_params), strict=True))
     return [known[i] for i in program.outputs]
