@@ -76,14 +76,15 @@ class Savable:
             binding(layer).made = checks.record(layer, made and made.inputs)
         return self.weights, self.state
 
-    def __getstate__(self: Layer) -> tuple[dict[str, PyTree], PyTree]:
+    def __getstate__(self: Layer) -> tuple[PyTree, ...]:
         """A cell belongs to the trace that made it, so a copy makes its own for the values."""
         attributes = dict(vars(self))
         own, key = attributes.pop("_own_binding"), attributes.pop("_given_key")
-        return attributes, (own.weights.get(), own.state.get(), own.made, key.get())
+        values = own.weights.get(), own.state.get(), own.made, key.get()
+        return nesting.landings(self), attributes, values
 
-    def __setstate__(self: Layer, copied: tuple[dict[str, PyTree], PyTree]) -> None:
-        attributes, (weights, state, made, key) = copied
+    def __setstate__(self: Layer, copied: tuple[PyTree, ...]) -> None:
+        _, attributes, (weights, state, made, key) = copied
         vars(self).update(attributes)
         self._given_key = Cell(key, "key")
         cells = Cell(weights, "weights"), Cell(state, "state")

@@ -1,6 +1,16 @@
-"""Layers nest, and so do their weights, so calling, copying and flattening them all recurse."""
+"""Layers nest, and so do their weights, so calling, copying and flattening them all recurse.
+
+From Python 3.12 on, recursion through C has a lower limit that can't be raised. So the recursive
+functions call one another directly, and never by way of `map`, `repr` or a property.
+"""
+
+from __future__ import annotations
 
 import sys
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from refnn.stack.base import Layer
 
 SHALLOW = 32  # Python's default recursion limit leaves room for this many levels
 MAX_DEPTH = 600
@@ -15,3 +25,17 @@ def make_room(depth: int) -> None:
             "and this is deeper. Put blocks that follow one another side by side in one Serial."
         )
     sys.setrecursionlimit(max(sys.getrecursionlimit(), 200 + _FRAMES_PER_LEVEL * depth))
+
+
+def landings(layer: Layer) -> list[Layer]:
+    """Return the layers at every 16th level of a deep one, innermost first.
+
+    `pickle` recurses in C. If it meets these first, it stops at the next one that it knows.
+    """
+    found: dict[Layer, None] = {}
+    pending = [layer] if layer._depth > SHALLOW else []
+    while pending:
+        new = [x for x in pending.pop().sublayers if x not in found]
+        found |= dict.fromkeys(new)
+        pending += new
+    return sorted([x for x in found if x._depth % 16 == 0], key=lambda x: x._depth)

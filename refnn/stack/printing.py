@@ -22,7 +22,9 @@ class Printable:
 
     def __repr__(self: Layer) -> str:
         shown = self.sublayers if self._sublayers_to_print is None else self._sublayers_to_print
-        texts = [repr(x) if isinstance(x, Printable) else printable_lines(str(x)) for x in shown]
+        texts = [
+            x.__repr__() if isinstance(x, Printable) else printable_lines(str(x)) for x in shown
+        ]
         lines = "\n".join(filter(None, texts))  # a layer with no name is invisible
         heading = printable(self.name) + self._counts()
         return f"{heading}[\n{textwrap.indent(lines, '  ')}\n]" if lines else heading
@@ -38,5 +40,5 @@ class Printable:
         return "".join(f"_{word}{n}" for word, n in counts if n != 1)
 
 
-def printable_lines(text: str) -> str:
-    return "\n".join(map(printable, text.split("\n")))
+def printable_lines(text: object) -> str:
+    return "\n".join(map(printable, str(text).split("\n")))

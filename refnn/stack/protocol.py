@@ -74,13 +74,7 @@ class Forward:
 
     @rng.setter
     def rng(self: Layer, rng: Array) -> None:
-        keys = split(rng, len(self.sublayers)) if self.sublayers else ()
-        if self._is_running():
-            binding(self).key = lambda: rng
-        else:
-            self._given_key.set(rng)
-        for sublayer, key in zip(self.sublayers, keys, strict=True):
-            sublayer.rng = key
+        self._set_rng(rng)
 
     def pure_fn(
         self: Layer,
@@ -147,6 +141,15 @@ class Forward:
         if not self._is_running():
             checks.check_assignment(self, part, value)
         store(self, **{part: value})
+
+    def _set_rng(self: Layer, rng: Array) -> None:
+        keys = split(rng, len(self.sublayers)) if self.sublayers else ()
+        if self._is_running():
+            binding(self).key = lambda: rng
+        else:
+            self._given_key.set(rng)
+        for sublayer, key in zip(self.sublayers, keys, strict=True):
+            sublayer._set_rng(key)
 
     def _is_running(self: Layer) -> bool:
         return binding(self) is not self._own_binding

@@ -46,5 +46,5 @@ def _all_later(layer: Layer) -> PyTree:
     if not layer.sublayers:
         return MARKERS["state"]
     if hasattr(layer, "_combine") and layer._entries("state") is layer.sublayers:
-        return tuple(map(_all_later, layer.sublayers))
+        return tuple([_all_later(x) for x in layer.sublayers])
     return gather(layer, "state")
