@@ -1,6 +1,7 @@
 """Combinators against a model of the stack, the cost of `init`, and the wording of errors."""
 
 import copy
+import gc
 import pickle
 import random
 import re
@@ -146,6 +147,21 @@ def test_a_reversible_series_has_second_derivatives_and_takes_integers():
         return tl.ReversibleSerial(cube, cube)((0.0, x, 3))[0]
 
     assert float(refnn.grad(refnn.grad(total))(2.0)) == 24
+
+
+def test_a_reversible_series_leaves_no_activation_to_the_garbage_collector():
+    layer, xs = tl.ReversibleSerial(tl.ReversibleHalfResidual(tl.Dense(3))), (jnp.ones(3),) * 2
+    weights, state = layer.init(tl.signature(xs), KEY)
+    gradient = refnn.grad(lambda w: layer.pure_fn(xs, w, state, KEY)[0][0].sum())
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        gradient(weights)
+        gc.collect()
+        assert not [x for x in gc.garbage if isinstance(x, refnn.Array)]
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
 
 
 def message(call):

@@ -73,7 +73,7 @@ class Observer(Interpreter):
     """Passes everything on to the interpreter that was in force when it was made."""
 
     shared = False  # whether other threads may have uses of their own for what it follows
-    entered: list[Observer]
+    outside: list[Observer]  # not itself: that cycle would keep its arrays alive
 
     def __init__(self) -> None:
         self.below = current()
@@ -89,8 +89,8 @@ class Observer(Interpreter):
     def differentiating(self) -> Iterator[None]:
         """Be in force for a `with` block, and in other threads for the values that it follows."""
         listed = OPEN if self.bottom is EVALUATE else []  # a trace can't be shared between threads
-        self.entered = [*entered(), self] if listed is OPEN else entered()
-        with interpreter.set(self), ENTERED.set(self.entered):
+        self.outside = entered()
+        with interpreter.set(self), ENTERED.set(entered() + ([self] if listed is OPEN else [])):
             listed.append(self)
             try:
                 yield

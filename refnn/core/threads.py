@@ -36,7 +36,7 @@ def follower(arrays: Sequence[Array]) -> Observer | None:
 
 def joined(observer: Observer) -> AbstractContextManager[object]:
     """Count as being under `observer` and those outside it, so that none sees a call twice."""
-    return ENTERED.set(entered() + observer.entered)
+    return ENTERED.set([*entered(), *observer.outside, observer])
 
 
 def _start_without_scopes(thread: threading.Thread) -> None:
