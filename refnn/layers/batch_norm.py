@@ -74,7 +74,8 @@ class BatchNorm(ScaledAndOffset):
         broadcasts. Evaluating with no history raises ValueError: initialize in training mode.
         """
         x = jnp.asarray(inputs)
-        axes = _all_but(self.channel_index, x.ndim) if self.axis is None else self.axis
+        if (axes := self.axis) is None:
+            axes = [i for i in range(x.ndim) if self.channel_index not in (i, i - x.ndim)]
         shape = collapsed(x.shape, as_axes(axes, x.ndim))
         x = x.astype(parameter_dtype(x))
         scale, offset = self._scale_and_offset(shape, x.dtype, scale, offset)
@@ -89,7 +90,3 @@ class BatchNorm(ScaledAndOffset):
         mean, variance = (jnp.asarray(ema.average, wide) for ema in (self.mean_ema, self.var_ema))
         gain = scale * lax.rsqrt(variance + float(self.eps))
         return to_dtype((x - mean) * gain + offset, jnp.result_type(x, scale, offset))
-
-
-def _all_but(channel_index: int, ndim: int) -> list[int]:
-    return [axis for axis in range(ndim) if channel_index not in (axis, axis - ndim)]

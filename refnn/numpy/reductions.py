@@ -19,7 +19,7 @@ from refnn.numpy.conversion import asarray, convert
 from refnn.numpy.creation import full
 from refnn.numpy.promotion import as_number, constant, float_dtype
 from refnn.numpy.scalars import finfo
-from refnn.numpy.shapes import Axes, as_axes, as_axis, broadcast_to, moveaxis, ravel, refuse_out
+from refnn.numpy.shapes import Axes, as_axes, as_axis, broadcast_to, ravel, refuse_out, transpose
 from refnn.ops.elementwise import to_dtype, widened
 from refnn.ops.shapes import reduced_shape, to_shape
 
@@ -107,7 +107,8 @@ def prod(
     x = as_terms(a, dtype, promote_integers)
     axes = _axes(x, axis)
     shape = reduced_shape(x.shape, axes, keepdims)
-    rows = moveaxis(_masked(widened(x), where, 1), axes, range(len(axes)))
+    others = [i for i in range(x.ndim) if i not in axes]
+    rows = transpose(_masked(widened(x), where, 1), [*axes, *others])
     rows = to_shape(rows, (_count(x, axes), *shape))
     # A tree of multiplications never divides, so its derivatives are right at zeros too.
     while (count := len(rows)) > 1:
@@ -267,11 +268,11 @@ def scale_of(x: Array, axes: Axes | None = None) -> Array:
 
     Dividing by it is exact, and leaves floats whose squares neither overflow nor all vanish.
     """
-    peak = max(ops.abs(stop_gradient(x)), axes, keepdims=True, initial=0)
-    limits = finfo(x.dtype)
-    bits = ops.bitcast(peak, dtype=as_dtype(f"u{x.itemsize}"))
-    power = ops.bitcast(bits >> limits.nmant << limits.nmant, dtype=x.dtype)
-    return power.clip(float(limits.tiny), 1 / float(limits.tiny))
+    limits, word = finfo(x.dtype), as_dtype(f"u{x.itemsize}")
+    least, most = (constant(float(limits.tiny) ** n, x.dtype, weak=False) for n in (1, -1))
+    peak = max(ops.abs(stop_gradient(x)), axes, keepdims=True, initial=least)
+    exponent = ops.bitcast(peak, dtype=word) & (2**limits.bits - 2**limits.nmant)
+    return ops.minimum(ops.bitcast(exponent, dtype=x.dtype), most)
 
 
 def std(

@@ -155,5 +155,6 @@ def _times(rate: Scalar, x: Array) -> Array:
 def _sum_of_squares(updates: PyTree) -> tuple[Array, Array]:
     """Return a divisor that keeps the squares in range, and their sum after dividing by it."""
     leaves = [widened(as_float(g)) for g in tree.leaves(updates)] or [jnp.zeros(())]
-    divisor = scale_of(functools.reduce(jnp.maximum, [abs(g).max(initial=0) for g in leaves]))
+    peaks = [jnp.max(abs(g)) for g in leaves if g.size] or [jnp.float32(0)]
+    divisor = scale_of(functools.reduce(jnp.maximum, peaks))
     return divisor, functools.reduce(jnp.add, [jnp.square(g / divisor).sum() for g in leaves])
