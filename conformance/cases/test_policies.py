@@ -290,6 +290,9 @@ def test_pushing_puts_back_that_class_alone(mixed_precision, mixed, full, probe)
             raise KeyError
 
     mixed_precision.set_policy(probe.Leaf, full)
+    with mixed_precision.push_policy(probe.Leaf, mixed):
+        assert mixed_precision.get_policy(probe.Leaf) == mixed
+    assert mixed_precision.get_policy(probe.Leaf) == full
     with pytest.raises(KeyError):
         fail()
     assert mixed_precision.get_policy(probe.Leaf) == full
