@@ -21,6 +21,8 @@ from refnn.transforms.signature import Signature
 from refnn.transforms.trace import Closure
 from refnn.transforms.transactions import transact
 
+Key = tuple[Hashable, tuple[object, ...]]  # a snapshot of what is static, and the scopes' values
+
 STALE = object()
 _HOST_LEAVES = frozenset([np.ndarray, np.bool, np.int32, np.int64, np.float32, np.float64, bool])
 
@@ -65,7 +67,7 @@ class _Pattern:
 class CompiledCall:
     """One traced call, compiled when it is first run with nobody watching."""
 
-    def __init__(self, closure: Closure, signature: Signature, key: Hashable) -> None:
+    def __init__(self, closure: Closure, signature: Signature, key: Key) -> None:
         self.closure, self.key = closure, key
         self.arguments, self.result = _Pattern(signature), _Pattern(closure.result)
         self.reads = [(cell, _Pattern(held)) for cell, held in closure.reads.items()]

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Hashable, Iterable
 
 from refnn.backends.keys import exact
-from refnn.compiler.call import STALE, CompiledCall, structure_key
+from refnn.compiler.call import STALE, CompiledCall, Key, structure_key
 from refnn.compiler.lowering import collector_paused
 from refnn.core import scope
 from refnn.core.array import Array
@@ -64,7 +64,7 @@ def jit(
     def cache(*key: Hashable) -> list[CompiledCall]:
         return []
 
-    def entry(signature: Signature, key: Hashable) -> list[CompiledCall]:
+    def entry(signature: Signature, key: Key) -> list[CompiledCall]:
         try:
             return cache(structure_key(signature), signature, key)
         except TypeError:  # an interceptor or a node's static data is unhashable
@@ -74,7 +74,8 @@ def jit(
 
     @functools.wraps(fun, updated=())
     def jitted(*args: PyTree, **kwargs: PyTree) -> PyTree:
-        function, static = fun, list[object]()
+        function = fun
+        static: list[object] = []
         if len(kwargs) > 1 and sees_order():
             function = in_order(fun, kwargs)
             static.append(tuple(kwargs))
@@ -91,22 +92,22 @@ def jit(
                 args, kwargs = signature.structure.unflatten(arrays)
                 return function(*args, **kwargs)
         scopes = tuple(map(operator.call, scope.KEYED))
-        # Of the scopes, only stacks of interceptors hold objects that their owner may change.
-        static += [value for value in scopes if type(value) is tuple and value]
-        key = exact(static) if static else None, scopes
         for call in latest:
-            if call.key == key:
+            snapshot, traced_under = call.key
+            if scopes == traced_under and (
+                not (static or snapshot) or snapshot == _snapshot(static, scopes)
+            ):
                 matched = call.arguments.quick_match((args, kwargs))
                 if matched is not None and (result := call.again(matched)) is not STALE:
                     return result
         arrays, signature = _split_arguments(args, kwargs)
-        latest[:] = cached = entry(signature, key)
+        latest[:] = cached = entry(signature, (_snapshot(static, scopes), scopes))
         for call in cached:
             if (result := call.again(arrays)) is not STALE:
                 return result
         with collector_paused():
             closure = trace(lambda args, kwargs: function(*args, **kwargs), signature)
-            key = exact(static) if static else None, scopes  # the function may have changed them
+            key = _snapshot(static, scopes), scopes  # anew: the function may have changed them
             call = CompiledCall(closure, signature, key)
         if call.reusable():
             cached = entry(signature, key)
@@ -114,6 +115,12 @@ def jit(
         return call.first(arrays)
 
     return jitted
+
+
+def _snapshot(static: list[object], scopes: tuple[object, ...]) -> Hashable:
+    """Return the exact state of the user's objects: static arguments and interceptors, if any."""
+    stacks = [value for value in scopes if type(value) is tuple and any(map(callable, value))]
+    return exact(static + stacks) if static or stacks else None
 
 
 def _split_arguments(args: PyTree, kwargs: PyTree) -> tuple[list[Array], Signature]:

@@ -20,6 +20,7 @@ from refnn.core.array import Array, from_host
 from refnn.core.dtypes import ArrayType, DType, as_dtype, is_float
 from refnn.core.identities import alias
 from refnn.core.interpreter import EVALUATE, Interpreter, current, interpreter
+from refnn.core.placement import current_backend
 from refnn.core.typing import ArrayLike, PyTree
 from refnn.ops.checks import check, narrowed, overflow_message
 from refnn.ops.elementwise import to_dtype
@@ -31,11 +32,12 @@ Operator = Callable[[Any, Any], Array]
 
 def carrier(number: float) -> Array:
     """Return an array that holds `number`. An int that needs no more has 32 bits, and no check."""
-    if isinstance(number, float):
-        return from_host(number, FLOAT64)
-    if -(2**63) <= number < 2**63:
-        return from_host(number, INT32 if -(2**31) <= number < 2**31 else INT64)
-    return from_host(number, UINT64) if 0 < number < 2**64 else from_host(float(number), FLOAT64)
+    if isinstance(number, float) or not -(2**63) <= number < 2**64:
+        dtype = FLOAT64
+    else:
+        dtype = INT32 if -(2**31) <= number < 2**31 else INT64 if number < 2**63 else UINT64
+    backend = current_backend()  # as `from_host` would, which takes three times as long
+    return Array(ArrayType((), dtype), backend, backend.from_host(np.array(number, dtype)))
 
 
 def _operators(op: Operator) -> tuple[Operator, Operator]:
