@@ -85,7 +85,7 @@ def array(
 
 def astype(x: ArrayLike, dtype: DTypeLike | None, /, *, copy: bool = False) -> Array:
     """Return `x` in `dtype`, not weak. A float becomes an integer by truncating, and saturates."""
-    number = keep_whole(x)  # so that it is rounded only once
+    number = x if isinstance(x, Array) else keep_whole(x)  # so that it is rounded only once
     array = number.source() if isinstance(number, PythonScalar) else asarray(x)
     return convert(array, as_dtype(float if dtype is None else dtype))
 
