@@ -60,6 +60,9 @@ class Backend:
     def synchronize(self, buffer: Buffer) -> None:
         """Wait until the buffer has been computed."""
 
+    def raise_pending(self) -> None:
+        """Raise any error that a kernel has yet to report. It is called before variables change."""
+
     def to_dlpack(self, buffer: Buffer) -> Any:
         """Return an object with the DLPack methods that shares the buffer's memory if it can."""
         return self.to_host(buffer)

@@ -64,11 +64,12 @@ from refnn.modules.protocols import ModuleProtocol, SupportsCall
 from refnn.modules.sequence import PRNGSequence
 from refnn.modules.stacking import LayerStackTransparencyMapping, layer_stack
 from refnn.modules.transform import TransformedWithState, transform_with_state
-from refnn.transforms.abstract import ShapeDtypeStruct, make_program
+from refnn.transforms.abstract import ShapeDtypeStruct
 from refnn.transforms.custom import custom_jvp, custom_vjp
 from refnn.transforms.grad import grad, value_and_grad, vjp
 from refnn.transforms.jacobians import hessian, jacfwd, jacrev, linearize
 from refnn.transforms.jvp import jvp
+from refnn.transforms.programs import make_program
 from refnn.transforms.remat import remat
 from refnn.version import __version__
 

@@ -117,3 +117,10 @@ def test_forward_mode_keeps_no_value_that_the_function_has_dropped():
         return y
 
     assert refnn.jvp(f, (2.0,), (1.0,))[1] == 12
+
+
+def test_a_shared_matrix_gets_no_gradient_for_each_row():
+    loss = lambda w, xs: refnn.vmap(lambda x: w @ x)(xs).sum()
+    assert (7, 5, 3) not in refnn.make_program(refnn.grad(loss))(
+        jnp.ones((5, 3)), jnp.ones((7, 3))
+    ).shapes

@@ -110,3 +110,22 @@ def test_several_results(wrap):
 def test_numbers_and_numpy_data_are_taken_as_arrays():
     assert polygamma(1.0, order=1) == np.float32(np.pi**2 / 6)
     assert polygamma(X, order=0).shape == (3,)
+
+
+def test_a_python_number_takes_the_dtype_beside_it():
+    beta = Elementwise("beta", scipy.special.beta, None)
+    assert beta(jnp.ones((), "float16"), 2).tolist() == 0.5
+
+
+def test_a_batching_rule_must_return_the_batch_first():
+    twice = Primitive("twice", same_type, lambda x: 2 * x, batch=lambda _, x: twice(x).T)
+    with pytest.raises(TypeError, match=r"`batch` rule of twice .*float32\[4,2\] is due"):
+        refnn.vmap(twice)(jnp.ones((4, 2)))
+
+
+def test_a_reference_may_reuse_its_memory_and_return_a_named_tuple():
+    out = np.empty(3, "float32")
+    twice = Primitive("twice", same_type, lambda x: np.multiply(x, 2, out))
+    assert [y.tolist() for y in (twice(X), twice(-X))] == [[1, 2, 4], [-1, -2, -4]]
+    eigh = Primitive("eigh", lambda x: [x.with_shape(x.shape[1:]), x], np.linalg.eigh)
+    assert eigh.results(np.diag(X))[0].tolist() == X.tolist()

@@ -231,3 +231,11 @@ def test_errors_name_the_cause(mistake, error, words):
     with pytest.raises(error, match=words):
         mistake(v)
     assert v.tolist() == [1, 2]
+
+
+def test_a_variable_made_under_eval_shape_has_its_value():
+    made = []
+    refnn.eval_shape(lambda: made.append(Variable(2 * jnp.arange(3.0) + jnp.ones(3))))
+    assert made[0].numpy().tolist() == [1, 3, 5]
+    with pytest.raises(ValueError, match="depends on a traced argument"):
+        refnn.eval_shape(lambda x: Variable(2 * x), 1.0)

@@ -80,6 +80,9 @@ class CupyBackend(Backend):
     def synchronize(self, buffer: Buffer) -> None:
         self._device.synchronize()
 
+    def raise_pending(self) -> None:
+        self._device.raise_any_fault()
+
     def describe(self) -> str:
         return self._device.describe()
 

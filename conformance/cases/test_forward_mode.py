@@ -193,3 +193,58 @@ def test_linearize(jax):
     assert len(calls) == 1
     with pytest.raises((TypeError, ValueError)):
         forward(f32([1, 1]), one)
+
+
+@clause("GRAD-19")
+@MODES
+def test_a_linear_function_may_be_its_own_rule(jax, compiled):
+    double, wrap = jax.custom_jvp(lambda x: 2 * x), jax.jit if compiled else lambda f: f
+    double.defjvp(lambda xs, ts: (double(*xs), double(*ts)))
+    f = lambda x: double(x[0]) * x[1]
+    assert wrap(jax.grad(f))(f32([2, 3])).tolist() == [6, 4]
+    assert wrap(jax.jacrev(jax.jacfwd(f)))(f32([2, 3])).tolist() == [[0, 2], [2, 0]]
+
+
+@clause("GRAD-19")
+@MODES
+def test_a_rule_may_carry_values_and_tangents_through_one_loop(jax, compiled):
+    power = jax.custom_jvp(lambda x: x**4)
+
+    @power.defjvp
+    def _(xs, ts):
+        step = lambda carry, _: ((carry[0] * xs[0], carry[1] * xs[0] + carry[0] * ts[0]), None)
+        return jax.lax.scan(step, (xs[0], ts[0]), None, 3)[0]
+
+    both = (jax.jit if compiled else lambda f: f)(jax.value_and_grad(power))
+    assert [float(v) for v in both(np.float32(2))] == [16, 32]
+
+
+@clause("GRAD-19")
+@pytest.mark.parametrize("kind", ["clip", "square", "while", "in a scan"])
+def test_reverse_mode_refuses_a_rule_that_is_not_linear(jax, kind):
+    use = {
+        "clip": lambda t: t.clip(-1, 1),
+        "square": lambda t: t * t,
+        "while": lambda t: jax.lax.while_loop(lambda y: y > 1, lambda y: y / 2, t),
+        "in a scan": lambda t: jax.lax.scan(lambda y, _: (y * t, None), np.float32(1), None, 2)[0],
+    }[kind]
+    f = jax.custom_jvp(lambda x: x)
+    f.defjvp(lambda xs, ts: (xs[0], use(ts[0])))
+    with pytest.raises((TypeError, ValueError, NotImplementedError, AssertionError)):
+        jax.grad(f)(np.float32(2))
+
+
+@clause("GRAD-19", "FLOW-17")
+def test_an_unused_output_of_a_mapped_rule_adds_no_nan(jax, jnp):
+    f = jax.custom_jvp(lambda x: (2 * x, jnp.sqrt(x)))
+    f.defjvp(lambda xs, ts: (f(*xs), (2 * ts[0], ts[0] / (2 * jnp.sqrt(xs[0])))))
+    assert jax.grad(lambda x: jax.vmap(f)(x)[0].sum())(f32([0, 1])).tolist() == [2, 2]
+
+
+@clause("GRAD-21")
+def test_linearize_leaves_the_values_of_a_loop_concrete(jax):
+    def f(x):
+        y = fourth_powers(jax)["while"](x)
+        return y if y > 0 else -y
+
+    assert float(jax.linearize(f, np.float32(2))[1](np.float32(1))) == 32

@@ -1,5 +1,6 @@
 """Every number here is a small dyadic fraction, so the expected values are exact."""
 
+import contextvars
 import functools
 import math
 import pickle
@@ -275,22 +276,25 @@ def in_a_thread(function, *args):
 
 
 @clause("GRAD-22")
-@pytest.mark.parametrize("work", ["plain", "jit", "scan", "vmap", "grad", "custom"])
-def test_work_handed_to_a_thread_counts(jax, jnp, work):
+@pytest.mark.parametrize("work", ["plain", "jit", "closure", "scan", "vmap", "grad"])
+def test_work_handed_to_a_thread_is_not_dropped(jax, jnp, work):
     square = {
         "plain": lambda x: x * x,
         "jit": jax.jit(lambda x: x * x),
+        "closure": lambda x: jax.jit(lambda: x * x)(),
         "scan": lambda x: jax.lax.scan(lambda y, _: (y * x, None), x, None, 1)[0],
         "vmap": lambda x: jax.vmap(lambda k: k * x * x)(jnp.ones(1))[0],
         "grad": lambda x: jax.grad(lambda y: x * y * y / 2)(x),
-        "custom": lambda x: doubled_slope(jax)(x) / 2 + 4.5,
     }[work]
-    f, three = lambda x: x * in_a_thread(square, x), np.float32(3)
+    three, one = np.float32(3), np.float32(1)
     square(three)  # so that `jit` has a program to find
-    assert [float(v) for v in jax.value_and_grad(f)(three)] == [27, 27]
-    if work != "custom":
-        assert float(jax.grad(jax.grad(f))(three)) == 18
-        assert float(jax.jvp(f, (three,), (np.float32(1),))[1]) == 27
+    for derivative in (jax.grad, lambda f: lambda x: jax.jvp(f, (x,), (one,))[1]):
+        for f in (lambda x: in_a_thread(square, x), lambda x: x * in_a_thread(square, x)):
+            with pytest.raises(TypeError):
+                derivative(f)(three)
+        handed = lambda x: x * in_a_thread(contextvars.copy_context().run, square, x)
+        looked_at = lambda x: [in_a_thread(square, x), x * x][1]
+        assert [float(derivative(f)(three)) for f in (handed, looked_at)] == [27, 6]
 
 
 @clause("GRAD-22", "GRAD-8")

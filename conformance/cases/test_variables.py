@@ -812,10 +812,12 @@ def test_a_traced_function_cannot_steer_a_tape_outside_it(variables, jax, jnp, m
 
 
 @clause("VAR-18", "GRAD-22")
-def test_a_tape_follows_work_into_another_thread(variables):
-    v, w = variables.Variable(3.0), variables.Variable(5.0)
-    with variables.GradientTape() as tape, ThreadPoolExecutor(1) as pool:
-        y = v * pool.submit(lambda: v * w).result()
+def test_a_tape_loses_no_work_of_another_thread(variables):
+    v, w, u = (variables.Variable(x) for x in (3.0, 5.0, 7.0))
+    with variables.GradientTape(persistent=True) as tape, ThreadPoolExecutor(1) as pool:
+        y = u * pool.submit(lambda: v * w).result()
         # A thread that only looks on is not disturbed.
         assert pool.submit(lambda: float(v * w)).result() == 15
-    assert [float(g) for g in tape.gradient(y, [v, w])] == [30, 9]
+    holds(tape.gradient(y, u), 15)
+    with pytest.raises(TypeError):
+        tape.gradient(y, [u, v])

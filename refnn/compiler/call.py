@@ -15,7 +15,7 @@ from refnn.compiler.trees import Unrolled
 from refnn.core.array import Array, as_array
 from refnn.core.interpreter import EVALUATE, current
 from refnn.core.placement import current_backend
-from refnn.core.threads import OPEN, follower
+from refnn.core.threads import OPEN, after_computing, entered
 from refnn.core.typing import PyTree
 from refnn.transforms.signature import Signature
 from refnn.transforms.trace import Closure
@@ -108,14 +108,17 @@ class CompiledCall:
         return transact(self.written, compute) if self.written else compute()[0]
 
     def _run(self, count: int, inputs: list[Array]) -> Iterator[Array]:
-        if current() is not EVALUATE or (OPEN and follower(inputs)):
+        if current() is not EVALUATE:
             return iter(self._interpret(count, *inputs))
         backend = current_backend()
         if self.executable is None:
             function = functools.partial(self._interpret, count)
             self.executable = lower(function, [x.type for x in inputs], backend)
         buffers = [x.buffer if x.home is backend else x.buffer_on(backend) for x in inputs]
-        return map(Array, self.output_types, repeat(backend), self.executable(*buffers))
+        outputs = list(map(Array, self.output_types, repeat(backend), self.executable(*buffers)))
+        if entered() != OPEN:  # as the plain interpreter does for each operation
+            after_computing([*inputs, *self.closure.captured], outputs)
+        return iter(outputs)
 
     def _interpret(self, count: int, *inputs: Array) -> list[Array]:
         return self.closure.program(*inputs[:count], *self.closure.captured, *inputs[count:])

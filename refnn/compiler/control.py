@@ -9,12 +9,12 @@ from refnn import ops
 from refnn.backends.interface import Backend, Buffer, Executable
 from refnn.backends.program import Program
 from refnn.compiler.lowering import lower
-from refnn.transforms.control.bodies import cut
 from refnn.transforms.control.call import call_op
 from refnn.transforms.control.residuals import Counts
 from refnn.transforms.control.scan import scan_op
 from refnn.transforms.control.switch import Branches, by_branch, clamped, switch_op
 from refnn.transforms.control.while_loop import while_op
+from refnn.transforms.flags import cut
 
 _executables: weakref.WeakKeyDictionary[Program, dict[Backend, Executable]]
 _executables = weakref.WeakKeyDictionary()

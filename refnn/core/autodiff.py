@@ -18,6 +18,7 @@ from refnn.core.dtypes import FLOAT32, ArrayType, is_float
 from refnn.core.identities import alias
 from refnn.core.interpreter import Observer, Params, current
 from refnn.core.operation import Derivative, Derivatives, Flags, Operation
+from refnn.core.threads import refuse_stray
 from refnn.core.typing import PyTree
 
 Source: TypeAlias = Array | Mutable
@@ -61,13 +62,15 @@ class Tape(Observer):
             self.live.add(id(source))
 
     def follows(self, array: Array) -> bool:
-        return id(array) in self.live
+        return id(array) in self.live or id(array) in self.strays
 
     def follows_cell(self, cell: Cell) -> bool:
         return cell in self.reads
 
     def apply(self, op: Operation, args: Sequence[Array], params: Params) -> Sequence[Array]:
-        needed = [id(x) in self.live for x in args]
+        needed = (
+            list(map(self.follows, args)) if self.strays else [id(x) in self.live for x in args]
+        )
         if True not in needed or not op.differentiable:
             return self.below.apply(op, args, params)
         results, vjp = op.record(self.below, args, needed, params)
@@ -97,10 +100,13 @@ class Tape(Observer):
     ) -> Derivatives:
         """Return each source's cotangent. `entries` is used up, which frees memory on the way."""
         totals: dict[int, Array] = {}
+        variables = {id(x): x for x in sources if isinstance(x, Mutable)}.values()
         wanted, add = set(map(id, sources)), current().defer(accumulate)
 
         def send(x: Source, g: Array | None) -> None:
             if g is not None:
+                if self.strays and isinstance(x, Array):
+                    refuse_stray(self, x, [c for v in variables for c in v.cells])
                 totals[id(x)] = add(totals[id(x)], g) if id(x) in totals else g
 
         def receive(x: Source) -> Array | None:
@@ -110,7 +116,7 @@ class Tape(Observer):
             return g.astype(_type(x).dtype)
 
         for y, g in zip(outputs, seeds):
-            send(y, g if id(y) in self.live else None)
+            send(y, g if Tape.follows(self, y) else None)
         while entries:
             vjp, results, args, needed, params = entries.pop()
             if not totals.keys().isdisjoint(map(id, results)):
@@ -118,7 +124,7 @@ class Tape(Observer):
                 for x, g, need in zip(args, found, needed):
                     if need:
                         send(x, g)
-        for variable in {id(x): x for x in sources if isinstance(x, Mutable)}.values():
+        for variable in variables:
             for cell in variable.cells:
                 for x in self.reads.get(cell, ()):
                     send(variable, receive(x))

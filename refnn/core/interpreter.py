@@ -11,8 +11,9 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
 from refnn.backends.program import Params as Params
+from refnn.core import threads
 from refnn.core.scope import Scope
-from refnn.core.threads import ENTERED, OPEN, elsewhere, entered, follower, joined
+from refnn.core.threads import ENTERED, OPEN, Origins, entered
 from refnn.core.typing import PyTree
 
 if TYPE_CHECKING:
@@ -29,21 +30,18 @@ class Interpreter:
 
     def apply(self, op: Operation, args: Sequence[Array], params: Params) -> Sequence[Array]:
         """Return the operation's results, as new Array objects."""
-        if entered() != OPEN and (other := follower(args)):  # this is another thread's work
-            with joined(other):
-                return other.apply(op, args, params)
-        return op.evaluate(args, params)
+        results = op.evaluate(args, params)
+        if entered() != OPEN:  # another thread is differentiating, and this may be its work
+            threads.after_computing(args, results if op.differentiable else ())
+        return results
 
     def read(self, cell: Cell) -> PyTree:
-        if OPEN and not entered():  # likewise, unless this thread is differentiating too
-            for other in elsewhere():
-                if other.follows_cell(cell):
-                    with joined(other):
-                        return other.read(cell)
-        return cell.value
+        return threads.after_reading(cell, cell.value) if entered() != OPEN else cell.value
 
     def write(self, cell: Cell, value: PyTree) -> None:
         cell.value = value
+        if entered() != OPEN:
+            threads.after_writing(value)
 
     def defer(self, rule: Callable[P, T]) -> Callable[P, T]:
         """Return a derivative rule that will run later, for the sake of the latest operation.
@@ -54,7 +52,7 @@ class Interpreter:
 
     def differentiates(self, array: Array) -> bool:
         """Say whether this interpreter, or one outside it, is differentiating `array`."""
-        return any(other.follows(array) and not other.shared for other in elsewhere())
+        return entered() != OPEN and threads.differentiates(array)
 
     def tracing(self, trace: Interpreter) -> bool:
         """Say whether `trace` is at the bottom of this interpreter, or is outside that."""
@@ -73,10 +71,10 @@ class Observer(Interpreter):
     """Passes everything on to the interpreter that was in force when it was made."""
 
     shared = False  # whether other threads may have uses of their own for what it follows
-    outside: list[Observer]  # not itself: that cycle would keep its arrays alive
 
     def __init__(self) -> None:
         self.below = current()
+        self.strays: dict[int, tuple[Origins, object]] = {}  # by id: see `threads`
 
     def follows(self, array: Array) -> bool:
         """Say whether this very interpreter is differentiating `array`."""
@@ -87,9 +85,8 @@ class Observer(Interpreter):
 
     @contextmanager
     def differentiating(self) -> Iterator[None]:
-        """Be in force for a `with` block, and in other threads for the values that it follows."""
+        """Be in force for a `with` block, and hear meanwhile of what other threads compute."""
         listed = OPEN if self.bottom is EVALUATE else []  # a trace can't be shared between threads
-        self.outside = entered()
         with interpreter.set(self), ENTERED.set(entered() + ([self] if listed is OPEN else [])):
             listed.append(self)
             try:

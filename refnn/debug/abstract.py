@@ -8,7 +8,8 @@ from refnn.core.dtypes import narrow
 from refnn.core.typing import Function, PyTree
 from refnn.stack.base import Layer
 from refnn.stack.shapes import ShapeDtype, signature
-from refnn.transforms.abstract import ShapeDtypeStruct, trace_abstract
+from refnn.transforms.abstract import ShapeDtypeStruct
+from refnn.transforms.programs import trace_abstract
 from refnn.transforms.trace import Closure
 
 _ARRAYS = (Array, np.ndarray, ShapeDtypeStruct, ShapeDtype)

@@ -16,8 +16,8 @@ from refnn.distribute.replicas import collective, current_replica
 from refnn.distribute.strategy import Strategy, get_strategy
 from refnn.distribute.values import combine
 from refnn.variables.operands import Change
-from refnn.variables.tensorflow import AGGREGATIONS, Scatter
-from refnn.variables.variable import Variable, VariableType, update_cells
+from refnn.variables.tensorflow import Scatter
+from refnn.variables.variable import AGGREGATIONS, Variable, VariableType, update_cells
 
 
 class _AlsoUnderViews(VariableType):

@@ -2,23 +2,14 @@
 
 The true derivative of a step function is zero, which would train nothing. So the backward pass
 multiplies by a made-up one, the pseudo-gradient.
-
-Any function of an array can serve as a quantizer. It may have a `Quantizer`'s attributes.
 """
-
-from collections.abc import Callable
-from numbers import Integral
-from typing import TypeAlias
 
 from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.core.dtypes import is_float
-from refnn.core.errors import warn
 from refnn.core.typing import ArrayLike
 from refnn.ops.elementwise import to_dtype
 from refnn.transforms.custom import custom_vjp
-
-Quantize: TypeAlias = Callable[[Array], Array]
 
 
 class Quantizer:
@@ -74,11 +65,6 @@ _with_slope = custom_vjp(apply_quantizer, nondiff_argnums=[0])
 _with_slope.defvjp(lambda quantizer, x: (_with_slope(quantizer, x), x), _backward)
 
 
-def precision_of(quantizer: Quantize | None) -> int | None:
-    """Return how many bits a quantizer leaves, if it says."""
-    return getattr(quantizer, "precision", None)
-
-
 def as_floats(x: ArrayLike, user: str) -> Array:
     """Return `x` as an array. TypeError unless it holds floats."""
     array = jnp.asarray(x)
@@ -87,29 +73,3 @@ def as_floats(x: ArrayLike, user: str) -> Array:
             f"{user} takes floats, but got {array.type}. Cast it first: `x.astype('float32')`."
         )
     return array
-
-
-def check_quantizer(quantizer: object) -> None:
-    """Raise ValueError unless `quantizer` is None or can be called on an array."""
-    if isinstance(quantizer, type):
-        name = quantizer.__name__
-        raise ValueError(f"The `quantizer` is the class {name}. Pass an instance: `{name}(...)`.")
-    if quantizer is not None and not callable(quantizer):
-        raise ValueError(
-            f"`quantizer` must be `callable` or `None`, not {quantizer!r}. "
-            "`refnn.quant.get_quantizer` turns a name into one."
-        )
-
-
-def check_precision(what: str, bits: object) -> None:
-    """Raise ValueError unless `bits`, the argument called `what`, is a positive integer."""
-    if isinstance(bits, bool) or not isinstance(bits, Integral) or bits < 1:
-        raise ValueError(
-            f"`{what}` must be of type `int` and positive, since it counts bits, but is {bits!r}."
-        )
-
-
-def check_kernel_quantizer(quantizer: object) -> None:
-    """Warn if `quantizer` says that it is unfit for weights. Call this on attaching it to some."""
-    if reason := getattr(quantizer, "kernel_warning", None):
-        warn(reason)

@@ -5,7 +5,7 @@ from typing import overload
 from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.formats.packed import Packed
-from refnn.formats.quantizer import Quantize, precision_of
+from refnn.formats.protocol import Quantize, precision_of
 
 
 @overload

@@ -12,7 +12,6 @@ Array([0.5, 2. ], dtype=float32)
 import sys as _sys
 
 from refnn.core.array import Array as ndarray
-from refnn.core.operators import Operators as _Operators
 from refnn.numpy import (
     arithmetic,
     constants,
@@ -24,6 +23,7 @@ from refnn.numpy import (
     linalg,
     logic,
     matrices,
+    methods,
     padding,
     promotion,
     reductions,
@@ -81,4 +81,4 @@ __all__ += sorting.__all__
 __all__.sort()
 
 # `x + y` means `add(x, y)`, and `x.sum()` means `sum(x)`.
-_Operators._numpy = _sys.modules[__name__]
+methods.install(_sys.modules[__name__])

@@ -12,18 +12,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from refnn.backends.interface import Backend, Kernel
+from refnn.core.abstract import Abstract
 from refnn.core.array import Array
 from refnn.core.autodiff import or_zeros, pull_back
 from refnn.core.dtypes import ArrayType, is_float
-from refnn.core.interpreter import Interpreter, Params, interpreter
+from refnn.core.interpreter import interpreter
 from refnn.core.operation import Derivatives, Flags, Operation, Rule
-
-
-class _Abstract(Interpreter):
-    """Works out each operation's types, and computes nothing."""
-
-    def apply(self, op: Operation, args: Sequence[Array], params: Params) -> Sequence[Array]:
-        return [Array(t, self, None) for t in op.result_types(args, params)]
 
 
 class Composite(Operation):
@@ -38,7 +32,7 @@ class Composite(Operation):
         return backend.kernel(self.name)
 
     def _types(self, *types: ArrayType, **params: Any) -> ArrayType | Sequence[ArrayType]:
-        with interpreter.set(abstract := _Abstract()):
+        with interpreter.set(abstract := Abstract()):
             found = [y.type for y in self.expand([Array(t, abstract, None) for t in types], params)]
         return found[0] if len(found) == 1 else found
 

@@ -80,7 +80,8 @@ class Elementwise(Primitive):
         if self._widens and y.type.dtype.itemsize == 2:
             d, args = widened(d), list(map(widened, args))
             y = self(*args, **params)
-        product: Array = rule(d, y, *args, **params)
+        if not isinstance(product := rule(d, y, *args, **params), Array):
+            raise TypeError(f"A partial of {self.name} returned {product!r}. Multiply it by `d`.")
         return product
 
     def _like(self, x: Array, derivative: Array, rule: str) -> Array:

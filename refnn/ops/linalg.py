@@ -34,6 +34,8 @@ def _matmul_batch(mapped: Sequence[bool], x: Array, y: Array) -> Array:
     if not mapped[1] and y.ndim == 2:  # one tall product is far faster than many short ones
         tall = reshape(x, shape=(math.prod(x.shape[:-1]), x.shape[-1]))
         return reshape(matmul(tall, y), shape=(*x.shape[:-1], y.shape[1]))
+    if not mapped[0] and x.ndim == 2:  # likewise, and its gradient is no batch of matrices
+        return _transposed(_matmul_batch([True, False], _transposed(y), _transposed(x)))
     return matmul(*align_batched([x, y], mapped))
 
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from refnn.backends.interface import Backend, Buffer, Kernel
 from refnn.backends.keys import exact_cache
-from refnn.core.array import Array, as_array
-from refnn.core.dtypes import ArrayType
+from refnn.core.array import Array, as_array, from_host
+from refnn.core.dtypes import ArrayType, as_dtype, is_float
 from refnn.core.interpreter import current
 from refnn.core.operation import Derivative, Derivatives, Flags, Operation, Rule
 from refnn.core.typing import ArrayLike
@@ -36,9 +36,9 @@ class Primitive(Operation):
     `vjp` has a `rule(g, result, *args, **params)` for each argument, which returns that argument's
     cotangent. `jvp` has a `rule(t, result, *args, **params)` for each, which returns what that
     argument's tangent adds to the result's; `linear=True` stands for the rules of an operation
-    that is linear in each float argument. None in place of a rule says that the derivative is
-    zero, and `differentiable=False` says so of all. A rule that is left out raises
-    NotImplementedError when it is needed.
+    that is linear in each float argument separately, as a product is. None in place of a rule says
+    that the derivative is zero, and `differentiable=False` says so of all. A rule that is left out
+    raises NotImplementedError when it is needed.
 
     `batch(mapped, *args, **params)` computes a whole batch at once, where `mapped` says which
     arguments have a leading batch axis. Without it, `vmap` loops over that axis.
@@ -83,7 +83,8 @@ class Primitive(Operation):
                     f"The `infer` of {name} returned {result!r}, not a type. Make one from an "
                     "argument's, as in `x.with_shape(shape)`."
                 )
-            return result
+            parts = [part._replace(dtype=as_dtype(part.dtype)) for part in parts]
+            return parts[0] if type(result) is ArrayType else parts
 
         if isinstance(vjp, Sequence):
             vjp = functools.partial(self._each_cotangent, vjp)
@@ -93,16 +94,23 @@ class Primitive(Operation):
         # No built-in type rule tells 0.0 from -0.0, or (1,) from (1.0,). A user's may.
         cache = exact_cache(512) if BUILT_IN else functools.lru_cache(512, typed=True)
         super().__init__(name, cache(checked), vjp, jvp, batch, differentiable=differentiable)
-        self.reference = reference
+        self.reference, self.linear = reference, linear
 
     def __call__(self, *args: ArrayLike, **params: Any) -> Array:
         """Return the first result, which for most operations is the only one."""
-        try:
-            return current().apply(self, args, params)[0]  # type: ignore[arg-type]
-        except AttributeError:  # to look beforehand would slow every operation
-            if all(isinstance(x, Array) for x in args):
-                raise
-        return current().apply(self, list(map(as_array, args)), params)[0]
+        for x in args:
+            if type(x) is not Array:
+                return self.results(*args, **params)[0]
+        return current().apply(self, args, params)[0]  # type: ignore[arg-type]
+
+    def results(self, *args: ArrayLike, **params: Any) -> Sequence[Array]:
+        """Return all the results. A Python number takes the dtype of a float array beside it."""
+        arrays = list(map(as_array, args))
+        if numbers := [(i, x) for i, x in enumerate(args) if isinstance(x, int | float)]:
+            floats = [x.dtype for x in arrays if is_float(x.dtype) and not x.type.weak]
+            for i, x in numbers if floats else ():
+                arrays[i] = from_host(x, floats[0])
+        return current().apply(self, arrays, params)
 
     def kernel(self, backend: Backend) -> Kernel:
         return backend.kernel(self.name) or functools.partial(self._through_host, backend)
@@ -114,9 +122,10 @@ class Primitive(Operation):
             )
         with np.errstate(all="ignore"):
             result = self.reference(*map(backend.to_host, buffers), **params)
-        if type(result) is tuple:
-            return tuple(backend.from_host(np.asarray(part)) for part in result)
-        return backend.from_host(np.asarray(result))
+        # Copies, since a user's function may return memory that it goes on using.
+        if isinstance(result, tuple):
+            return tuple(backend.from_host(np.array(part)) for part in result)
+        return backend.from_host(np.array(result))
 
     def _each_cotangent(
         self,
@@ -164,10 +173,11 @@ class Primitive(Operation):
         return [functools.reduce(operator.add, parts) for parts in zip(*terms)]
 
     def _like(self, x: Array, derivative: Array, rule: str) -> Array:
-        if derivative.type[:2] != x.type[:2]:
+        if getattr(derivative, "type", ())[:2] != x.type[:2]:
             raise TypeError(
-                f"A `{rule}` rule of {self.name} returned {derivative.type} for a {x.type}. They "
-                "must agree: sum over the axes that were broadcast, and cast with `astype`."
+                f"A `{rule}` rule of {self.name} returned {getattr(derivative, 'type', derivative)} "
+                f"for a {x.type}. They must agree: sum over the axes that were broadcast, "
+                "and cast with `astype`. For a zero derivative, give None for the rule."
             )
         return derivative
 

@@ -11,7 +11,7 @@ from refnn.core.interceptors import InterceptorStack
 from refnn.core.scope import Scope
 from refnn.core.typing import Function, PyTree
 from refnn.formats.packed import Packed, decoded, is_packed
-from refnn.formats.quantizer import Quantize, check_kernel_quantizer, precision_of
+from refnn.formats.protocol import Quantize, check_kernel_quantizer, precision_of
 from refnn.formats.reading import quantize
 from refnn.modules.hook_contexts import GetterContext
 from refnn.quant.quantizers import Identifier, get_quantizer

@@ -13,7 +13,7 @@ from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.core.typing import ArrayLike, Function, PyTree
 from refnn.formats.packed import Packed, channel_scale, decoded
-from refnn.formats.quantizer import Quantize, check_kernel_quantizer, precision_of
+from refnn.formats.protocol import Quantize, check_kernel_quantizer, precision_of
 from refnn.lax.convolution import Sliding, check_dtypes
 from refnn.layers.basic import Linear
 from refnn.layers.convolution import Conv1D, Conv2D, Conv3D

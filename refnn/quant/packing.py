@@ -15,7 +15,7 @@ from refnn.core.dtypes import ArrayType, is_float
 from refnn.core.errors import TracedValueError, warn
 from refnn.core.typing import Function, PyTree
 from refnn.formats.packed import Packed, is_packed
-from refnn.formats.quantizer import Quantize
+from refnn.formats.protocol import Quantize
 from refnn.formats.reading import quantize
 from refnn.layers.convolution_transposed import ConvNDTranspose
 from refnn.modules.bundles import Bundles

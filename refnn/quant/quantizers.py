@@ -10,7 +10,8 @@ from typing import TypeAlias
 from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.core.typing import ArrayLike
-from refnn.formats.quantizer import Quantize, Quantizer, check_precision, check_quantizer
+from refnn.formats.protocol import Quantize, check_precision, check_quantizer
+from refnn.formats.quantizer import Quantizer
 from refnn.ops.elementwise import widened
 from refnn.quant.functions import heaviside, one_or_nan, sign
 

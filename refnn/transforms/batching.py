@@ -49,7 +49,15 @@ def _apply(op: Operation, args: Sequence[Array], mapped: Flags, params: Params) 
         return cast(Batched, params["batch"](mapped, *args))
     if op.batch:
         result = op.batch(mapped, *args, **params)
-        return ([result], [True]) if isinstance(result, Array) else result
+        if not isinstance(result, Array):
+            return cast(Batched, result)
+        row = op.infer(*map(row_type, args, mapped), **params)
+        if result.type[:2] != (wanted := batch_type(row, batch_size(args, mapped)))[:2]:
+            raise TypeError(
+                f"The `batch` rule of {op.name} returned {result.type}, where {wanted} is due: the "
+                "batch axis first, and then one row's result."
+            )
+        return [result], [True]
     if op.definition and not isinstance(op, Control):
         return call_batched(lambda *row: op.expand(row, params), args, mapped)
     return _row_by_row(op, args, mapped, params)

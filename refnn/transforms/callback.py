@@ -16,6 +16,7 @@ from refnn.core.dtypes import ArrayType
 from refnn.core.interpreter import EVALUATE, Params, interpreter
 from refnn.core.operation import Derivatives, Flags, Operation, Rule
 from refnn.core.placement import use_backend
+from refnn.transforms.flags import compact, only, spread
 from refnn.transforms.jvp import push_forward
 
 Flat: TypeAlias = Callable[..., Sequence[Array]]  # from arrays to arrays
@@ -105,19 +106,3 @@ callback_op = _Callback(
     definition=lambda *args, function, types, batch: function(*args),
 )
 callback_op.run = _run
-
-
-def only(values: Derivatives, flags: Flags) -> list[Array | None]:
-    """Put None in place of the values that aren't flagged."""
-    return [x if flag else None for x, flag in zip(values, flags, strict=True)]
-
-
-def compact(values: Derivatives) -> list[Array]:
-    """Leave out each None."""
-    return [x for x in values if x is not None]
-
-
-def spread(values: Sequence[Array], flags: Flags) -> list[Array | None]:
-    """Undo `compact`, given where the values stood."""
-    rest = iter(values)
-    return [next(rest) if flag else None for flag in flags]

@@ -1,6 +1,7 @@
 """A variable made while tracing outlives the trace, so it needs a real value at once."""
 
 from refnn.backends.program import Program
+from refnn.core.abstract import Abstract
 from refnn.core.array import Array
 from refnn.core.cell import Cell
 from refnn.core.identities import stop_gradient
@@ -12,8 +13,9 @@ from refnn.transforms.trace import Trace
 def lasting_cell(value: Array, name: str) -> Cell:
     """Return a cell that belongs to no trace. ValueError if `value` needs a traced argument."""
     trace = current().bottom
-    while isinstance(trace, Trace):
-        trace.repeatable = False  # replaying the program wouldn't make another cell
+    while isinstance(trace, Abstract):
+        if isinstance(trace, Trace):
+            trace.repeatable = False  # replaying the program wouldn't make another cell
         trace = trace.outer.bottom
     return Cell(_computed(value, name), name, home=EVALUATE)
 
@@ -21,6 +23,8 @@ def lasting_cell(value: Array, name: str) -> Cell:
 def _computed(array: Array, name: str) -> Array:
     """Run the part of its trace that `array` depends on."""
     trace = array.home
+    if type(trace) is Abstract:
+        return _recomputed(array, name)
     if not isinstance(trace, Trace):
         with interpreter.set(EVALUATE):
             return stop_gradient(array)
@@ -31,10 +35,33 @@ def _computed(array: Array, name: str) -> Array:
     for cell, (_, placeholders) in trace.reads.items():
         known.update(zip(trace.numbers(placeholders), Signature.split(trace.outer.read(cell))[0]))
     if not sources <= known.keys():
-        raise ValueError(
-            f"The initial value of {name!r} depends on a traced argument, so it has no data yet. "
-            "Make the variable from shapes and constants alone, and `assign` to it afterwards."
-        )
+        raise _no_data(name)
     inputs = [_computed(known[number], name) for number in sources]
     with interpreter.set(EVALUATE):
         return program.replace(inputs=tuple(sources))(*inputs)[0]
+
+
+def _recomputed(array: Array, name: str) -> Array:
+    """Run the operations that an abstract array says it came from, depth first."""
+    known: dict[int, Array] = {}
+    pending = [array]
+    while pending:
+        x = pending[-1]
+        if x.home is not array.home:
+            known[id(pending.pop())] = _computed(x, name)
+        elif x.buffer is None:
+            raise _no_data(name)
+        elif missing := [arg for arg in x.buffer[1] if id(arg) not in known]:
+            pending += missing
+        else:
+            op, args, params, i = x.buffer
+            with interpreter.set(EVALUATE):
+                known[id(pending.pop())] = op.results(*[known[id(a)] for a in args], **params)[i]
+    return known[id(array)]
+
+
+def _no_data(name: str) -> ValueError:
+    return ValueError(
+        f"The initial value of {name!r} depends on a traced argument, so it has no data yet. "
+        "Make the variable from shapes and constants alone, and `assign` to it afterwards."
+    )

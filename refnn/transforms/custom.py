@@ -10,15 +10,13 @@ import inspect
 from collections.abc import Sequence
 from typing import TypeVar
 
-import numpy as np
-
 from refnn import tree
-from refnn.core.array import Array, flatten_arrays, from_host
-from refnn.core.autodiff import Tape, or_zeros
-from refnn.core.dtypes import is_float
+from refnn.core.array import Array, flatten_arrays
+from refnn.core.autodiff import or_zeros
 from refnn.core.operation import Derivatives
 from refnn.core.typing import Function, PyTree
 from refnn.transforms.custom_rules import Backward, CustomRule
+from refnn.transforms.linear import stage
 from refnn.transforms.scalars import pack_scalars
 from refnn.transforms.seeds import match_types
 from refnn.transforms.static import bind_static
@@ -116,7 +114,7 @@ class custom_jvp(_Custom):
     """Decorates a function whose derivative, in both modes, is then given with `defjvp`.
 
     The rule takes `(*nondiff_args, primals, tangents)` and returns `(output, tangent)`. It must be
-    linear in the tangents, since reverse mode runs it backward.
+    linear in the tangents, since reverse mode runs it backward: else that raises TypeError.
 
     >>> from refnn import grad
     >>> softplus = custom_jvp(lambda x: jnp.log(1 + jnp.exp(x)))
@@ -169,14 +167,8 @@ class custom_jvp(_Custom):
             return returned.unflatten(outputs), returned.unflatten(tangents)
 
         def vjp(*inputs: Array) -> tuple[PyTree, Backward]:
-            # A linear map has the same derivative everywhere, and that is its transpose.
-            tape = Tape()
-            ones = [from_host(np.full(x.shape, is_float(x.dtype)), x.dtype) for x in inputs]
-            for t in ones:
-                tape.watch(t)
-            with tape.differentiating():
-                output, tangent = jvp(*inputs, *ones)
-            found = tree.leaves(tangent)
-            return output, lambda gs: tape.backward(list(tape.entries), found, gs, ones)
+            output, linear = stage(lambda *tangents: jvp(*inputs, *tangents), inputs)
+            linear.check(f"The rule of {self._name}")
+            return output, linear.transposed
 
         return CustomRule(self._name, count, vjp, jvp)

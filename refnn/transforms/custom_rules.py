@@ -16,14 +16,15 @@ from refnn.backends.program import Program
 from refnn.core.array import Array, flatten_arrays
 from refnn.core.autodiff import Entry, Tape, or_zeros
 from refnn.core.identities import alias
-from refnn.core.interpreter import EVALUATE, Observer, current, interpreter
+from refnn.core.interpreter import EVALUATE, Observer, current
 from refnn.core.operation import Derivatives, Flags, Operation
-from refnn.core.threads import follower, joined
 from refnn.core.typing import Function, PyTree
 from refnn.transforms.batching import Batched, batch_size, call_batched, map_all, run_batched
 from refnn.transforms.callback import Flat
+from refnn.transforms.flags import compact, spread
 from refnn.transforms.jvp import Forward
 from refnn.transforms.signature import Signature
+from refnn.transforms.staging import Staging
 from refnn.transforms.trace import trace
 
 Backward: TypeAlias = Callable[[Derivatives], Derivatives]
@@ -50,13 +51,13 @@ class CustomRule:
         """Return `function(*args)`, such that whoever differentiates it uses this rule."""
         observers = list(_observers())
         for depth, observer in enumerate(observers):
+            if isinstance(observer, Staging) and any(map(observer.follows, args)):
+                # On tangents it is linear, so it is its own forward rule.
+                return function(*args) if self.jvp else self._traced(function, args, ())
             if any(map(observer.follows, args)):
                 return self._differentiated(function, args, observers[: depth + 1])
         if current().bottom is not EVALUATE:
-            return self._traced(function, args)
-        if other := follower(args):
-            with joined(other), interpreter.set(other):
-                return self.call(function, args)
+            return self._traced(function, args, observers)
         return self.refuse_closures(observers, function(*args))
 
     def _differentiated(
@@ -90,9 +91,11 @@ class CustomRule:
         outputs, structure = flat(result)
         return structure.unflatten(map(observer.attach, outputs, flat(tangent)[0]))
 
-    def _traced(self, function: Function, args: Sequence[Array]) -> PyTree:
+    def _traced(
+        self, function: Function, args: Sequence[Array], unaware: Sequence[Observer]
+    ) -> PyTree:
         closure = trace(function, Signature.split(tuple(args))[1])
-        inputs = self.refuse_closures(list(_observers()), [*args, *closure.hidden_inputs()])
+        inputs = self.refuse_closures(unaware, [*args, *closure.hidden_inputs()])
         rule = self
         if closure.reads or closure.writes:  # by the time a rule runs, the cells may have moved on
             rule = CustomRule(
@@ -145,12 +148,17 @@ def _batch(mapped: Flags, *args: Array, rule: CustomRule, body: Program) -> Batc
     def for_each_row(function: Flat, *xs: Array) -> list[Array]:
         return map_all(rows, *call_batched(function, xs, [True] * len(xs)))
 
-    def backward_row(*row: Array) -> list[Array]:
-        return or_zeros(rule.vjp(*row[:count])[1](row[count:]), row[:count])
-
     def batched_vjp(*xs: Array) -> tuple[PyTree, Backward]:
-        ys = for_each_row(lambda *row: rule.vjp(*row)[0], *xs)
-        return ys, lambda gs: for_each_row(backward_row, *xs, *or_zeros(gs, ys))
+        def backward(cotangents: Derivatives) -> Derivatives:
+            seeded = [g is not None for g in cotangents]
+
+            def backward_row(*row: Array) -> list[Array]:
+                found = rule.vjp(*row[:count])[1](spread(row[count:], seeded))
+                return or_zeros(found, row[:count])
+
+            return for_each_row(backward_row, *xs, *compact(cotangents))
+
+        return for_each_row(lambda *row: rule.vjp(*row)[0], *xs), backward
 
     def batched_jvp(*xs: Array) -> tuple[PyTree, PyTree]:
         assert jvp

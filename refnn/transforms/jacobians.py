@@ -9,38 +9,13 @@ import numpy as np
 
 from refnn import tree
 from refnn.core.array import Array, flatten_arrays, from_host
-from refnn.core.interpreter import Observer, Params, interpreter
-from refnn.core.operation import Operation
 from refnn.core.typing import Function, PyTree
 from refnn.transforms.arguments import Argnums, check_floats, check_function, choose
 from refnn.transforms.grad import vjp
 from refnn.transforms.jvp import jvp
+from refnn.transforms.linear import stage
 from refnn.transforms.seeds import match_types
 from refnn.transforms.vmap import vmap
-
-
-class _Replayer(Observer):
-    """Keeps the calls that depend on some arrays, to make them again on others."""
-
-    def __init__(self, inputs: Sequence[Array]) -> None:
-        super().__init__()
-        self._inputs, self._dependent = inputs, set(map(id, inputs))
-        self._calls: list[tuple[Operation, Sequence[Array], Params, Sequence[Array]]] = []
-
-    def apply(self, op: Operation, args: Sequence[Array], params: Params) -> Sequence[Array]:
-        results = self.below.apply(op, args, params)
-        if not self._dependent.isdisjoint(map(id, args)):
-            self._dependent.update(map(id, results))
-            self._calls.append((op, args, params, results))
-        return results
-
-    def replay(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[Array]:
-        """Return what `outputs` would have been, given these inputs."""
-        new = dict(zip(map(id, self._inputs), inputs, strict=True))
-        for op, args, params, results in self._calls:
-            again = op.results(*[new.get(id(x), x) for x in args], **params)
-            new.update(zip(map(id, results), again, strict=True))
-        return [new.get(id(y), y) for y in outputs]
 
 
 def linearize(fun: Function, *primals: PyTree, has_aux: bool = False) -> tuple[Any, ...]:
@@ -54,15 +29,19 @@ def linearize(fun: Function, *primals: PyTree, has_aux: bool = False) -> tuple[A
     (8.0, 12.0, 6.0)
     """
     arrays, structure = flatten_arrays(primals)
-    ones = [from_host(np.ones(x.shape), x.dtype) for x in arrays]
-    with interpreter.set(replayer := _Replayer(ones)):
-        trees = structure.unflatten(arrays), structure.unflatten(ones)
-        output, tangent, *aux = jvp(fun, *trees, has_aux=has_aux)
-    found, output_structure = tree.flatten(tangent)
+    check_function("linearize", fun)
+    aux: list[PyTree] = []
+
+    def differentiated(*tangents: Array) -> tuple[PyTree, PyTree]:
+        trees = structure.unflatten(arrays), structure.unflatten(tangents)
+        output, tangent, *aux[:] = jvp(fun, *trees, has_aux=has_aux)
+        return output, tangent
+
+    output, linear = stage(differentiated, arrays)
 
     def forward(*tangents: PyTree) -> PyTree:
         seeds = match_types("The tangents", tangents, structure, arrays)
-        return output_structure.unflatten(replayer.replay(seeds, found))
+        return tree.structure(output).unflatten(linear(*seeds))
 
     return output, forward, *aux
 

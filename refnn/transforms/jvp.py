@@ -16,10 +16,12 @@ from refnn.core.dtypes import is_float
 from refnn.core.identities import alias
 from refnn.core.interpreter import Observer, Params, interpreter
 from refnn.core.operation import Derivatives, Operation
+from refnn.core.threads import stray_error
 from refnn.core.typing import Function, PyTree
 from refnn.ops.composite import Composite
 from refnn.transforms.arguments import check_function, split_aux
 from refnn.transforms.seeds import match_types
+from refnn.transforms.staging import Staging
 
 # A value may have no forward derivative. That is an error only if a result depends on it.
 Tangent: TypeAlias = Array | Exception | None
@@ -45,7 +47,7 @@ class Forward(Observer):
         return x
 
     def follows(self, array: Array) -> bool:
-        return id(array) in self._tangents
+        return id(array) in self._tangents or id(array) in self.strays
 
     def tangents(self, arrays: Sequence[Array]) -> Derivatives:
         """Return the arrays' tangents, or raise the reason why one has none."""
@@ -57,7 +59,7 @@ class Forward(Observer):
         return next((t for t in map(self._tangent, arrays) if isinstance(t, Exception)), None)
 
     def _tangent(self, x: Array) -> Tangent:
-        return self._tangents.get(id(x), [None])[0]
+        return stray_error(x) if id(x) in self.strays else self._tangents.get(id(x), [None])[0]
 
     def apply(self, op: Operation, args: Sequence[Array], params: Params) -> Sequence[Array]:
         if not op.differentiable or not any(map(self.follows, args)):
@@ -71,6 +73,8 @@ class Forward(Observer):
             if not any(is_float(t.dtype) for t in op.result_types(args, params)):
                 return op.results(*args, **params)
             results, tangents = op.push_forward(args, self.tangents(args), params)
+            if isinstance(self.below, Staging) and any(map(self.below.follows, results)):
+                results = op.results(*args, **params)  # a loop's values came with its tangents
         return [self.attach(y, t) for y, t in zip(results, tangents, strict=True)]
 
 

@@ -5,7 +5,7 @@ makes all that explicit, so that the program is:
 
     (arguments, captured arrays, cells read) -> (results, cells written)
 
-Whoever runs the program reads the cells before and writes them after. `eval_shape`, `jit` and
+Whoever runs the program reads the cells before and writes them after. `jit`, `vmap` and
 `remat` differ only in what they do in between.
 """
 
@@ -17,10 +17,11 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
 
 from refnn.backends.interface import Backend
 from refnn.backends.program import Kernel, Program, Step
+from refnn.core.abstract import Abstract
 from refnn.core.array import Array
 from refnn.core.cell import Cell
 from refnn.core.dtypes import ArrayType
-from refnn.core.interpreter import Interpreter, Params, current, interpreter
+from refnn.core.interpreter import Interpreter, Params, interpreter
 from refnn.core.operation import Operation
 from refnn.core.placement import current_backend, use_backend
 from refnn.core.typing import Function, PyTree
@@ -84,16 +85,16 @@ class Closure:
         return result
 
 
-class Trace(Interpreter):
-    """Records operations on placeholders. No call reaches the interpreters outside it."""
+class Trace(Abstract):
+    """Abstract evaluation that numbers its placeholders, and records the operations on them."""
 
     def __init__(self) -> None:
-        self.outer, self.backend = current(), current_backend()
+        super().__init__()
+        self.backend = current_backend()
         self.types: list[ArrayType] = []
         self.steps: list[Step] = []
         self.captured: dict[int, tuple[Array, int]] = {}  # by id: the array, and its number here
         self.reads: dict[Cell, tuple[Signature, list[Array]]] = {}
-        self.writes: dict[Cell, PyTree] = {}
         self.repeatable = True
 
     def placeholders(self, types: Iterable[ArrayType]) -> list[Array]:
@@ -122,28 +123,12 @@ class Trace(Interpreter):
     def defer(self, rule: Callable[P, T]) -> Callable[P, T]:
         return as_gradient(rule)
 
-    def read(self, cell: Cell) -> PyTree:
-        if cell.home is self:
-            return cell.value
-        if cell in self.writes:
-            return self.writes[cell]
+    def read_outside(self, cell: Cell) -> PyTree:
         if cell not in self.reads:
             _, signature = Signature.split(self.outer.read(cell))
             self.reads[cell] = signature, self.placeholders(signature.types)
         signature, placeholders = self.reads[cell]
         return signature.structure.unflatten(placeholders)
-
-    def write(self, cell: Cell, value: PyTree) -> None:
-        if cell.home is self:
-            cell.value = value
-        else:
-            self.writes[cell] = value
-
-    def differentiates(self, array: Array) -> bool:
-        return self.outer.differentiates(array)
-
-    def tracing(self, trace: Interpreter) -> bool:
-        return trace is self or self.outer.tracing(trace)
 
     def run(self, function: Function, types: Iterable[ArrayType]) -> Closure:
         """Call `function` on placeholders of these types, and return what it did."""

@@ -13,6 +13,7 @@ from functools import partial
 from typing import TypeAlias, TypeVar
 
 from refnn.core.cell import Cell
+from refnn.core.placement import current_backend
 from refnn.core.typing import PyTree
 
 T = TypeVar("T")
@@ -47,6 +48,7 @@ def transact(cells: Sequence[Cell], compute: Compute[T]) -> T:
 def _commit(cells: Sequence[Cell], compute: Compute[T], attempt: int = 1) -> T:
     before = list(map(_value_of, cells))
     result, values = compute()
+    current_backend().raise_pending()  # or values that came of a bad index would be stored
     if all(map(operator.is_, map(_value_of, cells), before)):
         for cell, value in zip(cells, values, strict=False):
             cell.set(value)

@@ -3,12 +3,8 @@
 from typing import Self
 
 from refnn.core.array import Array
-from refnn.formats.quantizer import (
+from refnn.formats.protocol import (
     Quantize,
-    check_kernel_quantizer,
-    check_precision,
-    check_quantizer,
-    precision_of,
 )
 from refnn.variables.static import Static
 from refnn.variables.variable import Variable
@@ -20,17 +16,6 @@ class LarqMethods(View):
 
     quantizer = Static[Quantize | None]()
     precision = Static[int | None]()
-
-    def _check_options(self) -> None:
-        """Check the quantizer and the precision, which by default is the quantizer's."""
-        own = vars(self)  # a trace that is running has yet to see them
-        quantizer, precision = own["quantizer"], own["precision"]
-        check_quantizer(quantizer)
-        if precision is None or (type(precision) is int and precision == 0):
-            precision = own["precision"] = precision_of(quantizer)
-        if precision is not None:
-            check_precision("precision", precision)
-        check_kernel_quantizer(quantizer)
 
     @classmethod
     def from_variable(

@@ -12,11 +12,16 @@ view: a variable that changes what another one reads as, and passes writes throu
 """
 
 from contextlib import AbstractContextManager
-from inspect import isfunction
 
 from refnn.core.array import Array
 from refnn.core.scope import Scope
-from refnn.formats.quantizer import Quantize
+from refnn.formats.protocol import (
+    Quantize,
+    check_kernel_quantizer,
+    check_precision,
+    check_quantizer,
+    precision_of,
+)
 from refnn.formats.reading import quantize
 from refnn.variables.larq import LarqMethods
 from refnn.variables.variable import Variable
@@ -45,9 +50,13 @@ class QuantizedVariable(LarqMethods):
         self, variable: Variable, quantizer: Quantize | None = None, precision: int | None = None
     ) -> None:
         super().__init__(variable)
+        check_quantizer(quantizer)
+        if precision is None or (type(precision) is int and precision == 0):
+            precision = precision_of(quantizer)
+        if precision is not None:
+            check_precision("precision", precision)
+        check_kernel_quantizer(quantizer)
         vars(self).update(quantizer=quantizer, precision=precision)  # its own, not `variable`'s
-        if precision is not None or not isfunction(quantizer) or vars(quantizer):
-            self._check_options()  # a function with no attributes has nothing to say
 
     def on_read(self, value: Array) -> Array:
         if self.quantizer is None or not should_quantize():

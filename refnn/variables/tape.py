@@ -33,6 +33,7 @@ class _Recorder(Tape):
 
     def clear(self) -> None:
         self.entries, self.live, self.reads, self._watched = [], set(), {}, []
+        self.strays = {}
 
     def follows(self, array: Array) -> bool:
         return not self.paused and super().follows(array)

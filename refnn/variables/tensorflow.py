@@ -33,9 +33,6 @@ if TYPE_CHECKING:
 
 Index = tuple[Array, ...]
 
-SYNCHRONIZATIONS = ("auto", "none", "on_write", "on_read")
-AGGREGATIONS = ("none", "sum", "mean", "only_first_replica")
-
 
 class Write(NamedTuple):
     """The record of an assignment that was traced: the `op` of its result."""
@@ -108,24 +105,6 @@ class TensorFlowMethods(Mutable):
 
         def allocate(self, *values: Array) -> None: ...
         def update(self, change: Change, *operands: Array) -> None: ...
-
-    def _set_options(
-        self,
-        name: str | None,
-        constraint: Callable[[Array], Array] | None,
-        synchronization: str | None,
-        aggregation: str | None,
-    ) -> None:
-        if not isinstance(name, str | None):
-            raise TypeError(f"The name of a variable is a string, but this is {name!r}.")
-        if constraint is not None and not callable(constraint):
-            raise ValueError(f"A constraint is a function of the value, not {constraint!r}.")
-        vars(self).update(  # no program has seen a new variable
-            name=f"{name or 'Variable'}:0",
-            constraint=constraint,
-            synchronization=_choice("synchronization", synchronization, SYNCHRONIZATIONS),
-            aggregation=_choice("aggregation", aggregation, AGGREGATIONS),
-        )
 
     def read_value(self) -> Array:
         """The same as `value()`."""
@@ -322,13 +301,6 @@ def not_a_variable(view: WrappedAttributes, wrapped: object) -> ValueError:
         f"To be wrapped in {type(view).__name__}, a variable must be of type Variable, not "
         f"{type(wrapped).__name__}. Make one first, with `Variable(value)`."
     )
-
-
-def _choice(what: str, given: str | None, choices: Sequence[str]) -> str:
-    choice = choices[0] if given is None else str(given).lower()
-    if choice not in choices:
-        raise ValueError(f"The {what} must be one of {', '.join(choices)}, not {given!r}.")
-    return choice
 
 
 def assign(

@@ -26,6 +26,9 @@ from refnn.variables import creation
 from refnn.variables.operands import Change, Value, as_initial, as_operand
 from refnn.variables.tensorflow import TensorFlowMethods, Write
 
+SYNCHRONIZATIONS = ("auto", "none", "on_write", "on_read")
+AGGREGATIONS = ("none", "sum", "mean", "only_first_replica")
+
 READS = InterceptorStack("variable")
 # A replayed program reads cells, not variables, so a tape has to ask whose they are.
 OWNERS: weakref.WeakValueDictionary[Cell, Variable] = weakref.WeakValueDictionary()
@@ -81,10 +84,14 @@ class Variable(TensorFlowMethods, metaclass=VariableType):
         synchronization: str | None = "auto",
         aggregation: str | None = "none",
     ) -> None:
-        self.name, self.trainable = "Variable:0", trainable is None or bool(trainable)
-        self.constraint, self.synchronization, self.aggregation = None, "auto", "none"
-        if (name, constraint, synchronization, aggregation) != (None, None, "auto", "none"):
-            self._set_options(name, constraint, synchronization, aggregation)
+        if not isinstance(name, str | None):
+            raise TypeError(f"The name of a variable is a string, but this is {name!r}.")
+        if constraint is not None and not callable(constraint):
+            raise ValueError(f"A constraint is a function of the value, not {constraint!r}.")
+        self.name, self.constraint = f"{name or 'Variable'}:0", constraint
+        self.trainable = trainable is None or bool(trainable)
+        self.synchronization = _choice("synchronization", synchronization, SYNCHRONIZATIONS)
+        self.aggregation = _choice("aggregation", aggregation, AGGREGATIONS)
         value = initial_value() if callable(initial_value) else initial_value
         if not isinstance(value, Array) or value.weak_type or dtype is not None:
             value = as_initial(value, dtype, self.name)
@@ -138,6 +145,13 @@ def update_cells(cells: Sequence[Cell], change: Change, *operands: Array) -> Non
 def _fitted(value: Value, cell: Cell) -> Array:
     fits = isinstance(value, Array) and value.type == cell.value.type
     return cast(Array, value) if fits else as_operand(value, cell.value.type, cell.name)
+
+
+def _choice(what: str, given: str | None, choices: Sequence[str]) -> str:
+    choice = choices[0] if given is None else str(given).lower()
+    if choice not in choices:
+        raise ValueError(f"The {what} must be one of {', '.join(choices)}, not {given!r}.")
+    return choice
 
 
 def _new_cell(value: Array, name: str) -> Cell:

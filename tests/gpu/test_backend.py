@@ -190,6 +190,14 @@ def test_a_bad_index_is_reported_once_at_the_next_read():
     assert x.tolist() == [0, 1, 2]
 
 
+@pytest.mark.parametrize("wrap", [lambda f: f, refnn.jit], ids=["eager", "jit"])
+def test_a_bad_index_spoils_no_variable(wrap):
+    v = refnn.variables.Variable([1.0, 2.0])
+    with pytest.raises(IndexError, match="index 7"):
+        wrap(lambda i: v.assign_add(v[i]))(jnp.asarray([1, 7]))
+    assert v.numpy().tolist() == [1, 2]
+
+
 def test_a_launch_is_held_against_its_signature(backend):
     plan = Plan(backend._device)
     x, half = (plan.empty((4, 4), np.dtype(dtype)) for dtype in ("float32", "float16"))

@@ -4,6 +4,7 @@ They know cells, and no modules. `refnn.modules.control` adds Haiku's convention
 keys. In reading order:
 
 bodies      what loops and branches share
+dataflow    which of a body's outputs a derivative or a batch axis reaches
 residuals   splits a body into a forward half that keeps values, and a backward half that uses them
 scan        a loop with a known number of steps
 call        one run of a body, as an operation

@@ -5,43 +5,24 @@ The cells that it writes become explicit values: a loop carries them, and a bran
 
 from __future__ import annotations
 
-import itertools
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from refnn import tree
 from refnn.backends.program import Program
 from refnn.core.array import Array, as_array, read_variables
 from refnn.core.cell import Cell
-from refnn.core.dtypes import ArrayType, accumulator
+from refnn.core.dtypes import accumulator
 from refnn.core.errors import ShapeError
 from refnn.core.identities import alias
-from refnn.core.operation import Flags
 from refnn.core.promotion import promote
 from refnn.core.typing import ArrayLike, Function, PyTree
 from refnn.ops.elementwise import to_dtype
 from refnn.transforms.scalars import PythonScalar, as_plain, keep_whole
 from refnn.transforms.signature import Signature
-from refnn.transforms.trace import Closure, Trace, trace
-
-T = TypeVar("T")
-
-
-def cut(values: Sequence[T], *counts: int) -> list[list[T]]:
-    """Cut off runs of these lengths, and then the rest."""
-    bounds = [0, *itertools.accumulate(counts), len(values)]
-    return [list(values[start:stop]) for start, stop in itertools.pairwise(bounds)]
-
-
-def settle(flags: Flags, spread: Callable[[Flags], Iterable[bool]]) -> list[bool]:
-    """Raise flags on a loop's carry until one more step would raise no other."""
-    while True:
-        raised = [a or b for a, b in zip(flags, spread(flags), strict=False)]
-        if raised == list(flags):
-            return raised
-        flags = raised
+from refnn.transforms.trace import Closure, trace
 
 
 def check_same(
@@ -183,13 +164,6 @@ def _firmed(value: PyTree, result: Signature) -> PyTree:
         for x, (dtype, weak) in zip(tree.leaves(as_operands(value)), wanted, strict=True)
     ]
     return signature.structure.unflatten(cast)
-
-
-def dry_run(function: Callable[..., Iterable[bool]], types: Sequence[ArrayType]) -> list[bool]:
-    """Call `function` on placeholders, for the sake of the flags that it returns."""
-    flags: list[bool] = []
-    Trace().run(lambda *args: flags.extend(function(*args)), types)
-    return flags
 
 
 def as_arrays(values: PyTree) -> PyTree:

@@ -18,8 +18,8 @@ from refnn.core.dtypes import accumulator
 from refnn.core.identities import alias
 from refnn.core.operation import Derivatives, Flags
 from refnn.ops.elementwise import to_dtype, zeros
-from refnn.transforms.callback import compact, only, spread
-from refnn.transforms.control.bodies import cut, settle
+from refnn.transforms.control.dataflow import reached_outputs
+from refnn.transforms.flags import compact, cut, only, settle, spread
 from refnn.transforms.trace import Closure, Trace
 
 Counts: TypeAlias = tuple[int, int]  # of a body's carry and rows; its constants follow
@@ -35,7 +35,21 @@ class TapedStep:
     def __init__(self, body: Program, counts: Counts, needed: Flags) -> None:
         self.body, self.counts = body, counts
         self._walks: dict[tuple[bool, ...], Closure] = {}
-        settle(needed[: counts[0]], lambda carry: self._trace([*carry, *needed[counts[0] :]]))
+        carry, rest = cut(needed, counts[0])
+        needed = settle(carry, lambda carry: reached_outputs(body, [*carry, *rest])) + rest
+
+        def forward(*args: Array) -> Sequence[Array]:
+            self._tape, self._sources = Tape(), args
+            for x in compact(only(args, needed)):
+                self._tape.watch(x)
+            with self._tape.differentiating():
+                self._outputs = body(*args)
+            return self._outputs
+
+        self._home = Trace()
+        closure = self._home.run(forward, body.input_types)
+        self._forward, self.hidden = closure.program, closure.hidden_inputs()
+        self._live = list(map(self._tape.follows, self._outputs))
         varying = set(self._forward.inputs[: sum(counts)])
         for step in self._forward.steps:
             if not varying.isdisjoint(step.inputs):
@@ -45,21 +59,6 @@ class TapedStep:
         # A rule that can't run is an error only if the real cotangents reach it.
         with contextlib.suppress(Exception):
             self.kept = self.residuals(self.walk(self._live))
-
-    def _trace(self, needed: Flags) -> Flags:
-        def forward(*args: Array) -> Sequence[Array]:
-            self._tape, self._sources = Tape(), args
-            for x in compact(only(args, needed)):
-                self._tape.watch(x)
-            with self._tape.differentiating():
-                self._outputs = self.body(*args)
-            return self._outputs
-
-        self._home = Trace()
-        closure = self._home.run(forward, self.body.input_types)
-        self._forward, self.hidden = closure.program, closure.hidden_inputs()
-        self._live = list(map(self._tape.follows, self._outputs))
-        return self._live
 
     def walk(self, seeded: Flags) -> Closure:
         """Trace the way from the `seeded` outputs' cotangents to those of the inputs.
@@ -113,10 +112,10 @@ class BackwardStep:
     def __init__(self, step: TapedStep, cotangents: Derivatives) -> None:
         self._step, count = step, step.counts[0]
         last, outputs = cut([g is not None for g in cotangents], count)
-        carried = settle(last, lambda flags: _reached(step.walk([*flags, *outputs])))
+        carried = settle(last, lambda flags: reached(step.walk([*flags, *outputs])))
         self.walk = step.walk(carried + outputs)
         self.kept = step.residuals(self.walk)
-        self.active = carried + _reached(self.walk)[count:]
+        self.active = carried + reached(self.walk)[count:]
         self._types = step.body.input_types
         carry, _, sums = self._filled([*cotangents[:count], *[None] * (len(self.active) - count)])
         self.start: State = carry, tree.map(_widened, sums)
@@ -147,5 +146,6 @@ def _widened(g: Array) -> Array:
     return alias(to_dtype(g, accumulator(g.dtype)), weak=False)
 
 
-def _reached(walk: Closure) -> list[bool]:
+def reached(walk: Closure) -> list[bool]:
+    """Say which of the cotangents that a traced function returns are not None."""
     return [g is not None for g in walk.result.structure.unflatten(walk.result.types)]

@@ -26,9 +26,11 @@ from refnn.transforms.batching import (
     row_type,
     run_batched,
 )
-from refnn.transforms.callback import Control, only
-from refnn.transforms.control.bodies import as_arrays, cut, dry_run, settle, trace_loop
+from refnn.transforms.callback import Control
+from refnn.transforms.control.bodies import as_arrays, trace_loop
+from refnn.transforms.control.dataflow import settle_mapped, settle_moving
 from refnn.transforms.control.residuals import BackwardStep, Counts, State, TapedStep
+from refnn.transforms.flags import cut, filled, only
 from refnn.transforms.jvp import push_forward
 from refnn.transforms.signature import Signature
 from refnn.transforms.vmap import vmap
@@ -168,39 +170,6 @@ class _Scan(Control):
         start = init, filled(moving[0], init, carried)
         carry, outputs = scan(step, start, (inputs, moving[1]), params["length"], params["reverse"])
         return [*carry[0], *outputs[0]], [*carry[1], *outputs[1]]
-
-
-def filled(derivatives: Derivatives, like: Sequence[Array], wanted: Flags) -> list[Array | None]:
-    """Spell out the zeros that are `wanted`, so that a carry or two branches have one structure."""
-    triples = zip(derivatives, like, wanted, strict=True)
-    return [zeros(x.type) if want and d is None else d for d, x, want in triples]
-
-
-def moving_outputs(body: Program, moving: Flags) -> list[bool]:
-    """Say which outputs have a tangent, if the `moving` inputs do."""
-
-    def trial(*args: Array) -> list[bool]:
-        return [t is not None for t in push_forward(body, args, only(args, moving))[1]]
-
-    return dry_run(trial, body.input_types)
-
-
-def settle_moving(body: Program, count: int, tangents: Derivatives) -> list[bool]:
-    """Say which of a loop's carry comes to have a tangent."""
-    carry, others = cut([t is not None for t in tangents], count)
-    return settle(carry, lambda flags: moving_outputs(body, [*flags, *others]))
-
-
-def settle_mapped(body: Program, rows: int, carry: Flags, others: Flags) -> list[bool]:
-    """Say which of a loop's carry comes to depend on the rows."""
-
-    def spread(flags: Flags) -> list[bool]:
-        mapped = [*flags, *others]
-        pairs = zip(body.input_types, mapped, strict=True)
-        types = [batch_type(t, rows) if flag else t for t, flag in pairs]
-        return dry_run(lambda *args: run_batched(body, args, mapped)[1], types)
-
-    return settle(carry, spread)
 
 
 def _batch(

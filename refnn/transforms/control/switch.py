@@ -17,10 +17,12 @@ from refnn.core.typing import ArrayLike, Function, PyTree
 from refnn.ops.elementwise import zeros
 from refnn.transforms.batching import Batched, batch_size, batch_type, map_all, map_as, run_batched
 from refnn.transforms.callback import Control
-from refnn.transforms.control.bodies import as_integer, as_operands, check_same, cut, dry_run
+from refnn.transforms.control.bodies import as_integer, as_operands, check_same
 from refnn.transforms.control.call import call_op
+from refnn.transforms.control.dataflow import mapped_outputs, moving_outputs
 from refnn.transforms.control.masking import may_raise, run_masked, select
-from refnn.transforms.control.scan import filled, moving_outputs
+from refnn.transforms.control.residuals import reached
+from refnn.transforms.flags import cut, filled
 from refnn.transforms.jvp import push_forward
 from refnn.transforms.trace import Closure, Trace
 
@@ -134,8 +136,7 @@ def _vjp(
 
     # An input that no cotangent reaches must get None: zeros could meet an infinite slope.
     walks = [Trace().run(functools.partial(backward, i), ()) for i in range(len(branches))]
-    trees = [walk.result.structure.unflatten(walk.result.types) for walk in walks]
-    wanted = _any([[g is not None for g in found] for found in trees])
+    wanted = _any(list(map(reached, walks)))
     functions = [lambda walk=walk: filled(walk(), inputs, wanted) for walk in walks]
     return [None, *_switch("switch", index, functions)]
 
@@ -145,7 +146,7 @@ def _batch(mapped: Flags, *args: Array, branches: Branches) -> Batched:
     parts = list(zip(branches, by_branch(args[1:], branches), by_branch(mapped[1:], branches)))
     if not mapped[0]:
         runs = [functools.partial(run_batched, *part) for part in parts]
-        wanted = _any([dry_run(lambda run=run: run()[1], ()) for run in runs])
+        wanted = _any([mapped_outputs(branch, rows, flags) for branch, _, flags in parts])
         functions = [lambda run=run: map_as(wanted, rows, *run()) for run in runs]
         return _switch("switch", index, functions), wanted
 

@@ -15,12 +15,14 @@ from refnn.core.interpreter import EVALUATE, Interpreter, Params, interpreter
 from refnn.core.operation import Derivative, Derivatives, Flags
 from refnn.core.typing import ArrayLike, Function, PyTree
 from refnn.transforms.batching import Batched, batch_size, map_all, map_as, run_batched
-from refnn.transforms.callback import Control, callback, compact, only, spread
-from refnn.transforms.control.bodies import as_integer, check_carry, cut, trace_loop
+from refnn.transforms.callback import Control, callback
+from refnn.transforms.control.bodies import as_integer, check_carry, trace_loop
 from refnn.transforms.control.call import call_op
+from refnn.transforms.control.dataflow import settle_mapped, settle_moving
 from refnn.transforms.control.masking import run_masked, select
 from refnn.transforms.control.residuals import BackwardStep, State, TapedStep
-from refnn.transforms.control.scan import filled, scan, settle_mapped, settle_moving
+from refnn.transforms.control.scan import scan
+from refnn.transforms.flags import compact, cut, filled, only, spread
 from refnn.transforms.jvp import push_forward
 from refnn.transforms.signature import Signature
 from refnn.transforms.trace import trace
