@@ -71,8 +71,8 @@ fault("jit takes 1 for 1.0", hk.jit)(jit_keyed_by(lambda x: x if isinstance(x, R
 fault = caught_by("test_gradients.py")
 
 
-@fault("grad misses another thread's work", threads.follower)
-def _(follower, arrays):
+@fault("grad misses another thread's work", threads.after_computing)
+def _(after_computing, args, results):
     return None
 
 
