@@ -173,9 +173,9 @@ class Primitive(Operation):
         return [functools.reduce(operator.add, parts) for parts in zip(*terms)]
 
     def _like(self, x: Array, derivative: Array, rule: str) -> Array:
-        if getattr(derivative, "type", ())[:2] != x.type[:2]:
+        if (found := getattr(derivative, "type", ()))[:2] != x.type[:2]:
             raise TypeError(
-                f"A `{rule}` rule of {self.name} returned {getattr(derivative, 'type', derivative)} "
+                f"A `{rule}` rule of {self.name} returned {found or derivative} "
                 f"for a {x.type}. They must agree: sum over the axes that were broadcast, "
                 "and cast with `astype`. For a zero derivative, give None for the rule."
             )
