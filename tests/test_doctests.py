@@ -79,3 +79,10 @@ def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text("utf-8"), flags=re.S)
     links = re.findall(r"\]\((?!\w+:)([^)#]+)[^)]*\)", prose)
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_guide_gives_the_lengths_of_the_five_files():
+    rows = re.findall(r"\(([^()]+\.py)\) \| (\d+) \|", (ROOT / "docs/guide.md").read_text("utf-8"))
+    lengths = [len((ROOT / "docs" / path).read_text("utf-8").splitlines()) for path, _ in rows]
+    assert len(rows) == 5
+    assert lengths == pytest.approx([int(stated) for _, stated in rows], abs=15)

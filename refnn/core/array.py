@@ -35,10 +35,10 @@ class Array(Operators, Conversions):
     __slots__ = ("__weakref__", "_moved", "buffer", "home", "type")
 
     def __init__(self, type: ArrayType, home: Backend | Interpreter, buffer: Buffer) -> None:
-        self.type = type
-        self.home = home
+        self.type = type  # the shape, the dtype, and whether it is weak: see `promotion`
+        self.home = home  # the backend that holds the buffer, or else the trace
         self.buffer = buffer  # in a trace: the value's number in the program
-        self._moved: tuple[Backend, Buffer] | None = None
+        self._moved: tuple[Backend, Buffer] | None = None  # its latest copy on another backend
 
     @property
     def shape(self) -> Shape:

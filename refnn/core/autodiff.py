@@ -98,8 +98,12 @@ class Tape(Observer):
         seeds: Derivatives,
         sources: Sequence[Source],
     ) -> Derivatives:
-        """Return each source's cotangent. `entries` is used up, which frees memory on the way."""
-        totals: dict[int, Array] = {}
+        """Return each source's cotangent, given the outputs' (`seeds`). `entries` is used up.
+
+        From the last to the first, an entry receives the totals of its results, and sends what
+        its rule makes of them to its arguments. Each is dropped when done, which frees memory.
+        """
+        totals: dict[int, Array] = {}  # by the id of a value: the sum of the cotangents sent to it
         variables = {id(x): x for x in sources if isinstance(x, Mutable)}.values()
         wanted, add = set(map(id, sources)), current().defer(accumulate)
 
@@ -124,7 +128,7 @@ class Tape(Observer):
                 for x, g, need in zip(args, found, needed):
                     if need:
                         send(x, g)
-        for variable in variables:
+        for variable in variables:  # its gradient is the sum over its reads
             for cell in variable.cells:
                 for x in self.reads.get(cell, ()):
                     send(variable, receive(x))
@@ -155,7 +159,7 @@ def pull_back(
 
 
 def watched(tape: Tape, x: Array) -> Array:
-    """Without the alias, `f(x, x)` and a closure over `x` would look like the same argument."""
+    """Watch an alias of `x`, so that it is told from other uses of `x`, as in `f(x, x)`."""
     tape.watch(x := alias(x))
     return x
 

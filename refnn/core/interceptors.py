@@ -64,7 +64,7 @@ class InterceptorStack:
         return self._stack.set(())
 
     def install(self, interceptor: Function | None) -> None:
-        """Make `interceptor` the outermost one, until the next `install` replaces it."""
+        """For a setting with no `with` block: be the outermost, until the next `install`."""
         pushed = self._stack.get()[0 if self.installed.get() is None else 1 :]
         self._stack.assign(pushed if interceptor is None else (interceptor, *pushed))
         self.installed.assign(interceptor)

@@ -2,6 +2,9 @@
 
 The plain one runs a kernel. A `Tape` passes the call on and remembers it; a `Trace` only writes
 it down. Interpreters stack up in a scope, and every transformation is one more on the stack.
+
+The idea is `apply`. `read` and `write` do the same for cells, which come next. A first reading can
+skip all that mentions `threads`, `OPEN`, `entered` or `strays`: with one thread it does nothing.
 """
 
 from __future__ import annotations
@@ -68,7 +71,7 @@ class Interpreter:
 
 
 class Observer(Interpreter):
-    """Passes everything on to the interpreter that was in force when it was made."""
+    """The base of `Tape` and its kin. Passes everything on to the interpreter `below` it."""
 
     shared = False  # whether other threads may have uses of their own for what it follows
 

@@ -1,6 +1,7 @@
 """An operation is all that an interpreter needs to know about one kind of computation.
 
-It takes arrays by position and static parameters by keyword, and has rules:
+Calling one hands it to the interpreter in force, `current()`. It takes arrays by position and
+static parameters by keyword, and has rules, of which `refnn.ops` has many examples:
 
 infer(*types, **params)
     The type of the result, or a list of them. It raises if the arguments don't fit.
@@ -12,8 +13,9 @@ batch(mapped, *args, **params)
     The result for many rows at once. `mapped` says which arguments have a leading axis of rows.
     An operation with several results returns them, and a flag for each.
 
-In a derivative None stands for zero. Rules are written in operations, so they can be
-differentiated and batched in their turn.
+A value's *cotangent* is the gradient of the loss with respect to it, and its *tangent* is how fast
+it moves as the inputs do. In either, None stands for zero. `needed` flags the arguments that want
+one. Rules are written in operations, so they can be differentiated and batched in their turn.
 """
 
 from __future__ import annotations
@@ -37,7 +39,7 @@ _type_of = operator.attrgetter("type")
 
 
 class Operation:
-    """Runs as a kernel where the backend has one, and otherwise as its `definition`.
+    """Runs as a kernel if the backend has one, or else as its `definition` in other operations.
 
     A rule that is left out raises when it is needed. An operation whose derivative is zero, such
     as `floor`, says `differentiable=False`.

@@ -20,8 +20,8 @@ INLINING: list[Callable[[], object]] = []
 class Scope(Generic[T]):
     """A dynamically scoped value.
 
-    `under_jit` says how the value bears on `jit`: "key" traces once for each value, and "inline"
-    makes `jit` simply call its function while the value is not None.
+    `jit` caches a compiled program, and `under_jit` says how the value bears on that: "key" makes
+    it part of the cache key, and "inline" has `jit` just call its function while it is not None.
 
     >>> volume = Scope("volume", "quiet")
     >>> with volume.set("loud"):

@@ -54,9 +54,9 @@ class Frame(NamedTuple):
 FRAME: Scope[Frame | None] = Scope("frame", None, under_jit="inline")
 
 
-def current_frame(user: str) -> Frame:
-    """The frame in force. Outside a context it raises a ValueError that blames `user`."""
+def current_frame(function: str) -> Frame:
+    """The frame in force. Outside a context it raises a ValueError that names `function`."""
     frame = FRAME.get()
     if frame is None:
-        raise errors.outside_context(user)
+        raise errors.outside_context(function)
     return frame

@@ -9,13 +9,16 @@ first. Here a creator decides what is stored, and a getter what is read:
 ...     return next_creator(shape, dtype, init) + 1
 >>> def doubled(next_getter, value, context):
 ...     return next_getter(2 * value)
->>> with hk.new_context() as context, custom_creator(plus_one), custom_getter(doubled):
+>>> with hk.new_context() as stores, custom_creator(plus_one), custom_getter(doubled):
 ...     w = hk.get_parameter("w", [], init=hk.numpy.ones)
->>> float(context.collect_params()["~"]["w"]), float(w)
+>>> float(stores.collect_params()["~"]["w"]), float(w)
 (2.0, 4.0)
 
-Each kind of hook has a stack, and the kinds differ only in what a hook is passed. The stacks are no
-part of a context, so a hook also reaches the transformed functions that are called under it.
+A hook's `context` argument only describes the entry or the call: its name, module and so on.
+
+Each kind of hook has a stack, which a `with` block pushes on. `get_parameter` and its kin call
+`stack.around(real_thing, context)`, which wraps it in each hook from the innermost out. The stacks
+are apart from the stores, so a hook also reaches the transformed functions called under it.
 """
 
 from collections.abc import Iterator
@@ -26,7 +29,8 @@ from refnn.core.typing import Function, PyTree
 from refnn.modules.frame import current_frame
 from refnn.modules.hook_contexts import GetterContext, MethodContext, SetterContext
 
-# A link ties one hook to the `rest` of its stack, and returns what stands in for that.
+# The kinds differ only in their link, which is one step of that wrapping: given a hook and the
+# `rest` that it will call as `next`, it returns the `next` for the hook outside it.
 
 
 def _link_creator(creator: Function, rest: Function, context: GetterContext) -> Function:
@@ -61,7 +65,7 @@ def custom_creator(
 
     What it returns is stored. `params` and `state` say which kinds of entry it makes.
     """
-    current_frame("custom_creator")
+    current_frame("custom_creator")  # which raises outside `new_context`, `init` and `apply`
     return _push(creator, (params, PARAMETER_CREATORS), (state, STATE_CREATORS))
 
 

@@ -4,8 +4,8 @@ A layer is those two numbers and two pure functions. A combinator is a function 
 layer, whose weights and state are tuples with an entry for each of them.
 
 >>> double = serial(select([0, 0]), function(lambda xs: (xs[0] + xs[1],), 2, 1))
->>> weights, state, shapes = double.init((1.0,))
->>> double.apply(weights, state, None, (3, "beneath"))
+>>> weights, state, shapes = double.init((1.0,))  # a value will do for its shape and dtype
+>>> double.apply(weights, state, None, (3, "beneath"))  # None, as no layer needs a random key
 ((6, 'beneath'), ((), ()))
 """
 
@@ -22,7 +22,7 @@ from refnn.transforms.abstract import ShapeDtypeStruct, eval_shape
 from refnn.transforms.control import scan as loops
 from refnn.transforms.remat import remat
 
-Stack = tuple[PyTree, ...]  # the top comes first
+Stack = tuple[PyTree, ...]  # the top comes first; a PyTree is an array, or containers of them
 Key = Callable[[], Array]  # most layers draw nothing, so a key is derived only when it is asked for
 Initial = tuple[PyTree, PyTree, Stack]  # weights, state, and the shapes of the outputs
 Result = tuple[Stack, PyTree]  # the outputs and the new state
@@ -38,7 +38,7 @@ class Layer(NamedTuple):
 
 
 def function(f: Callable[[Stack], Stack], n_in: int, n_out: int) -> Layer:
-    """A layer with no weights or state."""
+    """A layer with no weights or state. `eval_shape` runs `f` on shapes, and computes nothing."""
 
     def apply(weights: PyTree, state: PyTree, key: Key, stack: Stack) -> Result:
         return f(stack), state
@@ -113,7 +113,7 @@ def scan(layer: Layer, n_carry: int, recompute: bool) -> Layer:
 
     With `recompute` the backward pass runs each step again, and so keeps none of its activations.
     """
-    n_xs, n_ys = layer.n_in - n_carry, layer.n_out - n_carry
+    n_xs, n_ys = layer.n_in - n_carry, layer.n_out - n_carry  # inputs and outputs that have rows
 
     def init(shapes: Stack) -> Initial:
         xs, carry = shapes[:n_xs], shapes[n_xs:]
@@ -162,5 +162,5 @@ def from_chunks(count: int) -> Layer:
 
 
 def subkey(key: Key, i: int | Array) -> Key:
-    """The key of sublayer or step `i`, which is `split(key, n)[i]` for any `n`."""
+    """The random key of sublayer or step `i`, which is `split(key, n)[i]` for any `n`."""
     return lambda: fold_in(key(), i)

@@ -2,7 +2,7 @@
 
 Computing in 16 bits is fast, but a small update to a 16-bit weight rounds away. So the cast is made
 at each read, and the gradient comes back through it in the stored dtype. It is a view: a variable
-that changes what another one reads as, and passes writes through.
+that wraps another (`_variable`), passes each read through `on_read`, and leaves writes alone.
 
 >>> x = create_autocast_variable(Variable(1.0))
 >>> with enable_auto_cast_variables("float16"):
@@ -19,7 +19,8 @@ from refnn.core.typing import DTypeLike
 from refnn.variables.variable import Variable
 from refnn.variables.view import View
 
-# The dtype to read as, if any, and whether `.dtype` says so.
+# A scope is a value that holds for a `with` block. This one is the dtype to read as, if any, and
+# whether `.dtype` says so. "key" has `jit` compile a function once for each value.
 _cast: Scope[tuple[DType | None, bool]] = Scope("autocast", (None, False), under_jit="key")
 
 
@@ -40,7 +41,7 @@ class AutoCastVariable(View):
 
     def __init__(self, variable: Variable) -> None:
         super().__init__(variable)
-        if not is_float(dtype := self.cells[0].value.dtype):
+        if not is_float(dtype := self.cells[0].value.dtype):  # what is stored, under any views
             raise ValueError(
                 f"To be autocast, a variable must be a floating point one, but {self.name!r} "
                 f"stores {dtype}. Use it as it is."
@@ -59,7 +60,7 @@ class AutoCastVariable(View):
         """`numpy()` skips the cast, so that weights copied out inside a scope lose nothing."""
         return self._variable.exported()
 
-    def _details(self) -> str:
+    def _details(self) -> str:  # for `repr`
         return f"dtype={self.dtype} true_dtype={self.true_dtype}"
 
 

@@ -1,8 +1,9 @@
 """A quantized variable stores floats, and reads as a few bits' worth of them.
 
 One step of training is far too small to move a weight from -1 to +1. So steps add up in a latent
-value, which is quantized at each read, and the gradient comes back through the quantizer. It is a
-view: a variable that changes what another one reads as, and passes writes through.
+value, which is quantized at each read. It is a view: a variable that wraps another, passes each
+read through `on_read`, and leaves writes alone. The gradient comes back through the quantizer, so
+to train, use one that pretends to have a slope, such as `quant.SteSign`; `sign` has none.
 
 >>> from refnn import numpy as jnp
 >>> w = QuantizedVariable(Variable(0.25), jnp.sign)
@@ -26,6 +27,7 @@ from refnn.formats.reading import quantize
 from refnn.variables.larq import LarqMethods
 from refnn.variables.variable import Variable
 
+# A scope is a value that holds for a `with` block. "key" has `jit` compile once for each value.
 _quantizing = Scope("quantized", False, under_jit="key")
 
 
@@ -39,7 +41,7 @@ def should_quantize() -> bool:
     return _quantizing.get()
 
 
-class QuantizedVariable(LarqMethods):
+class QuantizedVariable(LarqMethods):  # a `View`, with some accessors
     """Reads as `quantizer(latent)` inside `quantized_scope(True)`; writes go to the latent value.
 
     `quantizer` is any function from an array to one of the same shape. `precision` is the number
@@ -55,10 +57,11 @@ class QuantizedVariable(LarqMethods):
             precision = precision_of(quantizer)
         if precision is not None:
             check_precision("precision", precision)
-        check_kernel_quantizer(quantizer)
-        vars(self).update(quantizer=quantizer, precision=precision)  # its own, not `variable`'s
+        check_kernel_quantizer(quantizer)  # warns of one that is unfit for weights
+        # Plain assignment on a view would set them on the variable that it wraps.
+        vars(self).update(quantizer=quantizer, precision=precision)
 
     def on_read(self, value: Array) -> Array:
         if self.quantizer is None or not should_quantize():
             return value
-        return quantize(self.quantizer, value)
+        return quantize(self.quantizer, value)  # for an array, just `quantizer(value)`
