@@ -342,8 +342,8 @@ def test_a_handler_that_interrupts_every_attempt_loses_no_update():
 
 
 def test_threads_that_write_other_variables_run_at_once():
-    meet, variables = threading.Barrier(2, timeout=60), [Variable(0), Variable(1)]
-    hook = calling_back(meet.wait)
+    barrier, variables = threading.Barrier(2, timeout=60), [Variable(0), Variable(1)]
+    hook = calling_back(barrier.wait)
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(refnn.jit(lambda v: v.assign(hook(v.value()) + 1)), variables))
     assert [int(v.value()) for v in variables] == [1, 2]
@@ -365,10 +365,10 @@ def test_threads_that_write_overlapping_variables_lose_no_update():
 
 
 def test_threads_whose_kernels_update_each_others_variables_do_not_deadlock():
-    meet, variables = threading.Barrier(2, timeout=60), [Variable(0), Variable(0)]
+    barrier, variables = threading.Barrier(2, timeout=60), [Variable(0), Variable(0)]
 
     def work(i):
-        once = [lambda: (meet.wait(), variables[1 - i].assign_add(10), meet.wait())]
+        once = [lambda: (barrier.wait(), variables[1 - i].assign_add(10), barrier.wait())]
         hook = calling_back(lambda: once and once.pop()())
         refnn.jit(lambda v: v.assign(hook(v.value()) + 1))(variables[i])
 

@@ -63,8 +63,8 @@ def test_attributes():
 def test_batch_norm_is_one_composite(data_format, transposes):
     model = hk.transform_with_state(lambda x: norm(data_format=data_format)(x, True))
     x = jnp.ones([2, 3, 4, 5])
-    listing = str(hk.make_program(model.apply)(*model.init(None, x), None, x))
-    assert (listing.count("batch_norm"), listing.count("transpose")) == (1, transposes)
+    program = str(hk.make_program(model.apply)(*model.init(None, x), None, x))
+    assert (program.count("batch_norm"), program.count("transpose")) == (1, transposes)
 
 
 def test_64_bits_are_kept_when_enabled():

@@ -3,6 +3,7 @@
     suite.py          the cases as pytest collects them, and how one is run and judged
     targets.py        what they run on: a backend, or an adapter's framework
     known.py          the files that list expected failures
+    results.py        the outcome of one case on one target
     workers.py        the processes that contain a crash or a hang
     session.py        `run`, which puts those together
     report.py         its outcome, as JSON and JUnit XML; html.py makes the web page

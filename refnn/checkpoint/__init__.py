@@ -2,7 +2,8 @@
 
 Start with `trees`, which has `save` and `load`. They stand on `nodes` (walking a tree), `layout`
 (the format), `files` (reading and writing it) and `matching`. `objects` restores Variables, and
-`copies` keeps those of replicas. `importers` reads the files of other frameworks.
+`copies` keeps those of replicas. `atomic` replaces a file whole, `filetypes` tells what a file is,
+and `importers` reads those of other frameworks.
 """
 
 from refnn.checkpoint.importers.haiku import load_haiku

@@ -67,7 +67,7 @@ def locating_errors(
             backend.synchronize(buffer)
         return results
 
-    def replay(buffers: Sequence[Buffer]) -> None:
+    def run_stepwise(buffers: Sequence[Buffer]) -> None:
         pure = takewhile(lambda step: not _has_effects(origin[step.outputs]), program.steps)
         start = program.replace(steps=list(pure), outputs=())
         start.evaluate(lambda step, args: origin[step.outputs].run(finish, step, args), buffers)
@@ -79,7 +79,7 @@ def locating_errors(
             if has_site(error):
                 raise
             first = error
-        replay(buffers)  # which raises it again, unless a GPU had kept it from before this call
+        run_stepwise(buffers)  # which raises it again, unless a GPU kept it from before this call
         raise first
 
     return run

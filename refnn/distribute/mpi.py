@@ -1,6 +1,6 @@
 """Data parallelism across processes: each runs the whole program, and MPI combines their values.
 
-A transfer is an operation like any other, so `jit` records it and the replay sends the message.
+A transfer is an operation like any other, so `jit` records it and each call sends the message.
 MPI pairs calls by their order alone, and would wait for ever on a rank that has gone another way.
 So each transfer begins with a handshake, which checks that all the ranks have come for that one.
 """

@@ -7,6 +7,7 @@ jvp        forward mode, an interpreter that carries tangents along
 flags      lists of values, some of which are None
 abstract   `eval_shape`
 signature  a tree of arrays without their data
+scalars    a Python number that is an argument keeps its 64 bits
 trace      an interpreter that writes a program down, with the source line of each step (`sites`)
 programs   `make_program`, whose arguments may be `static`
 constants  a value that is needed while it is still being traced

@@ -25,7 +25,7 @@ class Site(NamedTuple):
         return f"{self.file}:{self.line}" + (f", in {self.path}" if self.path else "")
 
 
-SITE = Scope("site", Site())  # of whatever is being replayed
+SITE = Scope("site", Site())  # of the traced step that is running
 
 
 def current_site() -> Site:

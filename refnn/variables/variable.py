@@ -30,7 +30,7 @@ SYNCHRONIZATIONS = ("auto", "none", "on_write", "on_read")
 AGGREGATIONS = ("none", "sum", "mean", "only_first_replica")
 
 READS = InterceptorStack("variable")
-# A replayed program reads cells, not variables, so a tape has to ask whose they are.
+# A traced program reads cells, not variables, so a tape has to ask whose they are.
 OWNERS: weakref.WeakValueDictionary[Cell, Variable] = weakref.WeakValueDictionary()
 _serials = itertools.count()
 

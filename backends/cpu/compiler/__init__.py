@@ -9,6 +9,8 @@ differently, since the order of its terms follows the layout of its argument.
     specialization     calls NumPy directly where the shapes leave a kernel nothing to decide
     planning           gives each value its place in `memory`
     codegen            writes one Python function
+
+The passes write their programs with `builder`.
 """
 
 from collections.abc import Callable
