@@ -71,4 +71,5 @@ nav:
           [upstreams.md, diff.md, export.md, compiler.md, gpu.md, kernels.md, performance.md]
   - Specification: []
   - Reference: []
+  - Changelog: changelog.md
   - Contributing: contributing.md

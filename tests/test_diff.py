@@ -86,7 +86,7 @@ def test_it_finds_nothing_in_a_training_step_on_cpu(name):
     ("kernel", "message"),
     [
         (lambda x: 1 // 0, "raised ZeroDivisionError"),
-        (lambda x: None, "got object"),
+        (lambda x: None, "returned object"),
         (lambda x: np.negative(x, dtype=np.float64), "returned float64"),
         (lambda x: -x.T, "type rule says"),
         (lambda x: np.negative(x, out=x), "changed an argument"),

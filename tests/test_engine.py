@@ -95,7 +95,7 @@ def test_remat_keeps_only_the_blocks_boundaries(wrap):
                 x = block(x)
             return x.sum()
 
-        return peak_bytes(wrap(refnn.grad(loss)), jnp.arange(50_000.0))
+        return peak_bytes(wrap(refnn.grad(loss)), jnp.arange(200_000.0))  # dwarfs the compiling
 
     gc.disable()  # a reference cycle would hold memory until the collector came by
     try:

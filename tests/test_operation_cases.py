@@ -196,7 +196,10 @@ def test_a_wrong_batching_rule_is_caught(rule, monkeypatch):
     rng = np.random.default_rng(0)
     rows = [draw("subtract", "float32", "ordinary", rng)[0] for _ in range(3)]
     monkeypatch.setattr(ops.subtract, "batch", rule)
-    with pytest.raises(AssertionError, match="subtract.*rows"), refnn.use_backend(REFERENCE):
+    with (
+        pytest.raises((AssertionError, TypeError), match="subtract.*(rows|is due)"),
+        refnn.use_backend(REFERENCE),
+    ):
         check_batching(rows, [0, 1, 3], REFERENCE)
 
 

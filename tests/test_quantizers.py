@@ -1,5 +1,6 @@
 """The sign on every 16-bit float, quantizers of one's own, and what the errors say."""
 
+import contextlib
 import copy
 import pickle
 
@@ -131,9 +132,20 @@ def step_twice_on_different_variables():
         (TypeError, r"Optimizer\(transformation\)", lambda: cases(optim.adam(0.1))),
         (TypeError, "Wrap the whole", lambda: cases(LossScaleOptimizer(optim.SGD(0.1)))),
         (ValueError, "at least one", optim.CaseOptimizer),
-        (ValueError, r"no case for \['b:0'\]", step_twice_on_different_variables),
+        (ValueError, r"no state for \['b:0'\]", step_twice_on_different_variables),
     ],
 )
 def test_an_error_names_the_repair(error, message, mistake):
     with pytest.raises(error, match=message):
         mistake()
+
+
+@pytest.mark.parametrize("mirrored", [False, True])
+def test_replicas_that_update_a_flip_ratio_take_one_step(mirrored):
+    strategy = refnn.distribute.MirroredStrategy(["/cpu:0", "/cpu:1"])
+    with strategy.scope() if mirrored else contextlib.nullcontext():
+        flips = quant.FlipRatio()
+        flips.build([2])
+    for values in ([1, 1], [1, -1], [-1, -1]):
+        strategy.run(lambda values=values: flips.update_state(values))
+    assert flips.result() == 0.5

@@ -18,7 +18,11 @@ from refnn.conformance.clauses import chapters
 
 ROOT = Path(__file__).resolve().parents[2]
 DOCS, SPEC = ROOT / "docs", ROOT / "conformance" / "spec"
-TOP = {ROOT / "README.md": "index.md", ROOT / "CONTRIBUTING.md": "contributing.md"}
+TOP = {
+    ROOT / "README.md": "index.md",
+    ROOT / "CONTRIBUTING.md": "contributing.md",
+    ROOT / "CHANGELOG.md": "changelog.md",
+}
 MODULES = """
     refnn refnn.numpy refnn.numpy.linalg refnn.nn refnn.lax refnn.random refnn.tree
     refnn.initializers refnn.nets refnn.pad refnn.data_structures refnn.config refnn.testing

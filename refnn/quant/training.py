@@ -8,6 +8,7 @@ from refnn.core.array import Array
 from refnn.core.dtypes import accumulator, as_dtype
 from refnn.core.errors import ShapeError
 from refnn.core.typing import ArrayLike, DTypeLike
+from refnn.distribute.replicas import current_replica
 from refnn.quant.quantizers import check_size
 from refnn.variables.variable import Variable
 
@@ -35,7 +36,8 @@ class FlipRatio:
     """The mean fraction of an array's elements that change from one `update_state` to the next.
 
     Values are compared as `values_dtype`, so pass quantized ones: int8 makes 0 of all in (-1, 1).
-    The state is kept in Variables, so it can be updated under `jit`.
+    The state is kept in Variables, so it can be updated under `jit`. Replicas that share one
+    FlipRatio take one step, with the first replica's values.
 
     >>> flips = FlipRatio()
     >>> [float(flips(values)) for values in ([1, 1], [-1, -1], [1, -1])]
@@ -74,6 +76,9 @@ class FlipRatio:
         """Compare `values` with the last ones. ValueError if the shape is not the same."""
         values = jnp.asarray(values).astype(self.values_dtype)
         previous = self._previous_for(values.shape)
+        replica = current_replica()
+        if replica and replica.index and len(self.count.cells) == 1:
+            return
         changed = jnp.sum(values != previous) / max(values.size, 1)
         self.total.assign_add(jnp.where(self.count > 0, changed, 0).astype(self.total.dtype))
         self.count.assign_add(1)
