@@ -1,7 +1,9 @@
 """Lowering, and the cpu backend's compiler."""
 
 import enum
+import functools
 import gc
+import itertools
 import signal
 import sys
 import threading
@@ -296,6 +298,13 @@ def test_a_kernel_may_call_the_function_that_runs_it(size):
         assert (f(jnp.ones((size, size))) == 4 + 16 * size).all()
 
 
+def test_a_call_inside_a_call_is_under_the_same_scopes():
+    ones, seen = refnn.jit(lambda: jnp.ones(1)), []
+    with refnn.enable_x64():
+        refnn.jit(calling_back(lambda: seen.append(ones().dtype)))(jnp.ones(1))
+    assert seen == ["float64"]
+
+
 def test_a_tiled_fusion_may_be_interrupted_at_any_step():
     # `where` is a Python function, which runs while `x + 1` waits in a scratch block.
     f = refnn.jit(lambda x: jnp.where(x < 0, 0, x + 1) * 1)
@@ -457,3 +466,51 @@ def test_a_tape_may_watch_a_python_float_that_is_an_argument():
 def test_python_numbers_give_the_eager_result(use):
     args = jnp.asarray([1 / 3, 0.1], "float64"), 0.1, 2**40 + 1
     np.testing.assert_array_equal(refnn.jit(use)(*args), use(*args), strict=True)
+
+
+def elementwise_steps(x, count):
+    for _ in range(count):
+        x = jnp.tanh(x * 0.9)
+    return x.sum()
+
+
+def shared_products(w, count):
+    return functools.reduce(lambda x, _: refnn.remat(jnp.matmul)(x, w), range(count), w).sum()
+
+
+def many_parameters(weights, count):
+    return sum((jnp.sin(w) * w + 1).sum() for w in weights[:count])
+
+
+@pytest.mark.parametrize("f", [elementwise_steps, shared_products, many_parameters])
+def test_compiling_runs_lines_in_proportion_to_the_steps(f):
+    def lines(count):
+        x = [jnp.eye(2)] * count if f is many_parameters else jnp.eye(2)
+        events = itertools.count()
+
+        def counting(*_):
+            next(events)
+            return counting
+
+        with refnn.use_backend("cpu"):
+            sys.settrace(counting)
+            try:
+                refnn.jit(refnn.grad(lambda x: f(x, count)))(x)
+            finally:
+                sys.settrace(None)
+        return next(events)
+
+    lines(2)  # fills the caches
+    assert lines(400) < 10.5 * lines(40)
+
+
+@pytest.mark.parametrize("enabled", [False, True])
+def test_compiling_leaves_the_garbage_collector_as_it_was(enabled):
+    (gc.enable if enabled else gc.disable)()
+    try:
+        refnn.jit(jnp.sin)(1.0)
+        with pytest.raises(ZeroDivisionError):
+            refnn.jit(lambda: 1 / 0)()
+        assert gc.isenabled() == enabled
+    finally:
+        gc.enable()

@@ -5,7 +5,6 @@
 
 import contextvars
 import functools
-import sys
 
 import numpy as np
 
@@ -14,19 +13,21 @@ from refnn.backends.cpu.kernels import BARE
 from refnn.backends.interface import Backend, Buffer, Executable, Kernel
 from refnn.backends.program import Program
 
-# NumPy keeps its error state in a context variable. Running in a copy of this context silences
-# its warnings for a tenth of the cost of `np.errstate`.
+# NumPy keeps its error state in a context variable. Setting that directly silences its warnings
+# for a fraction of the cost of `np.errstate`.
 _QUIET = contextvars.Context()
 _QUIET.run(np.seterr, all="ignore")
+((_ERROR_STATE, _IGNORE),) = _QUIET.items()
 
 
 def _quietly(function: Kernel) -> Kernel:
-    if getattr(sys.flags, "context_aware_warnings", False):  # the caller's filters would be lost
-        return np.errstate(all="ignore")(function)
-
     @functools.wraps(function, updated=())
     def kernel(*buffers: Buffer, **params: object) -> Buffer:
-        return _QUIET.copy().run(function, *buffers, **params)
+        token = _ERROR_STATE.set(_IGNORE)
+        try:
+            return function(*buffers, **params)
+        finally:
+            _ERROR_STATE.reset(token)
 
     return kernel
 

@@ -12,8 +12,11 @@ from refnn.backends.program import Program, Step, call_kernel
 from refnn.core.array import Array
 from refnn.core.dtypes import ArrayType
 from refnn.core.placement import use_backend
+from refnn.core.scope import Scope
 from refnn.transforms.sites import add_site, has_site
 from refnn.transforms.trace import Equation
+
+_stepping = Scope("stepping", False)
 
 
 def checked_kernel(equation: Equation, types: Sequence[ArrayType], backend: Backend) -> Kernel:
@@ -52,6 +55,20 @@ def _elsewhere(equation: Equation, types: Sequence[ArrayType], home: Backend) ->
     return kernel
 
 
+def run_now(
+    equation: Equation, step: Step, args: list[Buffer], backend: Backend
+) -> Sequence[Buffer]:
+    """Run one step and wait for it, so that any error is its own and has its site."""
+
+    def run() -> Sequence[Buffer]:
+        results = call_kernel(step, args)
+        for buffer in results:
+            backend.synchronize(buffer)
+        return results
+
+    return equation.run(run)
+
+
 def locating_errors(
     executable: Executable, program: Program, equations: Iterable[Equation], backend: Backend
 ) -> Executable:
@@ -61,26 +78,22 @@ def locating_errors(
     """
     origin = {equation.outputs: equation for equation in equations}
 
-    def finish(step: Step, args: list[Buffer]) -> Sequence[Buffer]:
-        results = call_kernel(step, args)
-        for buffer in results:
-            backend.synchronize(buffer)
-        return results
-
-    def run_stepwise(buffers: Sequence[Buffer]) -> None:
-        pure = takewhile(lambda step: not _has_effects(origin[step.outputs]), program.steps)
-        start = program.replace(steps=list(pure), outputs=())
-        start.evaluate(lambda step, args: origin[step.outputs].run(finish, step, args), buffers)
+    def apply(step: Step, args: list[Buffer]) -> Sequence[Buffer]:
+        return run_now(origin[step.outputs], step, args, backend)
 
     def run(*buffers: Buffer) -> Sequence[Buffer]:
+        if _stepping.get():  # this is the body of a loop or a branch
+            return program.evaluate(apply, buffers)
         try:
             return executable(*buffers)
         except IndexError as error:
             if has_site(error):
                 raise
             first = error
-        run_stepwise(buffers)  # which raises it again, unless a GPU kept it from before this call
-        raise first
+        pure = takewhile(lambda step: not _has_effects(origin[step.outputs]), program.steps)
+        with _stepping.set(True):
+            program.replace(steps=list(pure), outputs=()).evaluate(apply, buffers)
+        raise first  # it comes after an effect, or a GPU had kept it from before this call
 
     return run
 

@@ -14,8 +14,8 @@ from typing import cast
 
 from refnn.backends.interface import Backend, Buffer, Executable
 from refnn.backends.keys import exact
-from refnn.backends.program import Program, call_kernel
-from refnn.compiler.errors import checked_kernel, locating_errors
+from refnn.backends.program import Program
+from refnn.compiler.errors import checked_kernel, locating_errors, run_now
 from refnn.core.array import Array
 from refnn.core.dtypes import ArrayType
 from refnn.core.interpreter import Params, interpreter
@@ -65,7 +65,7 @@ def _fold_constants(program: Program, backend: Backend) -> Program:
         if all(i in constants for i in step.inputs) and all(
             math.prod(program.shapes[i]) <= MAX_FOLDED_SIZE for i in step.outputs
         ):
-            results = equation.run(call_kernel, step, [constants[i] for i in step.inputs])
+            results = run_now(equation, step, [constants[i] for i in step.inputs], backend)
             constants.update(zip(step.outputs, results, strict=True))
             readers.subtract(step.inputs)
             for i in {*step.inputs, *step.outputs}:

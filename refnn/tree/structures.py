@@ -58,7 +58,9 @@ class Structure:
 def _collect(nodes: Iterable[Any], found: list[Any], is_leaf: IsLeaf) -> tuple[Outline, ...]:
     outlines: list[Outline] = []
     for node in nodes:
-        container = container_of(node) if isinstance(node, tuple) else CONTAINERS.get(type(node))
+        container = CONTAINERS.get(type(node))
+        if container is None and issubclass(type(node), tuple):
+            container = container_of(node)
         if container is None or (is_leaf and is_leaf(node)):
             found.append(node)
             outlines.append(None)
