@@ -454,7 +454,8 @@ def test_a_tape_may_watch_a_python_float_that_is_an_argument():
         lambda x, k, n: (
             jnp.full(2, k, "float64") + jnp.array([k, n], "float64") + jnp.array([x[0], k])
         ),
-        lambda x, k, n: x.at[0].set(k).clip(-k, n),
+        lambda x, k, n: x.at[0].set(k).clip(-k, n) + jnp.arange(2).clip(-n, n),
+        lambda x, k, n: x * (((k > 0) & (n > 0)) * k + (n < 0) / 3 + ((k > 0) + True)),
         lambda x, k, n: x * jnp.asarray(k) + jnp.astype(k, "float64"),
         lambda x, k, n: refnn.nn.leaky_relu(-x, k),
         lambda x, k, n: refnn.fori_loop(0, 2, lambda _, y: y + x[0], k),

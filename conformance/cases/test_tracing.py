@@ -425,6 +425,13 @@ def test_a_python_int_keeps_its_bits(hk, jax, jnp, how):
 
 
 @clause("JIT-12")
+def test_a_python_bool_stays_a_bool(jax):
+    f = jax.jit(lambda flag, k: (flag, ~flag, flag & (k > 0), ~(k > 0) | flag, flag != 0))
+    for flag in (True, False):
+        assert_identical(np.array(f(flag, 0.5)), np.array([flag, not flag, flag, flag, flag]))
+
+
+@clause("JIT-12")
 def test_a_python_int_beyond_int64(jax, jnp):
     f = jax.jit(lambda x, n: x * n)
     assert f(jnp.ones((), "uint64"), 2**64 - 1).item() == 2**64 - 1

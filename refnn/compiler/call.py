@@ -24,7 +24,7 @@ from refnn.transforms.transactions import transact
 Key = tuple[Hashable, tuple[object, ...]]  # a snapshot of what is static, and the scopes' values
 
 STALE = object()
-_HOST_LEAVES = frozenset([np.ndarray, np.bool, np.int32, np.int64, np.float32, np.float64, bool])
+_HOST_LEAVES = frozenset([np.ndarray, np.bool, np.int32, np.int64, np.float32, np.float64])
 
 
 def structure_key(signature: Signature) -> Hashable:

@@ -22,6 +22,7 @@ from refnn.numpy.promotion import (
 from refnn.numpy.shapes import broadcast_to, refuse_out
 from refnn.ops.checks import check
 from refnn.ops.elementwise import scalar, widened
+from refnn.transforms.scalars import PythonScalar
 
 __all__ = ["abs", "add", "arctan", "arctan2", "ceil", "clip", "cos", "divide", "exp", "expm1"]
 __all__ += ["floor", "floor_divide", "log", "log1p", "logaddexp", "maximum", "minimum", "multiply"]
@@ -283,4 +284,5 @@ def _bound(bound: ArrayLike, x: Array, upper: bool) -> ArrayLike:
     limit = np.iinfo(x.dtype).max if upper else np.iinfo(x.dtype).min
     if isinstance(bound, int):
         return builtins.min(bound, limit) if upper else builtins.max(bound, limit)
+    bound = bound.unrounded() if isinstance(bound, PythonScalar) else bound
     return clip(bound, max=limit) if upper else clip(bound, min=limit)

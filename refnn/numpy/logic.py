@@ -57,7 +57,7 @@ def _compare(op: Comparison, x: ArrayLike, y: ArrayLike) -> Array:
 
 def _comparable(x: ArrayLike) -> ArrayLike:
     if isinstance(x, PythonScalar):  # an int may not fit the dtype that it shows
-        return convert(x.whole, x.whole.dtype, weak=True) if x.kind is int else x
+        return x if x.kind is float else x.unrounded()
     return x if type(x) in PYTHON_TYPES else asarray(x)
 
 

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from refnn import tree
 from refnn.backends.interface import Backend, Buffer
 from refnn.core.array import Array, from_host
-from refnn.core.dtypes import ArrayType, DType, as_dtype, is_float
+from refnn.core.dtypes import BOOL, ArrayType, DType, as_dtype, is_float
 from refnn.core.identities import alias
 from refnn.core.interpreter import EVALUATE, Interpreter, current, interpreter
 from refnn.core.placement import current_backend
@@ -32,7 +32,9 @@ Operator = Callable[[Any, Any], Array]
 
 def carrier(number: float) -> Array:
     """Return an array that holds `number`. An int that needs no more has 32 bits, and no check."""
-    if isinstance(number, float) or not -(2**63) <= number < 2**64:
+    if isinstance(number, bool):
+        dtype = BOOL
+    elif isinstance(number, float) or not -(2**63) <= number < 2**64:
         dtype = FLOAT64
     else:
         dtype = INT32 if -(2**31) <= number < 2**31 else INT64 if number < 2**63 else UINT64
@@ -65,7 +67,7 @@ class PythonScalar(Array):
 
     def __init__(self, whole: Array, kind: type) -> None:
         self.whole, self.kind = whole, kind
-        self.type, self._moved = ArrayType((), as_dtype(kind), weak=True), None
+        self.type, self._moved = ArrayType((), as_dtype(kind), weak=kind is not bool), None
         self._rounded: Array | None = None
 
     def source(self) -> Array:
@@ -81,6 +83,10 @@ class PythonScalar(Array):
             x = narrowed(x, dtype)
         return alias(to_dtype(x, dtype), weak=weak)
 
+    def unrounded(self) -> Array:
+        """Return a plain array that promotes as this one does, and that holds all of an int."""
+        return alias(self.source(), weak=self.type.weak)
+
     def rounded(self) -> Array:
         """Return the plain array of its own type: made when first needed, since that may raise."""
         if self._rounded is None:
@@ -88,7 +94,7 @@ class PythonScalar(Array):
             if isinstance(home, Interpreter) and not current().tracing(home):
                 return self.whole  # it has leaked from its trace, as whoever uses it will say
             with interpreter.set(home if isinstance(home, Interpreter) else EVALUATE):
-                self._rounded = PythonScalar(self.whole, self.kind).to(self.dtype, weak=True)
+                self._rounded = PythonScalar(self.whole, self.kind).to(*self.type[1:])
         return self._rounded
 
     @property
@@ -130,7 +136,7 @@ class PythonScalar(Array):
         return self._signed(operator.neg)
 
     def __invert__(self) -> Array:
-        return self ^ -1
+        return self ^ (True if self.kind is bool else -1)  # an array's `not`, as `~` is meant
 
     def __pos__(self) -> Array:
         return self
@@ -142,10 +148,11 @@ class PythonScalar(Array):
         if current().differentiates(self):
             return op(alias(self))
         whole = self.whole if is_float(self.whole.dtype) else self.to(INT64)
-        return PythonScalar(op(whole), self.kind)
+        return PythonScalar(op(whole), float if self.kind is float else int)
 
 
 _COMPARISONS = (operator.lt, operator.le, operator.eq, operator.ne)
+_LOGICAL = (operator.and_, operator.or_, operator.xor)
 # What may take an int out of 64 bits, and the same in floats, which can tell.
 _GROWING: dict[Operator, Operator] = {
     operator.mul: operator.mul,
@@ -164,9 +171,9 @@ def _compute(op: Operator, x: PythonScalar | float, y: PythonScalar | float) -> 
     kinds = [a.kind if isinstance(a, PythonScalar) else type(a) for a in (x, y)]
     inverse = op is operator.pow and not isinstance(y, PythonScalar) and y < 0
     if float in kinds or op is operator.truediv or inverse:
-        return op(*floats()) if op in _COMPARISONS else PythonScalar(op(*floats()), float)
-    if op in _COMPARISONS:  # arrays compare integers by value
-        return op(*[a.whole if isinstance(a, PythonScalar) else a for a in (x, y)])
+        return PythonScalar(op(*floats()), bool if op in _COMPARISONS else float)
+    if op in _COMPARISONS or (op in _LOGICAL and int not in kinds):  # these need no widening
+        return PythonScalar(op(*[a.whole if isinstance(a, PythonScalar) else a for a in (x, y)]), bool)
     result = op(widened(x, INT64), widened(y, INT64) if isinstance(y, PythonScalar) else int(y))
     if op in _GROWING:
         fits = abs(_GROWING[op](*floats())) < 2.0**63
@@ -184,8 +191,8 @@ def as_plain(x: Array) -> Array:
 
 def keep_whole(x: ArrayLike) -> ArrayLike:
     """Return a Python number as a `PythonScalar`, and anything else as it is."""
-    if isinstance(x, int | float) and not isinstance(x, bool | np.generic):
-        return PythonScalar(carrier(x), float if isinstance(x, float) else int)
+    if isinstance(x, int | float) and not isinstance(x, np.generic):
+        return PythonScalar(carrier(x), next(t for t in (bool, int, float) if isinstance(x, t)))
     return x
 
 
