@@ -465,6 +465,15 @@ def test_the_gradient_for_another_argument_keeps_the_bits(jax, jnp, transform):
     assert jax.grad(f)(jnp.ones((), "float64"), 0.1, 2**40).item() == 0.1 * 2**40
 
 
+@clause("JIT-12")
+@pytest.mark.parametrize("transform", ["jit", "remat", "vmap"])
+def test_a_custom_rule_sees_the_whole_number(jax, jnp, transform):
+    scaled = jax.custom_jvp(lambda x, k, n: x * k * n)
+    scaled.defjvp(lambda xs, ts: (scaled(*xs), (ts[0] * xs[1] + xs[0] * ts[1]) * xs[2]))
+    f = getattr(jax, transform)(lambda x: scaled(x, 0.1, 2**40))
+    assert jax.grad(lambda x: f(x).sum())(jnp.ones(1, "float64")).item() == 0.1 * 2**40
+
+
 @clause("JIT-13")
 def test_a_signal_handler_may_call_the_function_that_it_interrupts(jax, jnp):
     if not hasattr(signal, "SIGUSR1") or threading.current_thread() is not threading.main_thread():

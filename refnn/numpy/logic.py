@@ -16,7 +16,7 @@ from refnn.core.array import Array
 from refnn.core.dtypes import BOOL, DType, as_dtype, is_float
 from refnn.core.typing import ArrayLike
 from refnn.numpy.arithmetic import abs
-from refnn.numpy.conversion import PYTHON_TYPES, asarray, convert
+from refnn.numpy.conversion import PYTHON_TYPES, asarray
 from refnn.numpy.creation import arange, full, zeros
 from refnn.numpy.promotion import as_number, constant, float_pair, is_weak_integer, pair
 from refnn.numpy.scalars import finfo

@@ -42,13 +42,18 @@ def carrier(number: float) -> Array:
     return Array(ArrayType((), dtype), backend, backend.from_host(np.array(number, dtype)))
 
 
+def _is_watched(x: object) -> bool:
+    """Say whether a tape follows this very scalar, and so would lose sight of its whole value."""
+    return isinstance(x, PythonScalar) and x.kind is float and current().differentiates(x)
+
+
 def _operators(op: Operator) -> tuple[Operator, Operator]:
     """Between Python's numbers, compute as Python would. With anything else, as an array."""
 
     def method(name: str, flip: int) -> Operator:
         def apply(self: PythonScalar, other: Any) -> Array:
             pythonic = isinstance(other, PythonScalar) or type(other) in (int, float, bool)
-            if pythonic and not any(map(current().differentiates, (self, other))):
+            if pythonic and not any(map(_is_watched, (self, other))):
                 return _compute(op, *(self, other)[::flip])
             result: Array = getattr(Array, name)(self, other)
             return result
@@ -71,12 +76,14 @@ class PythonScalar(Array):
         self._rounded: Array | None = None
 
     def source(self) -> Array:
-        """Return the array to convert from. A tape that watches this one knows no other."""
-        return alias(self) if current().differentiates(self) else self.whole
+        """Return the array to convert from."""
+        return alias(self) if _is_watched(self) else self.whole
 
     def to(self, dtype: DType, weak: bool = False) -> Array:
         """Return a plain array, rounded once. An int that doesn't fit raises OverflowError."""
-        x = self.source()
+        return self._convert(self.source(), dtype, weak)
+
+    def _convert(self, x: Array, dtype: DType, weak: bool) -> Array:
         if self.kind is int and dtype.kind in "iu":
             if is_float(x.dtype):
                 raise OverflowError(overflow_message(dtype).format("An int of over 64 bits"))
@@ -94,7 +101,7 @@ class PythonScalar(Array):
             if isinstance(home, Interpreter) and not current().tracing(home):
                 return self.whole  # it has leaked from its trace, as whoever uses it will say
             with interpreter.set(home if isinstance(home, Interpreter) else EVALUATE):
-                self._rounded = PythonScalar(self.whole, self.kind).to(*self.type[1:])
+                self._rounded = self._convert(self.whole, *self.type[1:])
         return self._rounded
 
     @property
@@ -145,7 +152,7 @@ class PythonScalar(Array):
         return self._signed(operator.abs)
 
     def _signed(self, op: Callable[[Any], Array]) -> Array:
-        if current().differentiates(self):
+        if _is_watched(self):
             return op(alias(self))
         whole = self.whole if is_float(self.whole.dtype) else self.to(INT64)
         return PythonScalar(op(whole), float if self.kind is float else int)
@@ -173,7 +180,9 @@ def _compute(op: Operator, x: PythonScalar | float, y: PythonScalar | float) -> 
     if float in kinds or op is operator.truediv or inverse:
         return PythonScalar(op(*floats()), bool if op in _COMPARISONS else float)
     if op in _COMPARISONS or (op in _LOGICAL and int not in kinds):  # these need no widening
-        return PythonScalar(op(*[a.whole if isinstance(a, PythonScalar) else a for a in (x, y)]), bool)
+        return PythonScalar(
+            op(*[a.whole if isinstance(a, PythonScalar) else a for a in (x, y)]), bool
+        )
     result = op(widened(x, INT64), widened(y, INT64) if isinstance(y, PythonScalar) else int(y))
     if op in _GROWING:
         fits = abs(_GROWING[op](*floats())) < 2.0**63
@@ -186,7 +195,7 @@ def as_plain(x: Array) -> Array:
     """Do what `asarray` does to a Python number: settle on its default dtype."""
     if not isinstance(x, PythonScalar):
         return x
-    return alias(x) if current().differentiates(x) else x.rounded()
+    return alias(x) if _is_watched(x) else x.rounded()
 
 
 def keep_whole(x: ArrayLike) -> ArrayLike:
@@ -213,7 +222,7 @@ def pack_scalars(values: PyTree) -> PyTree:
 
     def pack(leaf: PyTree) -> PyTree:
         x = keep_whole(leaf)
-        if isinstance(x, PythonScalar) and not current().differentiates(x):
+        if isinstance(x, PythonScalar) and not _is_watched(x):
             return Packed(x.whole, x.kind)
         return x
 
