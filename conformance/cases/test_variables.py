@@ -821,3 +821,18 @@ def test_a_tape_loses_no_work_of_another_thread(variables):
     holds(tape.gradient(y, u), 15)
     with pytest.raises(TypeError):
         tape.gradient(y, [u, v])
+
+
+@clause("VAR-18", "GRAD-22")
+def test_a_jitted_tape_loses_no_work_of_another_thread(variables, jax):
+    v = variables.Variable(3.0)
+
+    def slope(counts):
+        with variables.GradientTape() as tape, ThreadPoolExecutor(1) as pool:
+            square = pool.submit(lambda: v * v).result()
+            y = 2 * v + square if counts else 2 * v
+        return tape.gradient(y, v)
+
+    holds(jax.jit(lambda: slope(False))(), 2)
+    with pytest.raises(TypeError):
+        jax.jit(lambda: slope(True))()

@@ -89,13 +89,12 @@ class Observer(Interpreter):
     @contextmanager
     def differentiating(self) -> Iterator[None]:
         """Be in force for a `with` block, and hear meanwhile of what other threads compute."""
-        listed = OPEN if self.bottom is EVALUATE else []  # a trace can't be shared between threads
-        with interpreter.set(self), ENTERED.set(entered() + ([self] if listed is OPEN else [])):
-            listed.append(self)
+        with interpreter.set(self), ENTERED.set([*entered(), self]):
+            OPEN.append(self)
             try:
                 yield
             finally:
-                listed.remove(self)
+                OPEN.remove(self)
 
     def apply(self, op: Operation, args: Sequence[Array], params: Params) -> Sequence[Array]:
         return self.below.apply(op, args, params)
