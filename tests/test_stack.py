@@ -239,6 +239,20 @@ def test_loading_needs_shapes_and_a_file_of_layers(tmp_path):
         layer.init_from_file(path)
 
 
+def test_weights_whose_copies_differ_are_restored_as_the_error_says(tmp_path):
+    strategy, path = refnn.distribute.MirroredStrategy(["/cpu:0", "/cpu:1"]), tmp_path / "model"
+    old, new = tl.Dense(1), tl.Dense(1)
+    for layer in (old, new):
+        with strategy.scope():
+            layer.weights = refnn.variables.from_tree(layer.init(tl.ShapeDtype((1,)))[0])
+    strategy.run(old.weights[1].assign, (strategy.split(jnp.array([1.0, 5.0])),))
+    old.save_to_file(path)
+    with pytest.raises(ValueError, match=r"copies differ.*Checkpoint\(flat_weights="):
+        new.init_from_file(path)
+    refnn.checkpoint.Checkpoint(flat_weights=refnn.tree.leaves(new.weights)).restore(path)
+    assert [b.tolist() for b in strategy.local_results(new.weights[1])] == [[1], [5]]
+
+
 def test_a_layer_copied_while_tracing_stays_within_the_trace():
     def f(x):
         layer = tl.Dense(2)

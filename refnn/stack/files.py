@@ -15,6 +15,7 @@ from refnn.checkpoint.importers.dispatch import load_any
 from refnn.core.cell import Cell
 from refnn.core.dtypes import accumulator, is_float, narrow
 from refnn.core.typing import PyTree
+from refnn.distribute.values import PerReplica
 from refnn.stack import checks, nesting
 from refnn.stack.bindings import Binding, binding, gather, scatter, store
 from refnn.stack.errors import blame, describe_stack
@@ -100,6 +101,11 @@ def _load(layer: Layer, path: Path, weights_only: bool, input_signature: PyTree)
             "`refnn inspect` shows what it has."
         )
     weights, state = contents["flat_weights"], contents.get("flat_state", [])
+    if any(isinstance(x, PerReplica) for x in weights):
+        raise ValueError(
+            f"{path} has weights whose replicas' copies differ. Restore them into the layer's "
+            "mirrored variables, with `Checkpoint(flat_weights=tree.leaves(layer.weights))`."
+        )
     weights_only = weights_only or "flat_state" not in contents
     starts_anew = weights_only and input_signature is not None
     if input_signature is None:
