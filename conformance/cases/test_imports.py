@@ -67,9 +67,10 @@ def test_jax_arrays_and_mappings(checkpoint, file, assert_same):
     mapping = lambda kind, **x: Foreign(f"haiku._src.data_structures.{kind}", x)
     params = mapping("FlatMapping", z=mapping("frozendict", w=make.jax_array(W), b=old), a={})
     others = collections.OrderedDict(b=1, a=collections.defaultdict(list, c=[2]))
+    others["n"] = collections.Counter("xx")
     assert_same(
         checkpoint.load_haiku(file(make.pickled((params, others)))),
-        ({"z": {"w": W, "b": B}, "a": {}}, {"b": 1, "a": {"c": [2]}}),
+        ({"z": {"w": W, "b": B}, "a": {}}, {"b": 1, "a": {"c": [2]}, "n": {"x": 2}}),
     )
 
 
@@ -112,6 +113,12 @@ def test_keys_with_one_slash(checkpoint, file, assert_same, kind):
     found = checkpoint.load_haiku(file(make.npz(flat) if kind == "npz" else save(flat)))
     assert_same(found.pop("mlp/~/a")["w"], W)
     assert_same(dict(sorted(found.items())), {"mlp": {"c": B}, "step": B, "step/rate": W})
+
+
+@clause("IMP-3")
+def test_a_module_saved_as_a_dict_keeps_its_name(checkpoint, file, assert_same):
+    params = {"mlp/~/linear_0": {"w": W, "b": B}, "mlp/norm": {"scale": B}}
+    assert_same(checkpoint.load_haiku(file(make.npz(params))), params)
 
 
 @clause("IMP-4")

@@ -209,6 +209,7 @@ def _optax_state(call: Call, *values: PyTree) -> PyTree:
 _ALLOWED: dict[str, Callable[..., PyTree]] = {
     "builtins.dict": _dict,
     "collections.OrderedDict": _dict,
+    "collections.Counter": _dict,
     "collections.defaultdict": lambda call, factory=None: _dict(call),
     **dict.fromkeys(
         ["builtins.list", "builtins.set", "builtins.frozenset"],

@@ -46,7 +46,8 @@ def unflatten(flat: dict[str, PyTree]) -> dict[str, PyTree]:
     doubled = any("//" in key for key in flat)
     for key, value in flat.items():
         *modules, name = key.split("//") if doubled else key.rsplit("/", 1)
-        if modules and not doubled and modules[0] in flat:  # that is a value, and no module
+        # The key of a dict names a module already, and one that has a value is no module.
+        if modules and not doubled and (isinstance(value, dict) or modules[0] in flat):
             modules, name = [], key
         if len(modules) >= MAX_DEPTH:
             raise Unreadable(f"is nested deeper than the limit of {MAX_DEPTH} levels.")
