@@ -729,6 +729,14 @@ def test_what_has_no_share_costs_nothing(tl):
     assert tl.BinaryCrossEntropy()((np.float32([np.inf, -np.inf]), np.float32([1, 0]))) == 0
 
 
+@clause("TL-22", "TL-21", "TL-23")
+def test_a_batch_of_padding_costs_nothing(tl):
+    logits, labels, none = np.float32([[1, 0], [0, 1]]), np.int32([0, 0]), np.float32([0, 0])
+    for metric in (tl.WeightedCategoryCrossEntropy, tl.CrossEntropyLoss, tl.Accuracy):
+        assert metric()((logits, labels, none)) == 0
+    assert tl.L2Loss()((logits[0], logits[1], none)) == 0
+
+
 @clause("TL-23")
 def test_a_squared_error_of_bytes_does_not_wrap(tl):
     assert tl.L2Loss()((np.uint8([0]), np.uint8([200]), np.uint8([1]))) == 40_000

@@ -109,7 +109,9 @@ def _squared_error(outputs: ArrayLike, targets: ArrayLike, weights: ArrayLike) -
 
 
 def _weighted_mean(values: Array, weights: ArrayLike) -> Array:
-    return jnp.sum(_times(_wide(weights), values)) / jnp.sum(_wide(weights))
+    shares = _wide(weights)
+    total = jnp.where(jnp.any(shares), jnp.sum(shares), 1)  # a batch may be all padding
+    return jnp.sum(_times(shares, values)) / total
 
 
 def _wide(x: ArrayLike) -> Array:
