@@ -39,6 +39,8 @@ def _combine(
 
     Otherwise float16 would divide by infinity in `total / 100_000`, and bfloat16 by 256 for 257.
     """
+    if type(x) is type(y) is Array and x.type.dtype is y.type.dtype and not floating:
+        return op(x, y)
     a, b = float_pair(x, y) if floating else pair(x, y)
     dtype = a.type.dtype
     if dtype.itemsize == 2 and is_float(dtype):

@@ -98,14 +98,16 @@ class Primitive(Operation):
 
     def __call__(self, *args: ArrayLike, **params: Any) -> Array:
         """Return the first result, which for most operations is the only one."""
-        for x in args:
-            if type(x) is not Array:
-                return self.results(*args, **params)[0]
-        return current().apply(self, args, params)[0]  # type: ignore[arg-type]
+        try:
+            return current().apply(self, args, params)[0]  # type: ignore[arg-type]
+        except AttributeError:  # one is no Array: to look beforehand would slow every operation
+            if all(isinstance(x, Array) for x in args):
+                raise
+        return self.results(*args, **params)[0]
 
     def results(self, *args: ArrayLike, **params: Any) -> Sequence[Array]:
         """Return all the results. A Python number takes the dtype of a float array beside it."""
-        arrays = list(map(as_array, args))
+        arrays = [x if type(x) is Array else as_array(x) for x in args]
         if numbers := [(i, x) for i, x in enumerate(args) if isinstance(x, int | float)]:
             floats = [x.dtype for x in arrays if is_float(x.dtype) and not x.type.weak]
             for i, x in numbers if floats else ():
@@ -139,11 +141,12 @@ class Primitive(Operation):
     ) -> Derivatives:
         if len(results) > 1 or True in needed[len(rules) :]:
             self._missing("vjp")()
-        g, y = cotangents[0], results[0]
-        return [
-            self._like(x, rule(g, y, *args, **params), "vjp") if rule and need else None
-            for rule, x, need in zip(rules, args, needed, strict=False)
-        ]
+        found: list[Array | None] = [None] * len(rules)
+        for i, need in enumerate(needed):
+            if need and (rule := rules[i]):
+                g = rule(cotangents[0], results[0], *args, **params)
+                found[i] = g if getattr(g, "type", None) == args[i].type else self._like(args[i], g, "vjp")
+        return found
 
     def _summed_tangents(
         self,

@@ -40,9 +40,9 @@ def choose(
     return of_chosen, args[positions[0]] if single else tuple([args[i] for i in positions])
 
 
-def check_floats(name: str, values: PyTree, what: str = "arguments") -> None:
-    for x in tree.leaves(values):
-        dtype = (x.cells[0].value if isinstance(x, Mutable) else as_array(x)).dtype
+def check_floats(name: str, values: Sequence[Array | Mutable], what: str = "arguments") -> None:
+    for x in values:
+        dtype = (x if isinstance(x, Array) else x.cells[0].value).type.dtype
         if not is_float(dtype):
             raise TypeError(
                 f"{name} needs floating-point {what}, but got {dtype}. Write 2.0 for 2, cast "

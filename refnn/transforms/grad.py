@@ -24,10 +24,12 @@ from refnn.transforms.seeds import match_types
 class _Recording:
     """A run of `fun(*primals)` on a tape of its own."""
 
-    def __init__(self, fun: Function, primals: Sequence[PyTree], has_aux: bool) -> None:
+    def __init__(self, fun: Function, primals: Sequence[PyTree], has_aux: bool, allow_int: bool = True) -> None:
         leaves, self.structure = tree.flatten(primals)
         self.tape = Tape()
         self.sources = [self._watched(leaf) for leaf in leaves]
+        if not allow_int:
+            check_floats("grad", self.sources)
         with self.tape.differentiating():
             output, self.aux = split_aux(fun(*self.structure.unflatten(self.sources)), has_aux)
             self.output = read_variables(output)
@@ -78,9 +80,7 @@ def value_and_grad(
     @functools.wraps(fun, updated=())
     def differentiated(*args: PyTree, **kwargs: PyTree) -> tuple[PyTree, PyTree]:
         of_chosen, chosen = choose("grad", fun, argnums, args, kwargs)
-        if not allow_int:
-            check_floats("grad", chosen)
-        run = _Recording(of_chosen, (chosen,), has_aux)
+        run = _Recording(of_chosen, (chosen,), has_aux, allow_int)
         value = check_scalar(run.output)
         (gradient,) = run.backward(run.tape.entries, [value], [from_host(1, value.dtype)])
         return (value, *run.aux) if has_aux else value, gradient

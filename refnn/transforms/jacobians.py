@@ -63,8 +63,8 @@ def jacfwd(
     @functools.wraps(fun, updated=())
     def jacobian(*args: PyTree, **kwargs: PyTree) -> PyTree:
         of_chosen, chosen = choose("jacfwd", fun, argnums, args, kwargs)
-        check_floats("jacfwd", chosen)
         inputs, structure = flatten_arrays(chosen)
+        check_floats("jacfwd", inputs)
         _, forward, *aux = linearize(of_chosen, structure.unflatten(inputs), has_aux=has_aux)
         stacked = _along_each_element(forward, inputs, structure, axis=-1)
         found = tree.map(lambda y: structure.unflatten(_blocks(y, inputs, axis=-1)), stacked)
@@ -94,10 +94,10 @@ def jacrev(
     def jacobian(*args: PyTree, **kwargs: PyTree) -> PyTree:
         of_chosen, chosen = choose("jacrev", fun, argnums, args, kwargs)
         if not allow_int:
-            check_floats("jacrev", chosen)
+            check_floats("jacrev", flatten_arrays(chosen)[0])
         output, backward, *aux = vjp(of_chosen, chosen, has_aux=has_aux)
-        check_floats("jacrev", output, "results")
         outputs, structure = tree.flatten(output)
+        check_floats("jacrev", outputs, "results")
         (stacked,) = _along_each_element(backward, outputs, structure, axis=0)
         leaves, inner = tree.flatten(stacked)
         blocks = [_blocks(g, outputs, axis=0) for g in leaves]

@@ -32,7 +32,7 @@ def public_names(module):
 
 
 PUBLIC = public_names(refnn)
-for name in (*refnn._ON_DEMAND, "conformance"):
+for name in (*refnn._LIBRARIES, "conformance"):
     PUBLIC |= public_names(import_module(f"refnn.{name}"))
 
 
