@@ -58,10 +58,8 @@ EXACT = {
     },
 }
 
-# JAX's own 16-bit fractions are too coarse, so these are recorded from its float32 draws.
+# JAX's own 16-bit fractions are too coarse, so this is recorded from its float32 draws.
 FROM_FLOAT32 = {
-    "uniform_float16": lambda r, k: r.uniform(k, (64,), None, -1.3, 2.11).astype(np.float16),
-    "uniform_bfloat16": lambda r, k: r.uniform(k, (64,), None, -1.3, 2.11).astype("bfloat16"),
     "bernoulli_float16": lambda r, k: r.bernoulli(k, np.float32(np.abs(LOGITS).astype(np.float16))),
 }
 

@@ -602,3 +602,13 @@ def test_where_the_channels_are(hk):
     for unknown in ("", "nhwc", "HWC", "NHCW"):
         with pytest.raises(ValueError):
             hk.get_channel_index(unknown)
+
+
+@clause("LAYER-11")
+def test_saved_parameters_may_span_a_negative_axis(hk, jnp):
+    model = hk.transform_with_state(
+        lambda x: hk.BatchNorm(True, False, 0.9, 0.0, axis=[-1])(x, True)
+    )
+    x, scale = np.float32([[1, 3], [8, 4]]), np.float32([[1, 2], [3, 4]])
+    y, _ = model.apply({"batch_norm": {"scale": scale}}, model.init(None, x)[1], None, x)
+    assert_identical(y, np.float32([[-1, 2], [3, -4]]))

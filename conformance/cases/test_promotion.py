@@ -293,3 +293,15 @@ def test_16_bit_floats_meet_ints_unrounded(jax, jnp, dtype, formula):
         for found in (f(x, n), jax.jit(f)(x, n)):
             assert found.dtype == dtype
             assert_within(found, exact, ulps(exact, dtype, 0.5) + ulps(exact, np.float32, 1))
+
+
+@clause("PROM-13")
+@pytest.mark.parametrize("compiled", [False, True], ids=["eager", "jit"])
+def test_float16_meets_a_float_beyond_its_range_in_float32(jax, jnp, compiled):
+    def run(f, x, number):
+        return (jax.jit(f) if compiled else f)(jnp.asarray(x, "float16"), number)
+
+    assert_identical(run(lambda x, k: x / k, 2**15, 2.0**17), np.float16(0.25))
+    assert_identical(run(lambda x, k: k * x, 2**12, 2.0**-26), np.float16(2**-14))
+    assert_identical(run(lambda x, k: x * k, 3, 0.1), np.float16(3) * np.float16(0.1))
+    assert run(lambda x, k: x < k, 0, 1e-9) and run(lambda x, k: x == k, 0.1, 0.1)

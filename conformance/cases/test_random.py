@@ -143,15 +143,12 @@ def test_bits_merge_the_words_of_split(jax, key):
 @clause("RND-4")
 @pytest.mark.parametrize(
     ("dtype", "width", "digits"),
-    [("float16", 32, 23), ("bfloat16", 32, 23), ("float32", 32, 23), ("float64", 64, 52)],
-    ids=["float16-16-10", "bfloat16-8-7", "float32-32-23", "float64-64-52"],
+    [("float16", 16, 10), ("bfloat16", 8, 7), ("float32", 32, 23), ("float64", 64, 52)],
 )
 def test_fractions_are_the_top_bits(jax, key, dtype, width, digits):
     with jax.enable_x64():
         top = np.asarray(jax.random.bits(key, (50,), f"uint{width}")) >> width - digits
-        below_one = 1 - float(ml_dtypes.finfo(dtype).epsneg)
-        expected = np.minimum(top / 2**digits, below_one).astype(dtype)
-        assert_identical(jax.random.uniform(key, (50,), dtype), expected)
+        assert_identical(jax.random.uniform(key, (50,), dtype), (top / 2**digits).astype(dtype))
 
 
 @clause("RND-4")
@@ -355,8 +352,8 @@ def test_a_bound_beyond_the_dtype_raises(jax, key):
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 @pytest.mark.parametrize(
     ("name", "law"),
-    [("uniform", stats.uniform), ("normal", stats.norm), ("gumbel", stats.gumbel_r)],
-    ids=["uniform", "normal", "gumbel"],
+    [("normal", stats.norm), ("gumbel", stats.gumbel_r)],
+    ids=["normal", "gumbel"],
 )
 def test_16_bit_draws_are_fair_into_their_tails(jax, key, dtype, name, law):
     x = getattr(jax.random, name)(key, (2**18,), dtype)
@@ -364,8 +361,7 @@ def test_16_bit_draws_are_fair_into_their_tails(jax, key, dtype, name, law):
     assert_distribution(x, law.cdf)
     x, p = np.asarray(x).astype(np.float64), 2.0**-12
     assert_count((x < law.ppf(p)).sum(), len(x), p)
-    if name != "uniform":  # which has no floats so near to 1
-        assert_count((x > law.isf(p)).sum(), len(x), p)
+    assert_count((x > law.isf(p)).sum(), len(x), p)
 
 
 @clause("RND-16")
@@ -482,3 +478,14 @@ def test_choice_never_draws_a_weight_of_zero(jax, key, rng):
 def test_choice_takes_weights_of_any_size(jax, key, size):
     x = jax.random.choice(key, 3, (20_000,), p=np.float32([1, 3, 2]) * np.float32(size))
     assert_frequencies(x, [1 / 6, 3 / 6, 2 / 6])
+
+
+@clause("RND-5", "RND-16")
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_an_ordinary_16_bit_range_is_drawn_in_16_bits(jax, jnp, key, dtype):
+    mass = jax.random.uniform(key, (200,), dtype, -special.erf(2**0.5), special.erf(2**0.5))
+    expected = 2**0.5 * special.erfinv(np.asarray(mass).astype(float))
+    # A bound's erf may be rounded either way, and the inverse's slope is under 10.
+    bound = 16 * float(jnp.finfo(dtype).eps)
+    found = np.asarray(jax.random.truncated_normal(key, -2, 2, (200,), dtype)).astype(float)
+    assert_within(found, expected, bound)

@@ -116,7 +116,9 @@ class Tape(Observer):
         def receive(x: Source) -> Array | None:
             g = totals.get(id(x)) if id(x) in wanted else totals.pop(id(x), None)
             dtype = (x.type if type(x) is Array else _type(x)).dtype
-            return g if g is None or (type(g) is Array and g.type.dtype == dtype) else g.astype(dtype)
+            return (
+                g if g is None or (type(g) is Array and g.type.dtype == dtype) else g.astype(dtype)
+            )
 
         for y, g in zip(outputs, seeds):
             send(y, g if Tape.follows(self, y) else None)

@@ -93,7 +93,7 @@ class Operation:
         if kernel := self.kernel(backend):
             buffers = [x.buffer if x.home is backend else x.buffer_on(backend) for x in args]
             result = kernel(*buffers, **params)
-            if type(types) is ArrayType:  # nearly every eager operation ends here
+            if type(types) is ArrayType:
                 return (Array(types, backend, check_result(self.name, backend, result, types)),)
             buffers = [*as_results(self.name, backend, result, len(types))]
         else:

@@ -13,6 +13,7 @@ from refnn.layers.basic import parameter_dtype
 from refnn.layers.data_formats import get_channel_index
 from refnn.layers.moving_averages import ExponentialMovingAverage
 from refnn.layers.standardize import batch_normalize, collapsed
+from refnn.modules.introspection import get_params
 from refnn.numpy.shapes import as_axes
 from refnn.ops.elementwise import to_dtype
 
@@ -77,6 +78,10 @@ class BatchNorm(ScaledAndOffset):
         if (axes := self.axis) is None:
             axes = [i for i in range(x.ndim) if self.channel_index not in (i, i - x.ndim)]
         shape = collapsed(x.shape, as_axes(axes, x.ndim))
+        if any(axis < 0 for axis in axes):  # Haiku's saved parameters keep the size along those
+            saved = get_params().get(self.module_name, {}).values()
+            haikus = [1 if i in axes else size for i, size in enumerate(x.shape)]
+            shape = haikus if any(list(jnp.shape(p)) == haikus for p in saved) else shape
         x = x.astype(parameter_dtype(x))
         scale, offset = self._scale_and_offset(shape, x.dtype, scale, offset)
         wide = accumulator(x.dtype)

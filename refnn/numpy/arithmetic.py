@@ -14,6 +14,7 @@ from refnn.numpy.conversion import asarray, convert
 from refnn.numpy.promotion import (
     as_float,
     as_number,
+    beyond_float16,
     constant,
     float_pair,
     is_weak_integer,
@@ -38,6 +39,7 @@ def _combine(
     """Apply `op` to the promoted operands. 16-bit floats meet a Python int in float32.
 
     Otherwise float16 would divide by infinity in `total / 100_000`, and bfloat16 by 256 for 257.
+    So does float16 meet a Python float that is out of its range.
     """
     if type(x) is type(y) is Array and x.type.dtype is y.type.dtype and not floating:
         return op(x, y)
@@ -48,6 +50,10 @@ def _combine(
             return convert(op(asarray(x, FLOAT32), widened(b)), dtype)
         if is_weak_integer(y) and not _is_small(y):
             return convert(op(widened(a), asarray(y, FLOAT32)), dtype)
+        if dtype == np.float16 and (wide := beyond_float16(x)) is not None:
+            return convert(op(wide, widened(b)), dtype)
+        if dtype == np.float16 and (wide := beyond_float16(y)) is not None:
+            return convert(op(widened(a), wide), dtype)
     return op(a, b)
 
 

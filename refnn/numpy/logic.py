@@ -18,7 +18,14 @@ from refnn.core.typing import ArrayLike
 from refnn.numpy.arithmetic import abs
 from refnn.numpy.conversion import PYTHON_TYPES, asarray
 from refnn.numpy.creation import arange, full, zeros
-from refnn.numpy.promotion import as_number, constant, float_pair, is_weak_integer, pair
+from refnn.numpy.promotion import (
+    as_number,
+    beyond_float16,
+    constant,
+    float_pair,
+    is_weak_integer,
+    pair,
+)
 from refnn.numpy.scalars import finfo
 from refnn.numpy.shapes import concatenate, ravel
 from refnn.ops.elementwise import only_where, to_dtype, widened
@@ -52,7 +59,12 @@ def _compare(op: Comparison, x: ArrayLike, y: ArrayLike) -> Array:
             return _compare_integers(op, x, y)
         if is_weak_integer(x) or is_weak_integer(y):
             return op(to_dtype(x, _FLOAT64), to_dtype(y, _FLOAT64))
-    return op(*pair(x, y))
+    a, b = pair(x, y)
+    if a.type.dtype == np.float16:
+        wide = [beyond_float16(x), beyond_float16(y)]
+        if any(w is not None for w in wide):
+            return op(*[widened(v) if w is None else w for v, w in zip((a, b), wide)])
+    return op(a, b)
 
 
 def _comparable(x: ArrayLike) -> ArrayLike:

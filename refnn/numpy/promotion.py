@@ -15,13 +15,15 @@ from refnn.core.promotion import promote
 from refnn.core.typing import ArrayLike, DTypeLike
 from refnn.numpy.conversion import PYTHON_TYPES, asarray, coerce, convert
 from refnn.ops.checks import overflow_message
-from refnn.ops.elementwise import to_dtype
+from refnn.ops.elementwise import to_dtype, where
 from refnn.ops.indexing import INT32
+from refnn.transforms.scalars import PythonScalar
 
 __all__ = ["promote_types", "result_type"]
 
 # The kinds of dtype that stay as they are when a Python number joins. "V" is bfloat16's.
 _ABSORBING: dict[type, str] = {int: "iufV", float: "fV"}
+_HALF = np.finfo(np.float16)
 
 
 def result_type(*args: ArrayLike | DTypeLike) -> DType:
@@ -102,6 +104,17 @@ def float_pair(x: ArrayLike, y: ArrayLike) -> Sequence[Array]:
 def is_weak_integer(x: ArrayLike) -> bool:
     """Say whether `x` is a Python int, or an array that stands for one, as under `jit`."""
     return type(x) is int or (isinstance(x, Array) and x.type.weak and x.dtype.kind in "iu")
+
+
+def beyond_float16(x: ArrayLike) -> Array | None:
+    """Return a Python float as a float32, if float16 may overflow or underflow at it. Else None."""
+    if type(x) is float:
+        fits = x == 0 or not math.isfinite(x) or float(_HALF.tiny) <= abs(x) <= float(_HALF.max)
+        return None if fits else constant(x, FLOAT32)
+    if not (isinstance(x, PythonScalar) and x.kind is float):
+        return None
+    wide, rounded = x.to(FLOAT32), to_dtype(x.to(_HALF.dtype), FLOAT32)
+    return where((abs(wide) >= float(_HALF.tiny)) & (abs(wide) <= float(_HALF.max)), rounded, wide)
 
 
 def as_number(x: ArrayLike) -> Array:

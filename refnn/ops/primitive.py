@@ -9,12 +9,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from refnn.backends.interface import Backend, Buffer, Kernel
+from refnn.backends.interface import Backend, Buffer, Kernel, check_result
 from refnn.backends.keys import exact_cache
 from refnn.core.array import Array, as_array, from_host
 from refnn.core.dtypes import ArrayType, as_dtype, is_float
-from refnn.core.interpreter import current
+from refnn.core.interpreter import Params, current
 from refnn.core.operation import Derivative, Derivatives, Flags, Operation, Rule
+from refnn.core.placement import current_backend
 from refnn.core.typing import ArrayLike
 
 Rules: TypeAlias = Sequence[Rule | None] | Derivative
@@ -114,6 +115,20 @@ class Primitive(Operation):
                 arrays[i] = from_host(x, floats[0])
         return current().apply(self, arrays, params)
 
+    def evaluate(self, args: Sequence[Array], params: Params) -> Sequence[Array]:
+        """The usual case of `Operation.evaluate`, without its calls: eager code lives here."""
+        backend, types, buffers = current_backend(), [], []
+        for x in args:
+            types.append(x.type)
+            buffers.append(x.buffer if x.home is backend else x.buffer_on(backend))
+        promised, kernel = self.infer(*types, **params), backend.kernel(self.name)
+        if kernel is None or type(promised) is not ArrayType:
+            return super().evaluate(args, params)
+        y = kernel(*buffers, **params)
+        if type(y) is not np.ndarray or y.dtype is not promised.dtype or y.shape != promised.shape:
+            check_result(self.name, backend, y, promised)
+        return (Array(promised, backend, y),)
+
     def kernel(self, backend: Backend) -> Kernel:
         return backend.kernel(self.name) or functools.partial(self._through_host, backend)
 
@@ -145,7 +160,9 @@ class Primitive(Operation):
         for i, need in enumerate(needed):
             if need and (rule := rules[i]):
                 g = rule(cotangents[0], results[0], *args, **params)
-                found[i] = g if getattr(g, "type", None) == args[i].type else self._like(args[i], g, "vjp")
+                found[i] = (
+                    g if getattr(g, "type", None) == args[i].type else self._like(args[i], g, "vjp")
+                )
         return found
 
     def _summed_tangents(

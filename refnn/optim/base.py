@@ -192,7 +192,7 @@ def stateless(transform: Callable[[PyTree, PyTree], PyTree]) -> GradientTransfor
     """Make a transformation of a function from (updates, params) to updates."""
 
     def update(updates: PyTree, state: OptState, params: PyTree = None) -> tuple[PyTree, OptState]:
-        if tree.leaves(state):
+        if type(state) is not EmptyState and tree.leaves(state):
             raise wrong_state(state, "an EmptyState")
         return transform(updates, params), state
 

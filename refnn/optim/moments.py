@@ -82,11 +82,13 @@ def scale_by_adam(
         corrections: dict[DType, list[Array]] = {}  # once for each dtype, not once a leaf
 
         def step(g: Array, mu: Array, nu: Array) -> tuple[Array, Array, Array]:
-            dtype = accumulator(promote(g.type[1:], mu.type[1:], nu.type[1:], _FLOAT)[0])
+            dtype = g.type.dtype
+            if not dtype is mu.type.dtype is nu.type.dtype is FLOAT32:
+                dtype = accumulator(promote(g.type[1:], mu.type[1:], nu.type[1:], _FLOAT)[0])
+                g, mu, nu = to_dtype(g, dtype), to_dtype(mu, dtype), to_dtype(nu, dtype)
             if dtype not in corrections:
                 corrections[dtype] = _corrections(count, dtype, b1, b2)
             c1, c2 = corrections[dtype]
-            g, mu, nu = to_dtype(g, dtype), to_dtype(mu, dtype), to_dtype(nu, dtype)
             direction, new_mu, new_nu = formula(g, mu, nu, c1, c2, **settings)
             if nesterov:  # average g in once more, onto mu as the next step would correct it
                 ahead = new_mu * (c1 / _corrections(next_count(count), dtype, b1)[0])

@@ -1,7 +1,7 @@
 """Random floats: bits become a fraction in [0, 1), and a distribution's inverse CDF bends that.
 
-A 16-bit fraction has too few values to be fair, or to reach a tail. So a 16-bit draw is the float32
-one, rounded.
+A 16-bit fraction has too few values to reach a tail. So a 16-bit draw is the float32 one, rounded,
+but for an ordinary bounded range, which has no tails and keeps JAX's bits.
 """
 
 import math
@@ -14,7 +14,7 @@ from refnn.core.array import Array
 from refnn.core.dtypes import FLOAT32, DType, accumulator, as_dtype, is_float
 from refnn.core.identities import stop_gradient
 from refnn.core.typing import ArrayLike, DTypeLike, ShapeLike
-from refnn.ops.elementwise import scalar, to_dtype
+from refnn.ops.elementwise import scalar, to_dtype, widened
 from refnn.random.keys import as_key, as_shape, bits, fitted_shape
 from refnn.random.tails import TAIL, tail_quantile
 
@@ -45,8 +45,11 @@ def uniform(
             raise OverflowError(f"The bound {bound} doesn't fit in {dtype}. Draw a wider dtype.")
     low, high = jnp.asarray(minval, accumulator(dtype)), jnp.asarray(maxval, accumulator(dtype))
     shape = fitted_shape(as_shape(shape), minval=low.shape, maxval=high.shape)
-    x = _between(low, high, fractions(key, shape, dtype))
+    unit = _coarse(key, shape, dtype)
+    x = _between(low, high, widened(unit))
     x, low, high = (to_dtype(value, dtype) for value in (x, low, high))
+    if dtype.itemsize == 2:  # JAX rounds twice
+        x = jnp.where(jnp.isfinite(high - low), unit * (high - low) + low, x)
     return jnp.maximum(low, jnp.where(x >= high, _just_below(high), x))
 
 
@@ -85,8 +88,13 @@ def truncated_normal(
         x = jnp.where(right, tail, jnp.where(left, -tail, central))
     else:
         x = _central_quantile(lower, upper, unit)
-    # Rounding can carry a sample onto a bound, or past it.
     x, lower, upper = (to_dtype(value, dtype) for value in (x, lower, upper))
+    if dtype.itemsize == 2:
+        low, high = (ops.erf(bound / math.sqrt(2)) for bound in (lower, upper))
+        ordinary = (jnp.maximum(abs(lower), abs(upper)) <= TAIL) & (high - low >= 0.5)
+        mass = uniform(key, x.shape, dtype, *(jnp.where(ordinary, end, 0) for end in (low, high)))
+        x = jnp.where(ordinary, math.sqrt(2) * ops.erfinv(mass), x)
+    # Rounding can carry a sample onto a bound, or past it.
     x = jnp.where(x <= lower, -_just_below(-lower), x)
     return jnp.where(x >= upper, _just_below(upper), x)
 
@@ -110,8 +118,13 @@ def gumbel(
 
 def fractions(key: ArrayLike, shape: ShapeLike, dtype: DType) -> Array:
     """Draw from [0, 1) in at least float32, with one random bit for each of its digits."""
-    dtype = accumulator(dtype)
-    digits, width = int(jnp.finfo(dtype).nmant), 8 * dtype.itemsize
+    return _coarse(key, shape, accumulator(dtype))
+
+
+def _coarse(key: ArrayLike, shape: ShapeLike, dtype: DType) -> Array:
+    """Draw from [0, 1) in this very dtype, in steps of its epsilon."""
+    digits = int(jnp.finfo(dtype).nmant)
+    width = next(width for width in (8, 16, 32, 64) if width > digits)
     whole = bits(key, shape, f"uint{width}") >> width - digits
     return whole.astype(dtype) * math.ldexp(1, -digits)
 

@@ -24,7 +24,9 @@ from refnn.transforms.seeds import match_types
 class _Recording:
     """A run of `fun(*primals)` on a tape of its own."""
 
-    def __init__(self, fun: Function, primals: Sequence[PyTree], has_aux: bool, allow_int: bool = True) -> None:
+    def __init__(
+        self, fun: Function, primals: Sequence[PyTree], has_aux: bool, allow_int: bool = True
+    ) -> None:
         leaves, self.structure = tree.flatten(primals)
         self.tape = Tape()
         self.sources = [self._watched(leaf) for leaf in leaves]

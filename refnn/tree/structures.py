@@ -58,8 +58,8 @@ class Structure:
 def _collect(nodes: Iterable[Any], found: list[Any], is_leaf: IsLeaf) -> tuple[Outline, ...]:
     outlines: list[Outline] = []
     for node in nodes:
-        container = CONTAINERS.get(type(node))
-        if container is None and issubclass(type(node), tuple):
+        container = CONTAINERS.get(cls := type(node))
+        if container is None and tuple in cls.__mro__:
             container = container_of(node)
         if container is None or (is_leaf and is_leaf(node)):
             found.append(node)
