@@ -106,13 +106,57 @@ def _run_forward(
     return carry, residuals
 
 
-def _run_backward(
-    step: Program, count: int, args: Sequence[Array], residuals: list[list[Array]]
-) -> Sequence[Array]:
-    state, constants = cut(args, count)
-    for kept in reversed(residuals):
-        state = list(call_op.results(*state, *kept, *constants, body=step))
-    return state
+class _Reversal:
+    """The gradient of a loop: a second loop, over the residuals of the first from last to first."""
+
+    def __init__(self, taped: TapedStep, args: Sequence[Array], cotangents: Derivatives) -> None:
+        self.taped, self.backward = taped, BackwardStep(taped, cotangents)
+        count = taped.counts[0]
+        # The forward pass may have kept more than these cotangents need.
+        enough = set(taped.kept) >= set(self.backward.kept)
+        self.kept = taped.kept if enough else self.backward.kept
+        self.forward = taped.keeping(self.kept)
+
+        def step(state: State, residuals: list[Array]) -> State:
+            invariants = taped.invariants(self.backward.walk, args[count:])
+            return self.backward(state, [], [], dict(zip(self.kept, residuals)) | invariants)[0]
+
+        start, self.state = Signature.split(self.backward.start)
+        types = *self.state.types, *self.forward.output_types[count:]
+        closure = trace(step, Signature(tree.structure((self.backward.start, self.kept)), types))
+        self.step = closure.program
+        self.there, self.back = [*args, *taped.hidden], [*start, *closure.hidden_inputs()]
+
+    def run(self, args: Sequence[Array], residuals: list[list[Array]]) -> list[Array]:
+        """Return the cotangents that aren't None, given `back` as `args`."""
+        state, constants = cut(args, len(self.state.types))
+        for kept in reversed(residuals):
+            state = list(call_op.results(*state, *kept, *constants, body=self.step))
+        return compact(self.backward.finish(self.state.structure.unflatten(state)))
+
+    def as_operation(self) -> Sequence[Array]:
+        """A program can't hold a stack of unknown height, so one operation goes both ways."""
+
+        def there_and_back(*args: Array) -> list[Array]:
+            there, back = cut(args, len(self.there))
+            return self.run(back, _run_forward(self.forward, self.taped.counts[0], there)[1])
+
+        types = [x.type for x, active in zip(self.there, self.backward.active) if active]
+        return callback(there_and_back, [*self.there, *self.back], types, self._batch)
+
+    def _batch(self, mapped: Flags, *values: Array) -> Batched:
+        """Each row's own gradient is that of the batched loop, once the rows share no input."""
+        rows, needed = batch_size(values, mapped), self.backward.active
+        counts = len(needed), len(self.taped.hidden), len(self.state.types)
+        (args, _, state, _), (flags, _, of_state, _) = cut(values, *counts), cut(mapped, *counts)
+        seeds, _ = self.state.structure.unflatten(map_all(rows, state, of_state))
+        args, flags = map_as(needed, rows, args, flags), [a or b for a, b in zip(needed, flags)]
+
+        def loop(*args: Array) -> list[Array]:
+            return map_all(rows, *_batch(flags, *args, body=self.taped.body))
+
+        found = compact(only(or_zeros(pull_back(loop, args, needed, seeds), args), needed))
+        return found, [True] * len(found)
 
 
 class _While(Control):
@@ -121,54 +165,22 @@ class _While(Control):
     ) -> tuple[Sequence[Array], Derivative]:
         body: Program = params["body"]
         count, residuals = len(body.outputs), None
-
-        def vjp(cotangents: Derivatives, *_: object, **__: object) -> Derivatives:
-            backward = BackwardStep(taped, cotangents)
-            # What was kept may be more than these cotangents need.
-            kept = taped.kept if set(taped.kept) >= set(backward.kept) else backward.kept
-            forward = taped.keeping(kept)
-
-            def step(state: State, values: list[Array]) -> State:
-                invariants = taped.invariants(backward.walk, args[count:])
-                return backward(state, [], [], dict(zip(kept, values)) | invariants)[0]
-
-            start, signature = Signature.split(backward.start)
-            types = [*signature.types, *forward.output_types[count:]]
-            structure = tree.structure((backward.start, kept))
-            closure = trace(step, Signature(structure, tuple(types)))
-            there, back = [*args, *taped.hidden], [*start, *closure.hidden_inputs()]
-
-            def there_and_back(*values: Array) -> list[Array]:
-                steps = _run_forward(forward, count, values[: len(there)])[1]
-                return finish(
-                    _run_backward(closure.program, len(start), values[len(there) :], steps)
-                )
-
-            def finish(state: Sequence[Array]) -> list[Array]:
-                return compact(backward.finish(signature.structure.unflatten(state)))
-
-            def batch(mapped: Flags, *values: Array) -> Batched:
-                rows, seeds = batch_size(values, mapped), slice(len(there), len(there) + len(start))
-                state = signature.structure.unflatten(map_all(rows, values[seeds], mapped[seeds]))
-                found = _batched_vjp(body, rows, values, mapped, backward.active, state[0])
-                return found, [True] * len(found)
-
-            if residuals is not None and kept is taped.kept:
-                found = finish(_run_backward(closure.program, len(start), back, residuals))
-            else:
-                # A program can't hold a stack of unknown height, so one operation goes both ways.
-                types = [x.type for x in compact(only(args, backward.active))]
-                found = list(callback(there_and_back, [*there, *back], types, batch))
-            return spread(found, backward.active)
-
         with interpreter.set(below):
             taped = TapedStep(body, (count, 0), needed)
-            if below.bottom is not EVALUATE:
-                return self.results(*args, body=body), vjp
-            carry, residuals = _run_forward(
-                taped.keeping(taped.kept), count, [*args, *taped.hidden]
-            )
-            return [alias(x, weak=t.weak) for x, t in zip(carry, body.input_types)], vjp
+            if below.bottom is EVALUATE:
+                step = taped.keeping(taped.kept)
+                carry, residuals = _run_forward(step, count, [*args, *taped.hidden])
+                results = [alias(x, weak=t.weak) for x, t in zip(carry, body.input_types)]
+            else:
+                results = list(self.results(*args, body=body))
+
+        def vjp(cotangents: Derivatives, *_: object, **__: object) -> Derivatives:
+            reversal = _Reversal(taped, args, cotangents)
+            if residuals is None or reversal.kept is not taped.kept:
+                return spread(reversal.as_operation(), reversal.backward.active)
+            return spread(reversal.run(reversal.back, residuals), reversal.backward.active)
+
+        return results, vjp
 
     def push_forward(
         self, args: Sequence[Array], tangents: Derivatives, params: Params
@@ -184,24 +196,6 @@ class _While(Control):
         start = list(args[:count]), filled(tangents[:count], args[:count], carried)
         results, found = while_loop(lambda carry: carry[0][0], step, start)
         return results, found
-
-
-def _batched_vjp(
-    body: Program,
-    rows: int,
-    args: Sequence[Array],
-    mapped: Flags,
-    needed: Flags,
-    seeds: Derivatives,
-) -> list[Array]:
-    """Each row's own gradient is that of the batched loop, once the rows share no input."""
-    args, mapped = args[: len(needed)], mapped[: len(needed)]
-    args, flags = map_as(needed, rows, args, mapped), [a or b for a, b in zip(needed, mapped)]
-
-    def loop(*args: Array) -> list[Array]:
-        return map_all(rows, *_batch(flags, *args, body=body))
-
-    return compact(only(or_zeros(pull_back(loop, args, needed, seeds), args), needed))
 
 
 def _batch(mapped: Flags, *args: Array, body: Program) -> Batched:
