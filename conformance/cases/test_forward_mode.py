@@ -248,3 +248,11 @@ def test_linearize_leaves_the_values_of_a_loop_concrete(jax):
         return y if y > 0 else -y
 
     assert float(jax.linearize(f, np.float32(2))[1](np.float32(1))) == 32
+
+
+@clause("GRAD-19")
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+def test_a_rule_takes_a_python_number_beside_any_float(jax, jnp, dtype):
+    f = jax.custom_jvp(lambda x, k: x * k)
+    f.defjvp(lambda xs, ts: (f(*xs), ts[0] * xs[1] + ts[1] * xs[0]))
+    assert float(jax.grad(f)(jnp.ones((), dtype), 2.0)) == 2

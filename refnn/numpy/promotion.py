@@ -9,6 +9,7 @@ import numpy as np
 
 from refnn.core.array import Array, from_host
 from refnn.core.dtypes import BOOL, FLOAT32, DType, as_dtype, is_float, narrow, x64
+from refnn.core.interpreter import current
 from refnn.core.operators import Operators
 from refnn.core.placement import current_backend
 from refnn.core.promotion import promote
@@ -113,6 +114,8 @@ def beyond_float16(x: ArrayLike) -> Array | None:
         return None if fits else constant(x, FLOAT32)
     if not (isinstance(x, PythonScalar) and x.kind is float):
         return None
+    if current().differentiates(x.whole):  # a tangent, on which only linear operations are allowed
+        return x.to(FLOAT32)
     wide, rounded = x.to(FLOAT32), to_dtype(x.to(_HALF.dtype), FLOAT32)
     return where((abs(wide) >= float(_HALF.tiny)) & (abs(wide) <= float(_HALF.max)), rounded, wide)
 
