@@ -86,7 +86,7 @@ class ReversibleLayer(Layer):
 
 
 class ReversibleSelect(ReversibleLayer):
-    """`Select`, for indices that keep every input. PyTree others raise ValueError."""
+    """`Select`, for indices that keep every input. Any others raise ValueError."""
 
     def __init__(
         self, indices: Sequence[int], n_in: int | None = None, name: str | None = None
