@@ -63,7 +63,7 @@ def _of_object(value: object, seen: set[int]) -> Hashable:
     try:
         return cls, hash(value), value, state  # hashes first: `==` may compare elements
     except TypeError:
-        return cls, _Identity(value), state
+        return cls, ByIdentity(value), state
 
 
 def _attributes(value: object) -> dict[str, object] | None:
@@ -84,14 +84,14 @@ def _slots(cls: type) -> list[str] | None:
     return [name for name, member in members if isinstance(member, MemberDescriptorType)]
 
 
-class _Identity:
-    """Stands for an unhashable object, and keeps it alive so that its id stays its own."""
+class ByIdentity:
+    """Compares and hashes an object by its id, and keeps it alive so that the id stays its own."""
 
     def __init__(self, value: object) -> None:
         self.value = value
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Identity) and other.value is self.value
+        return isinstance(other, ByIdentity) and other.value is self.value
 
     def __hash__(self) -> int:
         return id(self.value)

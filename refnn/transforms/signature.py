@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from refnn import tree
+from refnn.backends.keys import ByIdentity
 from refnn.core.array import Array, Mutable, as_array
 from refnn.core.dtypes import ArrayType
 from refnn.core.errors import Unquoted
@@ -40,23 +41,14 @@ class Signature(NamedTuple):
         return repr(self.structure.unflatten(map(Unquoted, self.types)))
 
 
-class _Unread:
+class _Unread(ByIdentity):
     """Holds a variable in a tree's structure, by identity. Unflattening gives the variable back."""
 
-    def __init__(self, variable: Mutable) -> None:
-        self.variable = variable
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Unread) and self.variable is other.variable
-
-    def __hash__(self) -> int:
-        return id(self.variable)
-
     def __repr__(self) -> str:
-        return type(self.variable).__name__
+        return type(self.value).__name__
 
 
-tree.register_node(_Unread, lambda held: ((), held), lambda held, _: held.variable)
+tree.register_node(_Unread, lambda held: ((), held), lambda held, _: held.value)
 
 
 def leave_unread(
