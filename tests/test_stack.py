@@ -343,6 +343,60 @@ class InTurn(tl.Layer):
         return x
 
 
+class Holder(tl.Layer):
+    """Holds a layer without listing it."""
+
+    def __init__(self, layer, run, initializes=True):
+        super().__init__()
+        self._parts_of_mine, self._how = {"layers": [layer]}, (run, initializes)
+
+    def init_weights_and_state(self, input_signature):
+        if self._how[1]:
+            layer = self._parts_of_mine["layers"][0]
+            self.weights = layer.init(input_signature)[0]
+            layer.output_signature(input_signature)
+
+    def forward(self, x):
+        return self._how[0](self._parts_of_mine["layers"][0], self.weights, x)
+
+
+def as_it_is(layer, weights, x):
+    return layer(x)
+
+
+def assigned(layer, weights, x):
+    layer.weights = weights
+    return layer(x)
+
+
+@pytest.mark.parametrize("wrap", [lambda x: x, tl.Serial, tl.Accelerate])
+@pytest.mark.parametrize(
+    "run", [as_it_is, lambda layer, _, x: layer.pure_fn(x, layer.weights, layer.state, KEY)[0]]
+)
+def test_an_unlisted_layer_is_not_left_untrained(wrap, run):
+    holder = Holder(wrap(tl.Dense(2)), run)
+    holder.init(tl.ShapeDtype((3,)))
+    for layer in holder, copy.deepcopy(holder):
+        with pytest.raises(tl.LayerError, match="Dense_2 would never be trained.*_sublayers"):
+            layer(jnp.ones(3))
+
+
+@pytest.mark.parametrize("run", [assigned, lambda layer, weights, x: layer(x, weights)])
+def test_an_unlisted_layer_may_be_given_its_weights(run):
+    layer, x = tl.Serial(Holder(tl.Dense(1, use_bias=False), run)), jnp.array([2.0, 3.0])
+    weights, state = layer.init(tl.signature(x))
+    (gradient,) = refnn.grad(lambda w: layer.pure_fn(x, w, state, KEY)[0].sum())(weights)
+    assert gradient.tolist() == [[2.0], [3.0]]
+
+
+def test_a_layer_that_came_initialized_is_frozen():
+    frozen, x = tl.Dense(1), jnp.ones(2)
+    frozen.init(tl.signature(x))
+    holder = Holder(frozen, as_it_is, initializes=False)
+    assert holder.init(tl.signature(x))[0] == ()
+    assert holder(x) == frozen(x)
+
+
 def test_a_list_is_no_sublayer():
     with pytest.raises(ValueError, match="(?s)InTurn takes layers.*with `Serial`"):
         InTurn(tl.Dense(1), [tl.Dense(1), tl.Relu()])

@@ -442,6 +442,23 @@ def test_a_layer_that_runs_its_sublayers(tl, jax, Scale, Counter, numbers, ready
     assert plain((y, state[1][1], gradient)) == (46, 1, (18, (WEIGHTS_MARKER, (), 3)))
 
 
+@clause("STACK-18")
+def test_a_sublayer_that_is_not_listed_raises(tl, Scale, numbers, ready):
+    class Forgetful(tl.Layer):
+        def __init__(self):
+            super().__init__()
+            self._scale = Scale()
+
+        def init_weights_and_state(self, input_signature):
+            self._scale.init(input_signature)
+
+        def forward(self, x):
+            return self._scale(x)
+
+    with pytest.raises(tl.LayerError):
+        ready(Forgetful(), numbers(1))(numbers(1))
+
+
 @clause("STACK-19")
 @pytest.mark.parametrize("jitted", [False, True])
 def test_a_gradient_of_ones_own(tl, jax, Scale, numbers, ready, key, jitted):

@@ -13,7 +13,7 @@ from refnn.core.cell import Cell
 from refnn.core.interceptors import InterceptorStack
 from refnn.core.typing import PyTree
 from refnn.stack import checks, errors, files, gradients, machine, nesting, printing, protocol
-from refnn.stack.bindings import Binding, Part, binding, bound, gather, is_marker, store
+from refnn.stack.bindings import BOUND, Binding, Part, binding, bound, gather, is_marker, store
 from refnn.stack.machine import Key, Result, Stack
 from refnn.stack.markers import MARKERS
 from refnn.stack.shapes import as_stack, from_stack
@@ -65,6 +65,7 @@ class Layer(protocol.Forward, gradients.Backward, files.Savable, printing.Printa
         store(self, weights=weights, state=state)
         for layer, own in bindings.items():
             binding(layer).made = own.made
+            layer._is_unlisted = layer not in (BOUND.get() or [layer])
         if rng is not None:
             self.rng = rng
         return weights, state
@@ -87,7 +88,7 @@ class Layer(protocol.Forward, gradients.Backward, files.Savable, printing.Printa
             raise errors.public_attribute(name)
         if name == "_sublayers":
             if others := [x for x in value if not isinstance(x, Layer)]:
-                raise errors.not_a_layer(type(self).__name__, others[0])
+                raise errors.not_a_layer(vars(self).get("_name") or type(self).__name__, others[0])
             self._depth = 1 + max([x._depth for x in value], default=0)
             if self._depth > nesting.SHALLOW:
                 nesting.make_room(self._depth)

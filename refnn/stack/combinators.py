@@ -23,7 +23,7 @@ class Combinator(Combined, Layer):
     _operands: Sequence[Layer] | None = None  # what `combine` takes, if that isn't the sublayers
 
     def __init__(self, combine: Combine, layers: Sequence[Layer], name: str | None = None) -> None:
-        self._combine, self._sublayers = combine, layers
+        self._combine, self._name, self._sublayers = combine, name or "", layers
         Layer.__init__(self, *self._machine()[:2], name)
 
     def init_weights_and_state(self, input_signature: PyTree) -> None:
@@ -65,8 +65,6 @@ class Serial(Combinator):
     ) -> None:
         given = () if len(sublayers) == 1 and sublayers[0] is None else sublayers
         layers = tree.leaves(given, is_leaf=lambda x: not isinstance(x, tuple | list))
-        if others := [x for x in layers if not isinstance(x, Layer)]:
-            raise errors.not_a_layer(name or type(self).__name__, others[0])
         nothing = partial(machine.function, tuple, 1, 1)
         super().__init__(machine.serial if layers else nothing, layers, name)
         self._sublayers_to_print = sublayers_to_print

@@ -37,7 +37,7 @@ class Wrapper(Combinator):
     _refuses_surplus = True
 
     def __init__(self, layer: Layer) -> None:
-        super().__init__(self._wrap, [checked(type(self).__name__, layer)])
+        super().__init__(self._wrap, [layer])
 
     def _wrap(self, layer: machine.Layer) -> machine.Layer:
         raise NotImplementedError

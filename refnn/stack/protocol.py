@@ -10,7 +10,7 @@ from refnn import tree
 from refnn.core.array import Array, read_variables
 from refnn.core.typing import PyTree
 from refnn.random.keys import PRNGKey, split
-from refnn.stack import checks, errors, sharing
+from refnn.stack import checks, errors, sharing, unlisted
 from refnn.stack.bindings import Part, binding, bound, gather, scatter, store
 from refnn.stack.machine import Initial, Key, Stack
 from refnn.stack.shapes import abstract, as_stack, from_stack, signature
@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 
 class Forward:
     """The part of `Layer` that a subclass writes and reads."""
+
+    _state_is_fixed = False  # whether its sizes are those of `init`, whatever the batch
+    _is_unlisted = False  # whether a layer initialized it without having it as a sublayer
 
     def forward(self, inputs: PyTree) -> PyTree:
         """Compute the outputs. Several inputs or outputs are a tuple, and a single one is bare."""
@@ -114,19 +117,20 @@ class Forward:
 
     def _apply(self: Layer, inputs: PyTree, weights: PyTree, state: PyTree, key: Key) -> Pair:
         """The arguments become the layer's attributes, for as long as `forward` runs."""
+        unlisted.check_given(self, weights)
         if self._has_values():
             checks.check_call(self, inputs, weights, state)
         with bound(self, weights, state, key) as bindings:
             if self.sublayers:  # its own cell is free, and keeps the places of the markers
                 bindings[self].state.set(tree.map(lambda _: None, state))
-            outputs = self.forward(inputs)
+            outputs = unlisted.forward(self, inputs)
             new_state = self._present("state")
         if new_state is not state:
             store(self, state=new_state)  # where later uses of a shared layer find it
         return outputs, new_state
 
     def _get(self: Layer, part: Part) -> PyTree:
-        value = self._present(part)
+        unlisted.check_given(self, value := self._present(part))
         return read_variables(value) if self._is_running() else value
 
     def _present(self: Layer, part: Part) -> PyTree:
@@ -176,10 +180,6 @@ class Forward:
 
     def _signature_for(self, weights: PyTree) -> PyTree:
         """Return inputs for which `init` would make such weights, if the weights tell."""
-
-    _state_is_fixed = (
-        False  # whether the sizes of its state are those of `init`, whatever the batch
-    )
 
 
 class Combined:

@@ -16,7 +16,6 @@ from refnn.random.keys import split
 from refnn.stack import errors, machine
 from refnn.stack.base import Layer, Pair
 from refnn.stack.bindings import bound, gather, scatter, store
-from refnn.stack.branching import checked
 from refnn.stack.checks import exactly
 from refnn.stack.combinators import Combinator, Serial
 from refnn.stack.loops import surrounded
@@ -140,10 +139,8 @@ class ReversibleHalfResidual(ReversibleLayer, Combinator):
         attention_layer: Layer | None = None,
         name: str | None = None,
     ) -> None:
-        layers: list[Layer] = [Serial(*residual_layers)]
-        if attention_layer is not None:
-            layers.append(checked(type(self).__name__, attention_layer))
-        Combinator.__init__(self, _half_residual, layers, name)
+        attention = [] if attention_layer is None else [attention_layer]
+        Combinator.__init__(self, _half_residual, [Serial(*residual_layers), *attention], name)
 
     def _residual(
         self, context: Stack, weights: PyTree, state: PyTree, rng: Array | None
