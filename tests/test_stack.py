@@ -348,16 +348,16 @@ class Holder(tl.Layer):
 
     def __init__(self, layer, run, initializes=True):
         super().__init__()
-        self._parts_of_mine, self._how = {"layers": [layer]}, (run, initializes)
+        self._parts, self._how = {"layers": [layer]}, (run, initializes)
 
     def init_weights_and_state(self, input_signature):
         if self._how[1]:
-            layer = self._parts_of_mine["layers"][0]
+            layer = self._parts["layers"][0]
             self.weights = layer.init(input_signature)[0]
             layer.output_signature(input_signature)
 
     def forward(self, x):
-        return self._how[0](self._parts_of_mine["layers"][0], self.weights, x)
+        return self._how[0](self._parts["layers"][0], self.weights, x)
 
 
 def as_it_is(layer, weights, x):
@@ -395,6 +395,31 @@ def test_a_layer_that_came_initialized_is_frozen():
     holder = Holder(frozen, as_it_is, initializes=False)
     assert holder.init(tl.signature(x))[0] == ()
     assert holder(x) == frozen(x)
+
+
+def test_everyday_names_are_free_for_a_layers_attributes():
+    """A user's attributes must be private, so they share a namespace with those of `Layer`."""
+    words = "apply call combine depth entries get init initialize key label parts run seed set"
+
+    class Scale(tl.Layer):
+        def __init__(self, names):
+            super().__init__()
+            for name in names:
+                setattr(self, f"_{name}", None)
+
+        def init_weights_and_state(self, input_signature):
+            self.weights = refnn.random.uniform(self.rng)
+
+        def forward(self, x):
+            return self.weights * x
+
+    def output(names):
+        random.seed(0)
+        layer = tl.Serial(Scale(names))
+        layer.init(tl.ShapeDtype(()))
+        return layer(2.0)
+
+    assert output(words.split()) == output([])
 
 
 def test_a_list_is_no_sublayer():

@@ -219,7 +219,7 @@ def _own_values(call: Event) -> tuple[PyTree, PyTree]:
     layer, (_, weights, state, _) = call.subject, call.args
     if not layer.sublayers:
         return weights, state
-    own = [x for owner, x in zip(layer._entries("state"), state) if owner not in layer.sublayers]
+    own = [x for owner, x in zip(layer._holders_of("state"), state) if owner not in layer.sublayers]
     return (), own[0] if own else ()
 
 

@@ -69,10 +69,10 @@ class Accelerate(Wrapper):
         """Set the state."""
         self.state = state
 
-    def _get(self, part: str) -> PyTree:
+    def _get_part(self, part: str) -> PyTree:
         return getattr(self.sublayer, part)
 
-    def _set(self, part: str, value: PyTree) -> None:
+    def _set_part(self, part: str, value: PyTree) -> None:
         setattr(self.sublayer, part, value)
 
     def __getstate__(self) -> tuple[PyTree, ...]:

@@ -78,7 +78,7 @@ def AssertFunction(specification: str, layer: Layer, message: str | None = None)
     before, after = _sides(specification)
     # Trax shows the two checks as sublayers, and so the weights nest as those of a Serial of three.
     checking = Serial(AssertShape(before), layer, AssertShape(after))
-    checking._combine = functools.partial(_checking, before, after, message or "")
+    checking._machine_rule = functools.partial(_checking, before, after, message or "")
     checking._operands = checking.sublayers[1:-1]
     return checking
 

@@ -50,7 +50,7 @@ def bound(layer: Layer, weights: PyTree, state: PyTree, key: Key) -> Iterator[di
     given = {"weights": scatter(layer, "weights", weights), "state": scatter(layer, "state", state)}
 
     def cell(owner: Layer, part: Part) -> Cell:
-        if owner in given[part] or owner._sublayers or part not in owner._parts:
+        if owner in given[part] or owner._sublayers or part not in owner._parts_held:
             return Cell(given[part].get(owner, ()), part)
         return Cell(gather(owner, part), part)
 
@@ -58,7 +58,7 @@ def bound(layer: Layer, weights: PyTree, state: PyTree, key: Key) -> Iterator[di
     while pending:
         old = binding(owner := pending.pop())
         new[owner] = Binding(cell(owner, "weights"), cell(owner, "state"), old.key, old.made)
-        pending += owner._entries("state")
+        pending += owner._holders_of("state")
     new[layer].key = key
     with BOUND.set({**(BOUND.get() or {}), **new}):
         yield new
@@ -72,7 +72,7 @@ def gather(layer: Layer, part: Part, seen: set[Layer] | None = None) -> PyTree:
     seen.add(layer)
     if not layer._sublayers:
         return getattr(binding(layer), part).get()
-    return tuple([gather(entry, part, seen) for entry in layer._entries(part)])
+    return tuple([gather(entry, part, seen) for entry in layer._holders_of(part)])
 
 
 def scatter(root: Layer, part: Part, whole: PyTree) -> dict[Layer, PyTree]:
@@ -84,8 +84,8 @@ def scatter(root: Layer, part: Part, whole: PyTree) -> dict[Layer, PyTree]:
             continue
         if not layer._sublayers:
             found[layer] = value
-        elif isinstance(value, tuple | list) and len(value) == len(layer._entries(part)):
-            pending += zip(layer._entries(part), value)
+        elif isinstance(value, tuple | list) and len(value) == len(layer._holders_of(part)):
+            pending += zip(layer._holders_of(part), value)
         else:
             raise errors.wrong_nesting(root, layer, part, value)
     return found

@@ -44,7 +44,7 @@ class Parallel(Combinator):
         for layer in layers:
             if layer.n_in == 0:
                 raise ValueError(
-                    f"{layer._label()} takes no inputs, so it can't stand in a Parallel or a "
+                    f"{layer._shown()} takes no inputs, so it can't stand in a Parallel or a "
                     "Branch. Put it in a Serial, where it pushes its outputs on top of the others."
                 )
         super().__init__(machine.parallel, layers, name)
@@ -64,7 +64,7 @@ def Branch(*layers: PyTree, name: str = "Branch") -> PyTree:
     copies = Select([i for layer in parallel.sublayers for i in range(layer.n_in)])
     # Trax shows the two steps as sublayers, and the weights of the machine's `branch` nest alike.
     branch = Serial(copies, parallel, name=name, sublayers_to_print=layers)
-    branch._combine, branch._operands = machine.branch, parallel.sublayers
+    branch._machine_rule, branch._operands = machine.branch, parallel.sublayers
     return branch
 
 
@@ -91,7 +91,7 @@ def SerialWithSideOutputs(
         steps.append(checked("SerialWithSideOutputs", layer))
         if not 0 <= count <= layer.n_out:
             raise ValueError(
-                f"{layer._label()} has n_out={layer.n_out}, so can't set {count} aside."
+                f"{layer._shown()} has n_out={layer.n_out}, so can't set {count} aside."
             )
         kept = layer.n_out - count
         height = machine.serial(*[step._for_machine() for step in steps]).n_out

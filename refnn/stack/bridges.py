@@ -90,7 +90,7 @@ class StackLayer(Module):
 
         @functools.cache
         def initial() -> tuple[PyTree, PyTree]:
-            return self.layer._initialize(signature(x), next_rng_key())[:2]
+            return self.layer._init_anew(signature(x), next_rng_key())[:2]
 
         def parameter(index: int, name: str, like: ShapeDtype, of_module: bool) -> PyTree:
             def init(_: object, dtype: DTypeLike) -> Array:
@@ -117,7 +117,7 @@ class StackLayer(Module):
         if tree.leaves(state) or "state" in get_current_state().get(current_name(), ()):
             state = stored_state()
         rng = maybe_next_rng_key()  # without one, `next_rng_key` explains, if a layer does draw
-        outputs, state = self.layer._call(
+        outputs, state = self.layer._call_bound(
             x, weights, state, next_rng_key if rng is None else lambda: rng
         )
         if tree.leaves(state):

@@ -100,9 +100,9 @@ def _misfit(layer: Layer, part: Part, value: PyTree, made: Made) -> str | None:
     if is_free and (_ranks(found) == _ranks(wanted) or _reshapes_state(layer, made)):
         return None
     if not found:
-        return f"{layer._label()} has no {part}. Call `init(signature(inputs))` first."
+        return f"{layer._shown()} has no {part}. Call `init(signature(inputs))` first."
     return (
-        f"The {part} of {layer._label()} must be like what `init` makes, {_describe(wanted)}, but "
+        f"The {part} of {layer._shown()} must be like what `init` makes, {_describe(wanted)}, but "
         f"it was given {_describe(found)}. Keep the order and the structure that `init` returns."
     )
 

@@ -23,7 +23,7 @@ class Combinator(Combined, Layer):
     _operands: Sequence[Layer] | None = None  # what `combine` takes, if that isn't the sublayers
 
     def __init__(self, combine: Combine, layers: Sequence[Layer], name: str | None = None) -> None:
-        self._combine, self._name, self._sublayers = combine, name or "", layers
+        self._machine_rule, self._name, self._sublayers = combine, name or "", layers
         Layer.__init__(self, *self._machine()[:2], name)
 
     def init_weights_and_state(self, input_signature: PyTree) -> None:
@@ -34,9 +34,9 @@ class Combinator(Combined, Layer):
 
     def _machine(self) -> machine.Layer:
         layers = self._sublayers if self._operands is None else self._operands
-        return self._combine(*[layer._for_machine() for layer in layers])
+        return self._machine_rule(*[layer._for_machine() for layer in layers])
 
-    def _init(self, shapes: Stack) -> machine.Initial:
+    def _init_stack(self, shapes: Stack) -> machine.Initial:
         try:
             weights, state, outputs = self._machine().init(shapes)
             if len(outputs) != self._n_out:
@@ -45,7 +45,7 @@ class Combinator(Combined, Layer):
         except Exception as error:
             errors.blame(error, self, "init", shapes)
 
-    def _apply(self, inputs: PyTree, weights: PyTree, state: PyTree, key: Key) -> Pair:
+    def _pure_apply(self, inputs: PyTree, weights: PyTree, state: PyTree, key: Key) -> Pair:
         outputs, state = self._machine().apply(weights, state, key, as_stack(inputs))
         return from_stack(outputs), state
 

@@ -26,7 +26,7 @@ from refnn.transforms.control.scan import scan_length
 class _OwnState(Layer):
     """Holds a combinator's own state, as if it were a sublayer's. It never runs."""
 
-    _parts = ("state",)
+    _parts_held = ("state",)
 
     def __init__(self, state: PyTree) -> None:  # unlike a real layer, it draws no seed
         self._own_binding = Binding(Cell((), "weights"), Cell(state, "state"), self._own_key)
@@ -76,7 +76,7 @@ class Scan(Wrapper):
                 "them after at least one slice, and return them last. For no carry pass n_carry=0."
             )
 
-    def _entries(self, part: Part) -> Sequence[Layer]:
+    def _holders_of(self, part: Part) -> Sequence[Layer]:
         return [self.sublayer, self._carry] if part == "state" else self.sublayers
 
     def _wrap(self, layer: machine.Layer) -> machine.Layer:
@@ -115,7 +115,7 @@ def Chunk(layer: Layer, chunk_size: int, pass_unchunkable: bool = True) -> Layer
     split = Combinator(partial(loops.to_chunks, layer.n_in, chunk_size), (), "ReshapeToChunks")
     merge = Combinator(partial(loops.from_chunks, layer.n_out), (), "ReshapeFromChunks")
     chunk = Serial(split, loop, merge)
-    chunk._combine, chunk._operands = partial(_chunk, chunk_size, pass_unchunkable), [layer]
+    chunk._machine_rule, chunk._operands = partial(_chunk, chunk_size, pass_unchunkable), [layer]
     return chunk
 
 
@@ -224,7 +224,7 @@ class Cache(Wrapper):
         self._result = _OwnState(None)  # `init` makes it empty
         super().__init__(layer)
 
-    def _entries(self, part: Part) -> Sequence[Layer]:
+    def _holders_of(self, part: Part) -> Sequence[Layer]:
         return [self._result, self.sublayer] if part == "state" else self.sublayers
 
     def _wrap(self, layer: machine.Layer) -> machine.Layer:

@@ -107,7 +107,7 @@ def blame(error: Exception, layer: Layer, action: str, inputs: PyTree) -> NoRetu
     cause = f"{type(error).__name__}: {error}"
     is_blank = layer._has_values() and layer._own_binding.made is None
     if action == "forward" and is_blank and "`init" not in cause:
-        cause += f"\n{layer._label()} isn't initialized. Call `init(signature(inputs))` first."
+        cause += f"\n{layer._shown()} isn't initialized. Call `init(signature(inputs))` first."
     raise LayerError(layer._heading(), action, origin(layer), stack, cause) from error
 
 
@@ -118,7 +118,7 @@ def structure_error(root: Layer, layer: Layer, part: str, cause: str) -> Structu
     pending = [root]
     while layer is not root and layer not in parents:
         parent = pending.pop()
-        pending += (found := [x for x in parent._entries("state") if x not in parents])
+        pending += (found := [x for x in parent._holders_of("state") if x not in parents])
         parents |= dict.fromkeys(found, parent)
     while layer is not root:
         layer = parents[layer]
@@ -128,10 +128,10 @@ def structure_error(root: Layer, layer: Layer, part: str, cause: str) -> Structu
 
 def wrong_nesting(root: Layer, layer: Layer, part: Part, value: PyTree) -> StructureError:
     cause = (
-        f"Its {part} must be a tuple of {len(layer._entries(part))}, like the {part} that `init` "
-        f"returns, but it was given {describe_stack([value])}."
+        f"Its {part} must be a tuple of {len(layer._holders_of(part))}, like the {part} that "
+        f"`init` returns, but it was given {describe_stack([value])}."
     )
-    if part == "weights" and not hasattr(layer, "_combine"):  # a combinator of the user's
+    if part == "weights" and not hasattr(layer, "_machine_rule"):  # a combinator of the user's
         cause += " A layer with sublayers has no weights of its own, but one may be a `Weights`."
     return structure_error(root, layer, part, cause)
 
@@ -145,12 +145,12 @@ def miscount(layer: Layer, inputs: PyTree) -> Exception:
     elif short is not layer:
         repair = f"That leaves {left} for {short._heading()}, made at {origin(short)}. {repair}"
     kind = ValueError if isinstance(inputs, tuple | list) else TypeError
-    return kind(f"{layer._label()} has n_in={layer.n_in}, but the stack holds {count}. {repair}")
+    return kind(f"{layer._shown()} has n_in={layer.n_in}, but the stack holds {count}. {repair}")
 
 
 def _first_to_run_short(layer: Layer, count: int) -> tuple[Layer, int]:
     left = count
-    for sublayer in layer.sublayers if getattr(layer, "_combine", None) is serial else ():
+    for sublayer in layer.sublayers if getattr(layer, "_machine_rule", None) is serial else ():
         if left < sublayer.n_in:
             return _first_to_run_short(sublayer, left)
         left += sublayer.n_out - sublayer.n_in
@@ -158,7 +158,7 @@ def _first_to_run_short(layer: Layer, count: int) -> tuple[Layer, int]:
 
 
 def wrong_outputs(layer: Layer, outputs: PyTree) -> ValueError:
-    name = layer._label()
+    name = layer._shown()
     if outputs is None:
         return ValueError(f"{name} returned None. Return its outputs, or () if it has none.")
     return ValueError(

@@ -90,7 +90,7 @@ class Savable:
         self._given_key = Cell(key, "key")
         cells = Cell(weights, "weights"), Cell(state, "state")
         self._own_binding = Binding(*cells, self._own_key, made)
-        nesting.make_room(self._depth)  # this may be another process
+        nesting.make_room(self._nest_depth)  # this may be another process
 
 
 def _load(layer: Layer, path: Path, weights_only: bool, input_signature: PyTree) -> None:
@@ -126,7 +126,7 @@ def _load(layer: Layer, path: Path, weights_only: bool, input_signature: PyTree)
     )
     if input_signature is not None and (is_blank or starts_anew or misfit(like)):
         if weights_only:
-            like = layer._initialize(input_signature, None)[:2]
+            like = layer._init_anew(input_signature, None)[:2]
         else:
             like = layer.weights_and_state_signature(input_signature)
 

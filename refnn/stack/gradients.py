@@ -42,8 +42,8 @@ class Backward:
         self: Layer, inputs: PyTree, weights: PyTree, state: PyTree, key: Key
     ) -> Pair:
         def call(inputs: PyTree, weights: PyTree, state: PyTree, held: PyTree, rng: Array) -> Pair:
-            with bound(self, weights, held, self._key(rng)):
-                return self._apply(inputs, weights, state, self._key(rng))
+            with bound(self, weights, held, self._rng_or_own(rng)):
+                return self._pure_apply(inputs, weights, state, self._rng_or_own(rng))
 
         def forward(*args: PyTree) -> Pair:
             result = call(*args)
@@ -52,7 +52,7 @@ class Backward:
         def backward(residuals: PyTree, cotangents: PyTree) -> tuple[PyTree, ...]:
             (inputs, weights, state, held, rng), (outputs, new_state) = residuals
             try:
-                with bound(self, weights, held, self._key(rng)):
+                with bound(self, weights, held, self._rng_or_own(rng)):
                     of_inputs, of_weights = self.backward(
                         inputs, outputs, cotangents[0], weights, state, new_state, rng
                     )
@@ -61,7 +61,7 @@ class Backward:
             found = _nested_like(inputs, of_inputs), _nested_like(weights, of_weights)
             return *found, None, None, None
 
-        call.__name__ = self._label()
+        call.__name__ = self._shown()
         rule = custom_vjp(call)
         rule.defvjp(_under_present_scopes(forward), _under_present_scopes(backward))
         # The rule may run after this call has ended, so it takes along what the markers stand for.

@@ -33,9 +33,9 @@ def landings(layer: Layer) -> list[Layer]:
     `pickle` recurses in C. If it meets these first, it stops at the next one that it knows.
     """
     found: dict[Layer, None] = {}
-    pending = [layer] if layer._depth > SHALLOW else []
+    pending = [layer] if layer._nest_depth > SHALLOW else []
     while pending:
         new = [x for x in pending.pop().sublayers if x not in found]
         found |= dict.fromkeys(new)
         pending += new
-    return sorted([x for x in found if x._depth % 16 == 0], key=lambda x: x._depth)
+    return sorted([x for x in found if x._nest_depth % 16 == 0], key=lambda x: x._nest_depth)

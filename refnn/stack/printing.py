@@ -26,16 +26,16 @@ class Printable:
             x.__repr__() if isinstance(x, Printable) else printable_lines(str(x)) for x in shown
         ]
         lines = "\n".join(filter(None, texts))  # a layer with no name is invisible
-        heading = printable(self.name) + self._counts()
+        heading = printable(self.name) + self._arity_suffix()
         return f"{heading}[\n{textwrap.indent(lines, '  ')}\n]" if lines else heading
 
-    def _label(self: Layer) -> str:
+    def _shown(self: Layer) -> str:
         return printable(self.name or type(self).__name__.lstrip("_"))
 
     def _heading(self: Layer) -> str:
-        return self._label() + self._counts()
+        return self._shown() + self._arity_suffix()
 
-    def _counts(self: Layer) -> str:
+    def _arity_suffix(self: Layer) -> str:
         counts = ("in", self.n_in), ("out", self.n_out)
         return "".join(f"_{word}{n}" for word, n in counts if n != 1)
 

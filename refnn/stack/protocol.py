@@ -55,20 +55,20 @@ class Forward:
 
         Setting a tree of another structure or other shapes than `init` made raises ValueError.
         """
-        return self._get("weights")
+        return self._get_part("weights")
 
     @weights.setter
     def weights(self: Layer, weights: PyTree) -> None:
-        self._set("weights", weights)
+        self._set_part("weights", weights)
 
     @property
     def state(self: Layer) -> PyTree:
         """A tree of arrays that `forward` may replace, and that gradients leave alone."""
-        return self._get("state")
+        return self._get_part("state")
 
     @state.setter
     def state(self: Layer, state: PyTree) -> None:
-        self._set("state", state)
+        self._set_part("state", state)
 
     @property
     def rng(self: Layer) -> Array:
@@ -92,7 +92,7 @@ class Forward:
         This is the function to give to `grad` and `jit`. A layer that calls its own sublayers
         passes `use_cache`, so that a later use, which is given markers, finds these values.
         """
-        outputs, new_state = self._call(x, weights, state, self._key(rng))
+        outputs, new_state = self._call_bound(x, weights, state, self._rng_or_own(rng))
         if use_cache:
             store(self, weights=weights, state=new_state)
         return outputs, new_state
@@ -105,17 +105,19 @@ class Forward:
         self: Layer, input_signature: PyTree, unsafe: bool = False
     ) -> Pair:
         """Return the signature of what `init` would, and change nothing. `unsafe` is ignored."""
-        weights, state = eval_shape(lambda: self._initialize(input_signature, None)[:2])
+        weights, state = eval_shape(lambda: self._init_anew(input_signature, None)[:2])
         return signature(weights), signature(state)
 
-    def _init(self: Layer, shapes: Stack) -> Initial:
+    def _init_stack(self: Layer, shapes: Stack) -> Initial:
         """Make the weights, and run `forward` on shapes alone to learn those of its outputs."""
         inputs = from_stack(shapes)
         weights, state = self.init(signature(inputs), use_cache=True)
-        outputs = eval_shape(lambda x: self._call(x, weights, state, self._key(None))[0], inputs)
+        outputs = eval_shape(
+            lambda x: self._call_bound(x, weights, state, self._rng_or_own(None))[0], inputs
+        )
         return weights, state, as_stack(outputs)
 
-    def _apply(self: Layer, inputs: PyTree, weights: PyTree, state: PyTree, key: Key) -> Pair:
+    def _pure_apply(self: Layer, inputs: PyTree, weights: PyTree, state: PyTree, key: Key) -> Pair:
         """The arguments become the layer's attributes, for as long as `forward` runs."""
         unlisted.check_given(self, weights)
         if self._has_values():
@@ -124,16 +126,16 @@ class Forward:
             if self.sublayers:  # its own cell is free, and keeps the places of the markers
                 bindings[self].state.set(tree.map(lambda _: None, state))
             outputs = unlisted.forward(self, inputs)
-            new_state = self._present("state")
+            new_state = self._present_part("state")
         if new_state is not state:
             store(self, state=new_state)  # where later uses of a shared layer find it
         return outputs, new_state
 
-    def _get(self: Layer, part: Part) -> PyTree:
-        unlisted.check_given(self, value := self._present(part))
+    def _get_part(self: Layer, part: Part) -> PyTree:
+        unlisted.check_given(self, value := self._present_part(part))
         return read_variables(value) if self._is_running() else value
 
-    def _present(self: Layer, part: Part) -> PyTree:
+    def _present_part(self: Layer, part: Part) -> PyTree:
         """In `forward`, a sublayer whose first use lies outside this layer stays a marker."""
         value = gather(self, part)
         if part == "state" and self.sublayers and self._is_running():
@@ -141,7 +143,7 @@ class Forward:
             return sharing.refilled(self, given, scatter(self, part, value)) if given else value
         return value
 
-    def _set(self: Layer, part: Part, value: PyTree) -> None:
+    def _set_part(self: Layer, part: Part, value: PyTree) -> None:
         if not self._is_running():
             checks.check_assignment(self, part, value)
         store(self, **{part: value})
@@ -160,12 +162,12 @@ class Forward:
 
     def _own_key(self: Layer) -> Array:
         given: Array | None = self._given_key.get()
-        return PRNGKey(self._seed) if given is None else given
+        return PRNGKey(self._default_seed) if given is None else given
 
     def _has_values(self: Layer) -> bool:
         """Say whether the layer makes weights or state itself, and not through sublayers."""
         makes_some = type(self).init_weights_and_state is not Forward.init_weights_and_state
-        return makes_some and not self.sublayers and not hasattr(self, "_combine")
+        return makes_some and not self.sublayers and not hasattr(self, "_machine_rule")
 
     def _check_outputs(self: Layer, inputs: PyTree, outputs: PyTree) -> None:
         """Surplus inputs may pass through, and a combinator's sublayers have been checked."""
@@ -194,11 +196,11 @@ class Combined:
     def forward(self: Combinator, inputs: PyTree, weights: PyTree = ()) -> PyTree:
         """Run the sublayers. As in `PureLayer`, the weights are ignored."""
         stack = checks.exactly(self, inputs) if self._refuses_surplus else as_stack(inputs)
-        values = self._present("weights"), self._present("state")
-        outputs, self.state = self._machine().apply(*values, self._key(None), stack)
+        values = self._present_part("weights"), self._present_part("state")
+        outputs, self.state = self._machine().apply(*values, self._rng_or_own(None), stack)
         return from_stack(outputs)
 
 
 def runs_forward(cls: type) -> None:
     """Make a class's layers run its `forward`, where a combinator's go straight to the machine."""
-    cls._init, cls._apply = Forward._init, Forward._apply
+    cls._init_stack, cls._pure_apply = Forward._init_stack, Forward._pure_apply

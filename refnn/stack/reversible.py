@@ -57,7 +57,7 @@ class ReversibleLayer(Layer):
 
         def forward(inputs: PyTree, weights: PyTree) -> Stack:
             with self._as_in(weights, state, rng):
-                return as_stack(self._apply(inputs, weights, state, self._key(rng))[0])
+                return as_stack(self._pure_apply(inputs, weights, state, self._rng_or_own(rng))[0])
 
         with self._as_in(weights, state, rng):  # for a `reverse` that reads `self.weights`
             inputs = from_stack(as_stack(self.reverse(output, weights, state, new_state, rng)))
@@ -81,7 +81,7 @@ class ReversibleLayer(Layer):
         self, weights: PyTree, state: PyTree, rng: Array | None
     ) -> AbstractContextManager[object]:
         """Give the layer the weights, state and key of one run, to repeat or to undo that run."""
-        return bound(self, weights, state, self._key(rng))
+        return bound(self, weights, state, self._rng_or_own(rng))
 
 
 class ReversibleSelect(ReversibleLayer):
@@ -95,7 +95,7 @@ class ReversibleSelect(ReversibleLayer):
         self._indices = list(indices)
         if lost := sorted(set(range(self.n_in)) - set(indices)):
             raise ValueError(
-                f"{self._label()} can't be reversed: it drops the inputs {lost}. Select all."
+                f"{self._shown()} can't be reversed: it drops the inputs {lost}. Select all."
             )
 
     def forward(self, inputs: PyTree) -> PyTree:
@@ -148,7 +148,7 @@ class ReversibleHalfResidual(ReversibleLayer, Combinator):
         f = machine.serial(*[layer._for_machine() for layer in self.sublayers])
         with self._as_in(weights, state, rng):
             weights, state = gather(self, "weights"), resolved(self, state)
-            return f.apply(weights, state, self._key(rng), context)[0][0]
+            return f.apply(weights, state, self._rng_or_own(rng), context)[0][0]
 
     def reverse(
         self,
@@ -204,7 +204,7 @@ class ReversibleSerial(ReversibleLayer, Serial):
         for layer in self.sublayers:
             if not isinstance(layer, ReversibleLayer):
                 raise ValueError(
-                    f"{layer._label()} is not reversible, so it can't stand in a "
+                    f"{layer._shown()} is not reversible, so it can't stand in a "
                     "ReversibleSerial. Put it inside a ReversibleHalfResidual."
                 )
 

@@ -23,14 +23,14 @@ def refilled(layer: Layer, state: PyTree, values: Mapping[Layer, PyTree]) -> PyT
         return state
     if not layer.sublayers:
         return values[layer]
-    return tuple([refilled(x, own, values) for x, own in zip(layer._entries("state"), state)])
+    return tuple([refilled(x, own, values) for x, own in zip(layer._holders_of("state"), state)])
 
 
 def assembled(layer: Layer, part: Part, values: dict[Layer, PyTree]) -> PyTree:
     """Build a tree, taking its entries out of `values`. It has markers where there are none."""
     if not layer.sublayers:
         return values.pop(layer, MARKERS[part])
-    entries = tuple([assembled(x, part, values) for x in layer._entries(part)])
+    entries = tuple([assembled(x, part, values) for x in layer._holders_of(part)])
     return MARKERS[part] if all(map(is_marker, entries)) else entries
 
 
@@ -45,6 +45,6 @@ def _all_later(layer: Layer) -> PyTree:
     """Each part of a later use is one too. Only a loop, or a layer of one's own, needs values."""
     if not layer.sublayers:
         return MARKERS["state"]
-    if hasattr(layer, "_combine") and layer._entries("state") is layer.sublayers:
+    if hasattr(layer, "_machine_rule") and layer._holders_of("state") is layer.sublayers:
         return tuple([_all_later(x) for x in layer.sublayers])
     return gather(layer, "state")

@@ -54,7 +54,7 @@ def check_given(layer: Layer, weights: PyTree) -> None:
     """Raise ValueError if these weights were withheld."""
     if isinstance(weights, dict) and weights.keys() == _WITHHELD.keys():
         raise ValueError(
-            f"{layer._label()} would never be trained: the layer that initialized it doesn't list "
+            f"{layer._shown()} would never be trained: the layer that initialized it doesn't list "
             "it in `self._sublayers`. List it there, or call it with `weights=` from that layer's "
             "own. To keep it frozen, initialize it beforehand, outside any layer."
         )

@@ -44,7 +44,7 @@ def _(Residual, *layers, shortcut=None):
     return Residual(*layers)
 
 
-@fault("a shared layer's second use writes state", tl.Layer, "_call")
+@fault("a shared layer's second use writes state", tl.Layer, "_call_bound")
 def _(call, layer, inputs, weights, state, key):
     if not is_marker(state):
         return call(layer, inputs, weights, state, key)
