@@ -6,6 +6,7 @@ layer's inputs on its way down. Memory doesn't grow with depth, at the price of 
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import NamedTuple
 
 from refnn import numpy as jnp
@@ -16,7 +17,6 @@ from refnn.random.keys import split
 from refnn.stack import errors, machine
 from refnn.stack.base import Layer, Pair
 from refnn.stack.bindings import bound, gather, scatter, store
-from refnn.stack.checks import exactly
 from refnn.stack.combinators import Combinator, Serial
 from refnn.stack.loops import surrounded
 from refnn.stack.machine import Stack
@@ -26,6 +26,15 @@ from refnn.transforms.grad import vjp
 from refnn.transforms.remat import barrier
 
 Reversal = tuple[PyTree, Pair]  # the inputs, and the gradients of inputs and weights
+
+
+class _Run(NamedTuple):
+    """What a call ran with and left behind, in the order that `reverse` takes them."""
+
+    weights: PyTree
+    state: PyTree
+    new_state: PyTree
+    rng: Array | None
 
 
 class ReversibleLayer(Layer):
@@ -42,7 +51,7 @@ class ReversibleLayer(Layer):
         rng: PyTree = None,
     ) -> PyTree:
         """Return the inputs for which `forward` gave `output`."""
-        raise NotImplementedError(f"{type(self).__name__} is reversible, so must define `reverse`.")
+        return self._undo(output, _Run(weights, state, new_state, rng))
 
     def reverse_and_grad(
         self,
@@ -54,14 +63,7 @@ class ReversibleLayer(Layer):
         rng: PyTree = None,
     ) -> Reversal:
         """Return `(inputs, (their gradient, that of the weights))`, given `grad` of `output`."""
-
-        def forward(inputs: PyTree, weights: PyTree) -> Stack:
-            with self._as_in(weights, state, rng):
-                return as_stack(self._pure_apply(inputs, weights, state, self._rng_or_own(rng))[0])
-
-        with self._as_in(weights, state, rng):  # for a `reverse` that reads `self.weights`
-            inputs = from_stack(as_stack(self.reverse(output, weights, state, new_state, rng)))
-        return inputs, vjp(forward, inputs, weights)[1](as_stack(grad))
+        return self._undo_with_grad(output, grad, _Run(weights, state, new_state, rng))
 
     def backward(
         self,
@@ -77,39 +79,41 @@ class ReversibleLayer(Layer):
         output = tree.map(lambda y: barrier(as_array(y)), output)
         return self.reverse_and_grad(output, grad, weights, state, new_state, rng)[1]
 
-    def _as_in(
-        self, weights: PyTree, state: PyTree, rng: Array | None
-    ) -> AbstractContextManager[object]:
+    def _undo(self, output: PyTree, run: _Run) -> PyTree:
+        raise NotImplementedError(f"{type(self).__name__} is reversible, so must define `reverse`.")
+
+    def _undo_with_grad(self, output: PyTree, grad: PyTree, run: _Run) -> Reversal:
+        def forward(inputs: PyTree, weights: PyTree) -> Stack:
+            with self._as_in(run._replace(weights=weights)):
+                key = self._rng_or_own(run.rng)
+                return as_stack(self._pure_apply(inputs, weights, run.state, key)[0])
+
+        with self._as_in(run):  # for a `reverse` that reads `self.weights`
+            inputs = from_stack(as_stack(self.reverse(output, *run)))
+        return inputs, vjp(forward, inputs, run.weights)[1](as_stack(grad))
+
+    def _as_in(self, run: _Run) -> AbstractContextManager[object]:
         """Give the layer the weights, state and key of one run, to repeat or to undo that run."""
-        return bound(self, weights, state, self._rng_or_own(rng))
+        return bound(self, run.weights, run.state, self._rng_or_own(run.rng))
 
 
-class ReversibleSelect(ReversibleLayer):
+class ReversibleSelect(ReversibleLayer, Combinator):
     """`Select`, for indices that keep every input. Any others raise ValueError."""
+
+    _refuses_surplus = True
 
     def __init__(
         self, indices: Sequence[int], n_in: int | None = None, name: str | None = None
     ) -> None:
         name = f"ReversibleSelect{indices}".replace(" ", "") if name is None else name
-        super().__init__(*machine.select(indices, n_in)[:2], name)
         self._indices = list(indices)
+        Combinator.__init__(self, partial(machine.select, self._indices, n_in), (), name)
         if lost := sorted(set(range(self.n_in)) - set(indices)):
             raise ValueError(
                 f"{self._shown()} can't be reversed: it drops the inputs {lost}. Select all."
             )
 
-    def forward(self, inputs: PyTree) -> PyTree:
-        stack = exactly(self, inputs)
-        return from_stack(tuple(stack[i] for i in self._indices))
-
-    def reverse(
-        self,
-        output: PyTree,
-        weights: PyTree = (),
-        state: PyTree = (),
-        new_state: PyTree = (),
-        rng: PyTree = None,
-    ) -> PyTree:
+    def _undo(self, output: PyTree, run: _Run) -> PyTree:
         stack = as_stack(output)
         return from_stack(tuple(stack[self._indices.index(i)] for i in range(self.n_in)))
 
@@ -142,42 +146,25 @@ class ReversibleHalfResidual(ReversibleLayer, Combinator):
         attention = [] if attention_layer is None else [attention_layer]
         Combinator.__init__(self, _half_residual, [Serial(*residual_layers), *attention], name)
 
-    def _residual(
-        self, context: Stack, weights: PyTree, state: PyTree, rng: Array | None
-    ) -> PyTree:
+    def _residual(self, context: Stack, run: _Run) -> PyTree:
         f = machine.serial(*[layer._for_machine() for layer in self.sublayers])
-        with self._as_in(weights, state, rng):
-            weights, state = gather(self, "weights"), resolved(self, state)
-            return f.apply(weights, state, self._rng_or_own(rng), context)[0][0]
+        with self._as_in(run):
+            weights, state = gather(self, "weights"), resolved(self, run.state)
+            return f.apply(weights, state, self._rng_or_own(run.rng), context)[0][0]
 
-    def reverse(
-        self,
-        output: PyTree,
-        weights: PyTree = (),
-        state: PyTree = (),
-        new_state: PyTree = (),
-        rng: PyTree = None,
-    ) -> PyTree:
+    def _undo(self, output: PyTree, run: _Run) -> PyTree:
         y, *context = as_stack(output)
-        return from_stack((y - self._residual(tuple(context), weights, state, rng), *context))
+        return from_stack((y - self._residual(tuple(context), run), *context))
 
-    def reverse_and_grad(
-        self,
-        output: PyTree,
-        grad: PyTree,
-        weights: PyTree = (),
-        state: PyTree = (),
-        new_state: PyTree = (),
-        rng: PyTree = None,
-    ) -> Reversal:
+    def _undo_with_grad(self, output: PyTree, grad: PyTree, run: _Run) -> Reversal:
         """One run of `f` serves both to subtract and to differentiate."""
         (y, *context), (of_y, *of_context) = as_stack(output), as_stack(grad)
 
         def residual(context: Stack, weights: PyTree) -> PyTree:
-            value = self._residual(context, weights, state, rng)
+            value = self._residual(context, run._replace(weights=weights))
             return jnp.broadcast_to(value, y.shape).astype(y.dtype)
 
-        added, pull_back = vjp(residual, tuple(context), weights)
+        added, pull_back = vjp(residual, tuple(context), run.weights)
         through_f, of_weights = pull_back(of_y)
         of_inputs = of_y, *tree.map(jnp.add, tuple(of_context), through_f)
         return from_stack((y - added, *context)), (from_stack(of_inputs), of_weights)
@@ -187,13 +174,6 @@ def _half_residual(*layers: machine.Layer) -> machine.Layer:
     f = machine.serial(*layers)
     half = surrounded(f, lambda stack: stack[1:], lambda stack, ys: (stack[0] + ys[0], *stack[1:]))
     return half._replace(n_in=1 + f.n_in, n_out=1 + f.n_in)
-
-
-class _Run(NamedTuple):
-    weights: PyTree
-    state: PyTree
-    new_state: PyTree
-    rng: Array
 
 
 class ReversibleSerial(ReversibleLayer, Serial):
@@ -208,53 +188,38 @@ class ReversibleSerial(ReversibleLayer, Serial):
                     "ReversibleSerial. Put it inside a ReversibleHalfResidual."
                 )
 
-    def reverse(
-        self,
-        output: PyTree,
-        weights: PyTree = (),
-        state: PyTree = (),
-        new_state: PyTree = (),
-        rng: PyTree = None,
-    ) -> PyTree:
+    def _undo(self, output: PyTree, run: _Run) -> PyTree:
         stack = as_stack(output)
-        with self._as_in(weights, state, rng):
-            for layer, run in self._last_to_first(state, new_state):
+        with self._as_in(run):
+            for layer, step in self._last_to_first(run):
                 outputs, beneath = _popped(layer, stack)
                 try:
-                    with layer._as_in(run.weights, run.state, run.rng):
-                        stack = as_stack(layer.reverse(outputs, *run)) + beneath
+                    with layer._as_in(step):
+                        stack = as_stack(layer.reverse(outputs, *step)) + beneath
                 except Exception as error:
                     errors.blame(error, layer, "reverse", outputs)
         return from_stack(stack)
 
-    def reverse_and_grad(
-        self,
-        output: PyTree,
-        grad: PyTree,
-        weights: PyTree = (),
-        state: PyTree = (),
-        new_state: PyTree = (),
-        rng: PyTree = None,
-    ) -> Reversal:
+    def _undo_with_grad(self, output: PyTree, grad: PyTree, run: _Run) -> Reversal:
         stack, grads = as_stack(output), as_stack(grad)
         sums: dict[Layer, PyTree] = {}  # a shared layer gets a gradient from each use
-        with self._as_in(weights, state, rng):
-            for layer, run in self._last_to_first(state, new_state):
+        with self._as_in(run):
+            for layer, step in self._last_to_first(run):
                 (outputs, stack), (of_outputs, grads) = _popped(layer, stack), _popped(layer, grads)
                 try:
-                    inputs, found = layer.reverse_and_grad(outputs, of_outputs, *run)
+                    inputs, found = layer.reverse_and_grad(outputs, of_outputs, *step)
                 except Exception as error:
                     errors.blame(error, layer, "backward", outputs)
                 stack, grads = as_stack(inputs) + stack, as_stack(found[0]) + grads
                 for owner, own in scatter(layer, "weights", found[1]).items():
                     sums[owner] = tree.map(jnp.add, sums[owner], own) if owner in sums else own
-        of_weights = assembled(self, "weights", sums) if self.sublayers else weights
+        of_weights = assembled(self, "weights", sums) if self.sublayers else run.weights
         return from_stack(stack), (from_stack(grads), of_weights)
 
-    def _last_to_first(self, state: PyTree, new_state: PyTree) -> list[tuple[PyTree, _Run]]:
+    def _last_to_first(self, run: _Run) -> list[tuple[PyTree, _Run]]:
         """List the sublayers, each with what it ran with."""
-        state = resolved(self, state)
-        new_state = resolved(self, new_state) if tree.leaves(new_state) else state
+        state = resolved(self, run.state)
+        new_state = resolved(self, run.new_state) if tree.leaves(run.new_state) else state
         store(self, state=new_state)  # which is what the later uses of a shared layer saw
         keys = split(self.rng, len(self.sublayers))
         runs = [
