@@ -98,6 +98,19 @@ def test_a_column_of_labels_is_named_as_the_cause(metric):
         metric()((ones(3, 3), ones(3, 1, dtype=np.int32)))
 
 
+@pytest.mark.parametrize(
+    ("metric", "shapes"),
+    [
+        (tl.BinaryCrossEntropy, [(3, 1), (3,)]),
+        (tl.WeightedCategoryCrossEntropy, [(3, 2), (3,), (3, 1)]),
+        (tl.WeightedSum, [(3,), (3, 1)]),
+    ],
+)
+def test_a_column_is_not_paired_with_every_row(metric, shapes):
+    with pytest.raises(tl.LayerError, match="Reshape"):
+        metric()([ones(*shape) for shape in shapes])
+
+
 # What the required parameters of the layers and initializers get, by name.
 ARGUMENTS = dict(
     n_units=4, vocab_size=3, d_feature=4, filters=2, kernel_size=(2, 2), indices=[0], chunk_size=1,

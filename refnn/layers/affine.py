@@ -13,7 +13,7 @@ from refnn.modules.module import Module
 
 
 class ScaledAndOffset(Module):
-    """What BatchNorm, LayerNorm and GroupNorm share."""
+    """What BatchNorm, LayerNorm, GroupNorm and RMSNorm share."""
 
     def __init__(
         self,
@@ -24,8 +24,8 @@ class ScaledAndOffset(Module):
         name: str | None,
     ) -> None:
         super().__init__(name=name)
-        check_initializer("scale", create_scale, scale_init)
-        check_initializer("offset", create_offset, offset_init)
+        _check_initializer("scale", create_scale, scale_init)
+        _check_initializer("offset", create_offset, offset_init)
         self.create_scale, self.scale_init = create_scale, scale_init or jnp.ones
         self.create_offset, self.offset_init = create_offset, offset_init or jnp.zeros
 
@@ -46,7 +46,7 @@ class ScaledAndOffset(Module):
         )
 
 
-def check_initializer(name: str, created: bool, init: Initializer | None) -> None:
+def _check_initializer(name: str, created: bool, init: Initializer | None) -> None:
     """Raise ValueError if there is an initializer for a parameter that won't exist."""
     if init is not None and not created:
         raise ValueError(

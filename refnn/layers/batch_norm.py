@@ -90,9 +90,7 @@ class BatchNorm(ScaledAndOffset):
             return to_dtype((x - mean) * gain + offset, jnp.result_type(x, scale, offset))
 
         if not (is_training or test_local_stats):
-            return normalized(
-                *(jnp.asarray(m.average, wide) for m in (self.mean_ema, self.var_ema))
-            )
+            return normalized(self.mean_ema.average.astype(wide), self.var_ema.average.astype(wide))
         if (name := self.cross_replica_axis) is None:
             y, mean, variance = batch_normalize(x, axes, scale, offset, self.eps)
         else:

@@ -11,12 +11,10 @@ from refnn.core.array import Array
 from refnn.core.dtypes import Shape
 from refnn.core.typing import ArrayLike
 from refnn.initializers import Initializer
-from refnn.layers.affine import ScaledAndOffset, check_initializer
+from refnn.layers.affine import ScaledAndOffset
 from refnn.layers.basic import parameter_dtype
 from refnn.layers.data_formats import get_channel_index
 from refnn.layers.standardize import layer_normalize, rms_normalize
-from refnn.modules.context import get_parameter
-from refnn.modules.module import Module
 from refnn.numpy.shapes import as_axes
 from refnn.ops.elementwise import to_dtype, widened
 
@@ -139,7 +137,7 @@ class GroupNorm(ScaledAndOffset):
         return to_dtype(standard * scale + offset, jnp.result_type(x, scale, offset, 1.0))
 
 
-class RMSNorm(Module):
+class RMSNorm(ScaledAndOffset):
     """`x / sqrt(mean(x**2) + eps) * scale`, over `axis`: LayerNorm with no mean and no offset.
 
     >>> import refnn as hk
@@ -158,18 +156,15 @@ class RMSNorm(Module):
         *,
         param_axis: AxisOrAxes | None = None,
     ) -> None:
-        super().__init__(name=name)
-        check_initializer("scale", create_scale, scale_init)
-        self.create_scale, self.scale_init, self.eps = create_scale, scale_init or jnp.ones, eps
+        super().__init__(create_scale, False, scale_init, None, name)
+        self.eps = eps
         self.axis = _tuple_or_slice("axis", axis)
         self.param_axis = _tuple_or_slice("param_axis", -1 if param_axis is None else param_axis)
 
     def __call__(self, inputs: ArrayLike) -> Array:
         x = jnp.asarray(inputs)
         axes, shape = _axes_of(x, self.axis), _parameter_shape(x, self.param_axis)
-        scale: ArrayLike = 1
-        if self.create_scale:
-            scale = get_parameter("scale", shape, parameter_dtype(x), self.scale_init)
+        scale, _ = self._scale_and_offset(shape, parameter_dtype(x), None, None)
         return rms_normalize(x, axes, scale, self.eps)
 
 

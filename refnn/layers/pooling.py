@@ -61,9 +61,7 @@ def avg_pool(
     """
     x = jnp.asarray(value)
     widths, sliding = _plan(x, window_shape, strides, padding, channel_axis)
-    terms = (
-        widened(x) if is_float(x.dtype) else to_dtype(x, jnp.float64.dtype)
-    )  # its sums are exact
+    terms = widened(x) if is_float(x.dtype) else to_dtype(x, jnp.float64.dtype)  # for exact sums
     totals = ops.sum_pool(pad(terms, widths), **sliding)
     counts: Array | int = math.prod(sliding["window"])
     if any(map(any, widths)):

@@ -56,7 +56,7 @@ def rms_normalize(x: Array, axes: Sequence[int], scale: ArrayLike, eps: float) -
     return _along_rows(ops.rms_norm, x, axes, eps, scale)
 
 
-def without_overflow(x: Array, axes: Sequence[int]) -> Array:
+def _without_overflow(x: Array, axes: Sequence[int]) -> Array:
     """Shrink the slices of `x` along `axes` whose squares could overflow, and leave the others.
 
     It suits a function that ignores the size of its input, but for an `eps` that LARGE dwarfs.
@@ -76,7 +76,7 @@ def _along_rows(
 ) -> Array:
     columns = as_axes(axes, x.ndim)
     rows = [axis for axis in range(x.ndim) if axis not in columns]
-    return _as_table(op, without_overflow(x, columns), rows, eps, *affine)[0]
+    return _as_table(op, _without_overflow(x, columns), rows, eps, *affine)[0]
 
 
 def _as_table(

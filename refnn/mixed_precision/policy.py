@@ -87,10 +87,9 @@ class Policy:
         for role in _FORMATS:
             given = getattr(self, role)
             if isinstance(given, str) or (role == "gradients" and given is not None):
-                object.__setattr__(
-                    self, role, parse(given) if isinstance(given, str) else get(given)
-                )
-            check_quantizer(getattr(self, role))
+                given = parse(given) if isinstance(given, str) else get(given)
+                object.__setattr__(self, role, given)
+            check_quantizer(given)
         check_choice("scaling", self.scaling, ("current", "delayed", "none"))
         check_count("history", self.history, 1, 2**16)
         if self.scaling == "delayed" and not any(map(self.scales, _FORMATS)):
@@ -126,9 +125,7 @@ class Policy:
         return dataclasses.replace(self, output_dtype=output_dtype)
 
     def __str__(self) -> str:
-        p, c, o = (
-            _SPELLINGS[dtype.name][0] for dtype in map(exact_dtype, map(vars(self).get, _DTYPES))
-        )
+        p, c, o = (_SPELLINGS[getattr(self, field).name][0] for field in _DTYPES)
         return ",".join([f"p={p},c={c},o={o}", *(f"{k}={v}" for k, v in self._options().items())])
 
     def __repr__(self) -> str:

@@ -20,61 +20,14 @@ ShapeDtype{shape:(2,), dtype:float32}
 Array([9., 7.], dtype=float32)
 """
 
+from refnn.stack import activations, attention, basic, convolution, initializers, metrics, routing
 from refnn.stack import models as models
 from refnn.stack.acceleration import Accelerate
-from refnn.stack.activations import (
-    Elu,
-    Exp,
-    FastGelu,
-    Gelu,
-    Glu,
-    HardSigmoid,
-    HardTanh,
-    LeakyRelu,
-    Log,
-    ParametricRelu,
-    Relu,
-    Selu,
-    Sigmoid,
-    Softplus,
-    Swish,
-    Tanh,
-    ThresholdedLinearUnit,
-)
+from refnn.stack.activations import *
 from refnn.stack.assertions import AssertFunction, AssertShape, PrintShape, assert_shape, to_list
-from refnn.stack.attention import (
-    Attention,
-    AttentionQKV,
-    CausalAttention,
-    ConfigurableAttention,
-    DotProductCausalAttention,
-    MergeHeads,
-    PureAttention,
-    SplitIntoHeads,
-)
+from refnn.stack.attention import *
 from refnn.stack.base import Layer
-from refnn.stack.basic import (
-    ArgMax,
-    Dense,
-    Dropout,
-    Embedding,
-    Flatten,
-    LogSoftmax,
-    LogSumExp,
-    Max,
-    Mean,
-    Min,
-    Negate,
-    RandomUniform,
-    Softmax,
-    StopGradient,
-    Sum,
-    ThresholdToBinary,
-    ToFloat,
-    Weights,
-    log_softmax,
-    one_hot,
-)
+from refnn.stack.basic import *
 from refnn.stack.branching import (
     Bidirectional,
     Branch,
@@ -85,56 +38,18 @@ from refnn.stack.branching import (
 from refnn.stack.bridges import from_module, to_module
 from refnn.stack.combinators import Fn, Select, Serial
 from refnn.stack.control import BatchLeadingAxes, Cache, Chunk, Cond, Scan
-from refnn.stack.convolution import (
-    AvgPool,
-    CausalConv,
-    Conv,
-    Conv1d,
-    ConvTranspose,
-    MaxPool,
-    SumPool,
-)
+from refnn.stack.convolution import *
 from refnn.stack.errors import LayerError
 from refnn.stack.files import flatten_weights_and_state, unflatten_weights_and_state
 from refnn.stack.gated import SRU, ConvGRUCell, GeneralGRUCell
-from refnn.stack.initializers import (
-    GlorotNormalInitializer,
-    GlorotUniformInitializer,
-    KaimingNormalInitializer,
-    KaimingUniformInitializer,
-    LeCunNormalInitializer,
-    LeCunUniformInitializer,
-    OrthogonalInitializer,
-    RandomNormalInitializer,
-    RandomUniformInitializer,
-    ScaledInitializer,
-)
+from refnn.stack.initializers import *
 from refnn.stack.markers import (
     EMPTY_STATE,
     EMPTY_WEIGHTS,
     GET_STATE_FROM_CACHE,
     GET_WEIGHTS_FROM_CACHE,
 )
-from refnn.stack.metrics import (
-    Accuracy,
-    BinaryCrossEntropy,
-    BinaryCrossEntropyLoss,
-    BinaryCrossEntropySum,
-    CategoryAccuracy,
-    CategoryCrossEntropy,
-    CrossEntropyLoss,
-    CrossEntropyLossWithLogSoftmax,
-    CrossEntropySum,
-    L2Loss,
-    MacroAveragedFScore,
-    MaskedSequenceAccuracy,
-    SequenceAccuracy,
-    SmoothL1Loss,
-    WeightedCategoryAccuracy,
-    WeightedCategoryCrossEntropy,
-    WeightedFScore,
-    WeightedSum,
-)
+from refnn.stack.metrics import *
 from refnn.stack.normalization import BatchNorm, FilterResponseNorm, LayerNorm
 from refnn.stack.pure import PureLayer
 from refnn.stack.recurrent import GRU, LSTM, GRUCell, LSTMCell, MakeZeroState
@@ -145,18 +60,7 @@ from refnn.stack.reversible import (
     ReversibleSerial,
     ReversibleSwap,
 )
-from refnn.stack.routing import (
-    Add,
-    Concatenate,
-    Drop,
-    Dup,
-    FlattenList,
-    Gate,
-    Multiply,
-    Split,
-    SubtractTop,
-    Swap,
-)
+from refnn.stack.routing import *
 from refnn.stack.self_attention import SelfAttention
 from refnn.stack.sequences import (
     AxialPositionalEncoding,
@@ -171,27 +75,18 @@ __all__ = [
     "Layer", "PureLayer", "Fn", "LayerError", "EMPTY_WEIGHTS", "EMPTY_STATE",
     "GET_WEIGHTS_FROM_CACHE", "GET_STATE_FROM_CACHE", "ShapeDtype", "signature", "to_list",
     "flatten_weights_and_state", "unflatten_weights_and_state", "from_module", "to_module",
-    "Serial", "Parallel", "Branch", "Residual", "Select", "Drop", "Dup", "Swap", "Concatenate",
-    "Split", "Scan", "Cond", "Chunk", "Cache", "SerialWithSideOutputs", "FlattenList", "Add",
-    "SubtractTop", "Multiply", "Gate", "BatchLeadingAxes", "Bidirectional", "ReversibleLayer",
+    "Serial", "Parallel", "Branch", "Residual", "Select", "Scan", "Cond", "Chunk", "Cache",
+    "SerialWithSideOutputs", "BatchLeadingAxes", "Bidirectional", "ReversibleLayer",
     "ReversibleSerial", "ReversibleHalfResidual", "ReversibleSwap", "ReversibleSelect",
-    "PrintShape", "AssertShape", "AssertFunction", "assert_shape", "Dense", "Embedding", "Dropout",
-    "Weights", "RandomUniform", "Flatten", "ToFloat", "Negate", "StopGradient", "Softmax",
-    "LogSoftmax", "LogSumExp", "Mean", "Min", "Max", "Sum", "ArgMax", "ThresholdToBinary",
-    "one_hot", "log_softmax", "Relu", "ParametricRelu", "LeakyRelu", "Elu", "Selu", "Gelu",
-    "FastGelu", "Sigmoid", "Tanh", "HardSigmoid", "HardTanh", "Softplus", "Exp", "Log", "Swish",
-    "Glu", "BatchNorm", "LayerNorm", "Conv", "CausalConv", "MaxPool", "SumPool", "AvgPool",
-    "LSTMCell", "LSTM", "GRUCell", "GRU", "Attention", "AttentionQKV", "PureAttention",
-    "CausalAttention", "ShiftRight", "PaddingMask", "EncoderDecoderMask", "PositionalEncoding",
-    "CategoryAccuracy", "WeightedCategoryAccuracy", "CategoryCrossEntropy",
-    "WeightedCategoryCrossEntropy", "BinaryCrossEntropy", "L2Loss", "CrossEntropyLoss", "Accuracy",
-    "RandomNormalInitializer", "RandomUniformInitializer", "ScaledInitializer",
-    "GlorotNormalInitializer", "GlorotUniformInitializer", "LeCunNormalInitializer",
-    "LeCunUniformInitializer", "KaimingNormalInitializer", "KaimingUniformInitializer",
-    "OrthogonalInitializer", "Accelerate", "ThresholdedLinearUnit", "FilterResponseNorm", "Conv1d",
-    "ConvTranspose", "MakeZeroState", "SRU", "GeneralGRUCell", "ConvGRUCell",
-    "ConfigurableAttention", "DotProductCausalAttention", "SplitIntoHeads", "MergeHeads",
-    "SelfAttention", "AxialPositionalEncoding", "SmoothL1Loss", "CrossEntropyLossWithLogSoftmax",
-    "BinaryCrossEntropyLoss", "WeightedSum", "CrossEntropySum", "BinaryCrossEntropySum",
-    "MaskedSequenceAccuracy", "SequenceAccuracy", "MacroAveragedFScore", "WeightedFScore",
+    "PrintShape", "AssertShape", "AssertFunction", "assert_shape", "BatchNorm", "LayerNorm",
+    "LSTMCell", "LSTM", "GRUCell", "GRU", "ShiftRight", "PaddingMask", "EncoderDecoderMask",
+    "PositionalEncoding", "Accelerate", "FilterResponseNorm", "MakeZeroState", "SRU",
+    "GeneralGRUCell", "ConvGRUCell", "SelfAttention", "AxialPositionalEncoding",
 ]  # fmt: skip
+__all__ += activations.__all__
+__all__ += attention.__all__
+__all__ += basic.__all__
+__all__ += convolution.__all__
+__all__ += initializers.__all__
+__all__ += metrics.__all__
+__all__ += routing.__all__

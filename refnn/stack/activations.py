@@ -14,6 +14,11 @@ from refnn.stack.assertions import assert_shape
 from refnn.stack.base import Layer
 from refnn.stack.routing import unary
 
+__all__ = [
+    "Relu", "ParametricRelu", "LeakyRelu", "Elu", "Selu", "Gelu", "FastGelu", "Sigmoid", "Tanh",
+    "HardSigmoid", "HardTanh", "Softplus", "Exp", "Log", "Swish", "Glu", "ThresholdedLinearUnit",
+]  # fmt: skip
+
 
 @assert_shape("...->...")
 def _elementwise(name: str, f: Function, **options: object) -> Layer:

@@ -23,6 +23,11 @@ from refnn.stack.control import Cache
 from refnn.stack.routing import unary
 from refnn.stack.sequences import positions
 
+__all__ = [
+    "Attention", "AttentionQKV", "PureAttention", "CausalAttention", "ConfigurableAttention",
+    "DotProductCausalAttention", "SplitIntoHeads", "MergeHeads",
+]  # fmt: skip
+
 
 @assert_shape("btd,b11t->btd,b11t")
 def Attention(d_feature: int, n_heads: int = 1, dropout: float = 0.0, mode: str = "train") -> Layer:

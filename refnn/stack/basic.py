@@ -18,6 +18,12 @@ from refnn.stack.initializers import GLOROT_UNIFORM, NEARLY_ZERO, Initializer, S
 from refnn.stack.routing import unary
 from refnn.stack.shapes import ShapeDtype
 
+__all__ = [
+    "Dense", "Embedding", "Dropout", "Weights", "RandomUniform", "Flatten", "ToFloat", "Negate",
+    "StopGradient", "Softmax", "LogSoftmax", "LogSumExp", "Mean", "Min", "Max", "Sum", "ArgMax",
+    "ThresholdToBinary", "one_hot", "log_softmax",
+]  # fmt: skip
+
 _UNIT_LENGTH_ROWS = ScaledInitializer(-1, -2, 1.0, "fan_out", "uniform")
 
 

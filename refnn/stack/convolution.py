@@ -19,7 +19,12 @@ from refnn.stack.initializers import NEARLY_ZERO, GlorotNormalInitializer, Initi
 from refnn.stack.routing import unary
 from refnn.stack.shapes import ShapeDtype
 
+__all__ = [
+    "Conv", "CausalConv", "MaxPool", "SumPool", "AvgPool", "Conv1d", "ConvTranspose",
+]  # fmt: skip
+
 Reduce = Callable[[Array, Shape, Shape, str], Array]  # of (x, window, strides, padding)
+_1D = "NWC", "WIO", "NWC"
 
 
 class Conv(Layer):
@@ -57,10 +62,8 @@ class Conv(Layer):
     def init_weights_and_state(self, input_signature: ShapeDtype) -> None:
         inputs, kernel, outputs = self._layout
         shape = input_signature.shape[len(self._extra_batch_axes(input_signature.shape)) :]
-        channels, window = (
-            {"I": shape[inputs.index("C")], "O": self._filters},
-            iter(self._kernel_size),
-        )
+        channels = {"I": shape[inputs.index("C")], "O": self._filters}
+        window = iter(self._kernel_size)
         w_shape = tuple(channels[axis] if axis in channels else next(window) for axis in kernel)
         b_shape = (self._filters,) + (1,) * len(outputs.partition("C")[2])
         w_key, b_key = random.split(self.rng)
@@ -103,15 +106,8 @@ class CausalConv(Conv):
         bias_initializer: Initializer = NEARLY_ZERO,
         use_bias: bool = True,
     ) -> None:
-        super().__init__(
-            filters,
-            (kernel_width,),
-            padding=[(kernel_width - 1, 0)],
-            dimension_numbers=("NWC", "WIO", "NWC"),
-            kernel_initializer=kernel_initializer,
-            bias_initializer=bias_initializer,
-            use_bias=use_bias,
-        )
+        initializers, padding = (kernel_initializer, bias_initializer), [(kernel_width - 1, 0)]
+        super().__init__(filters, (kernel_width,), None, padding, _1D, *initializers, use_bias)
 
 
 def Conv1d(
@@ -124,8 +120,8 @@ def Conv1d(
     use_bias: bool = True,
 ) -> Conv:
     """A `Conv` of `[batch, time, channels]`."""
-    layout, initializers = ("NWC", "WIO", "NWC"), (kernel_initializer, bias_initializer)
-    return Conv(filters, (kernel_size,), (stride,), padding, layout, *initializers, use_bias)
+    initializers = kernel_initializer, bias_initializer
+    return Conv(filters, (kernel_size,), (stride,), padding, _1D, *initializers, use_bias)
 
 
 class ConvTranspose(Conv):

@@ -9,9 +9,16 @@ from functools import partial
 from typing import TypeAlias
 
 from refnn import numpy as jnp
-from refnn import ops, random
+from refnn import random
 from refnn.core.array import Array
 from refnn.random.floats import TRUNCATED_STDDEV
+
+__all__ = [
+    "RandomNormalInitializer", "RandomUniformInitializer", "ScaledInitializer",
+    "GlorotNormalInitializer", "GlorotUniformInitializer", "LeCunNormalInitializer",
+    "LeCunUniformInitializer", "KaimingNormalInitializer", "KaimingUniformInitializer",
+    "OrthogonalInitializer",
+]  # fmt: skip
 
 Initializer: TypeAlias = Callable[[Sequence[int], Array], Array]
 
@@ -130,9 +137,7 @@ def OrthogonalInitializer(stddev: float = 1.0) -> Initializer:
 
 def _orthogonal(stddev: float, shape: Sequence[int], rng: Array) -> Array:
     rows, columns = math.prod(shape[:-1]), math.prod(shape[-1:])
-    z = random.normal(rng, (max(rows, columns), min(rows, columns)), jnp.float32)
-    tall = ops.orthonormalize(z)
-    return stddev * (tall.T if rows < columns else tall).reshape(shape)
+    return stddev * random.orthogonal(rng, rows, (), jnp.float32, columns).reshape(shape)
 
 
 # The defaults of the layers. A bias starts all but zero.

@@ -16,10 +16,18 @@ from refnn.core.errors import ShapeError
 from refnn.core.typing import ArrayLike
 from refnn.numpy.promotion import as_float
 from refnn.ops.elementwise import to_dtype, widened
-from refnn.optim.losses import weighted
+from refnn.optim.losses import sigmoid_binary_cross_entropy, weighted
 from refnn.stack.base import Layer
 from refnn.stack.basic import ArgMax, LogSoftmax, one_hot
 from refnn.stack.combinators import Fn, Serial
+
+__all__ = [
+    "CategoryAccuracy", "WeightedCategoryAccuracy", "CategoryCrossEntropy",
+    "WeightedCategoryCrossEntropy", "BinaryCrossEntropy", "L2Loss", "CrossEntropyLoss", "Accuracy",
+    "SmoothL1Loss", "CrossEntropyLossWithLogSoftmax", "BinaryCrossEntropyLoss", "WeightedSum",
+    "CrossEntropySum", "BinaryCrossEntropySum", "MaskedSequenceAccuracy", "SequenceAccuracy",
+    "MacroAveragedFScore", "WeightedFScore",
+]  # fmt: skip
 
 _ARG_MAX = ArgMax()
 
@@ -184,9 +192,8 @@ def _weighted_loss(
 
 
 def _binary_loss(logits: ArrayLike, targets: ArrayLike) -> Array:
-    x, share = _wide(logits), _wide(targets)
-    terms = weighted(share, nn.log_sigmoid(x)) + weighted(1 - share, nn.log_sigmoid(-x))
-    return to_dtype(-jnp.mean(terms), jnp.result_type(as_float(logits), targets))
+    losses = sigmoid_binary_cross_entropy(_wide(logits), targets)
+    return to_dtype(jnp.mean(losses), jnp.result_type(as_float(logits), targets))
 
 
 def _binary_cross_entropy(probabilities: ArrayLike, targets: ArrayLike) -> Array:
@@ -216,7 +223,13 @@ def _weighted_mean(values: Array, weights: ArrayLike) -> Array:
 
 
 def _weighted_sum(values: ArrayLike, weights: ArrayLike) -> Array:
-    return jnp.sum(weighted(_wide(weights), jnp.asarray(values)))
+    terms = weighted(_wide(weights), jnp.asarray(values))
+    if terms.size > max(jnp.size(values), jnp.size(weights)):  # both would stretch
+        raise ShapeError(
+            f"The values need weights of shape {jnp.shape(values)}, not {jnp.shape(weights)}. "
+            "Reshape them."
+        )
+    return jnp.sum(terms)
 
 
 def _wide(x: ArrayLike) -> Array:

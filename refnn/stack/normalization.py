@@ -7,7 +7,7 @@ from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.core.dtypes import is_float
 from refnn.core.typing import ArrayLike
-from refnn.layers.standardize import batch_normalize, collapsed, layer_normalize, without_overflow
+from refnn.layers.standardize import batch_normalize, collapsed, layer_normalize, rms_normalize
 from refnn.numpy.shapes import as_axes
 from refnn.ops.elementwise import to_dtype, widened
 from refnn.stack.base import Layer
@@ -89,9 +89,7 @@ class LayerNorm(Layer):
         x, (scale, offset) = jnp.asarray(x), self.weights
         if self._center:
             return layer_normalize(x, [-1], scale, offset, self._epsilon)
-        wide = widened(without_overflow(x, [-1]))
-        y = wide * lax.rsqrt(jnp.mean(wide * wide, -1, keepdims=True) + self._epsilon) * scale
-        return jnp.asarray(y, jnp.result_type(x, scale, 1.0))
+        return rms_normalize(x, [-1], scale, self._epsilon)
 
 
 class FilterResponseNorm(Layer):

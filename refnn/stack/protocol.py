@@ -110,11 +110,9 @@ class Forward:
 
     def _init_stack(self: Layer, shapes: Stack) -> Initial:
         """Make the weights, and run `forward` on shapes alone to learn those of its outputs."""
-        inputs = from_stack(shapes)
+        inputs, key = from_stack(shapes), self._rng_or_own(None)
         weights, state = self.init(signature(inputs), use_cache=True)
-        outputs = eval_shape(
-            lambda x: self._call_bound(x, weights, state, self._rng_or_own(None))[0], inputs
-        )
+        outputs = eval_shape(lambda x: self._call_bound(x, weights, state, key)[0], inputs)
         return weights, state, as_stack(outputs)
 
     def _pure_apply(self: Layer, inputs: PyTree, weights: PyTree, state: PyTree, key: Key) -> Pair:

@@ -13,6 +13,11 @@ from refnn.stack.combinators import Fn
 from refnn.stack.machine import Stack
 from refnn.stack.pure import PureLayer
 
+__all__ = [
+    "Drop", "Dup", "Swap", "Concatenate", "Split", "FlattenList", "Add", "SubtractTop", "Multiply",
+    "Gate",
+]  # fmt: skip
+
 
 def Drop() -> PureLayer:
     """Pop the top value."""

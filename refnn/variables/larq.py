@@ -3,9 +3,7 @@
 from typing import Self
 
 from refnn.core.array import Array
-from refnn.formats.protocol import (
-    Quantize,
-)
+from refnn.formats.protocol import Quantize
 from refnn.variables.static import Static
 from refnn.variables.variable import Variable
 from refnn.variables.view import View
