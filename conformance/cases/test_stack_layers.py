@@ -607,6 +607,12 @@ def test_a_column_of_labels(tl, name):
         getattr(tl, name)()((LOGITS, LABELS[:, None]))
 
 
+@clause("TL-21", "TL-22")
+def test_a_column_of_weights(tl):
+    with pytest.raises(tl.LayerError):
+        tl.WeightedCategoryCrossEntropy()((LOGITS, LABELS, WEIGHTS[:, None]))
+
+
 @clause("TL-22")
 def test_cross_entropies(tl):
     logs, weighted = special.log_softmax(LOGITS, -1), (LOGITS, LABELS, WEIGHTS)
