@@ -15,7 +15,7 @@ from refnn.core.dtypes import ArrayType
 from refnn.core.interpreter import Params
 from refnn.core.operation import Flags, Operation
 from refnn.ops.elementwise import zeros
-from refnn.transforms.callback import Control, Flat, callback, callback_op
+from refnn.transforms.callback import Callback, Control, Flat, callback
 from refnn.transforms.trace import Equation, Trace
 
 Batched: TypeAlias = tuple[Sequence[Array], Flags]
@@ -45,7 +45,7 @@ def _apply(op: Operation, args: Sequence[Array], mapped: Flags, params: Params) 
     if not any(mapped):
         results = op.results(*args, **params)
         return results, [False] * len(results)
-    if op is callback_op and params["batch"]:
+    if isinstance(op, Callback) and params["batch"]:
         return cast(Batched, params["batch"](mapped, *args))
     if op.batch:
         result = op.batch(mapped, *args, **params)

@@ -14,12 +14,13 @@ from refnn.core.array import Array
 from refnn.core.autodiff import or_zeros, pull_back
 from refnn.core.dtypes import ArrayType
 from refnn.core.interpreter import EVALUATE, Params, interpreter
-from refnn.core.operation import Derivatives, Flags, Operation, Rule
+from refnn.core.operation import Derivative, Derivatives, Flags, Operation, Rule
 from refnn.core.placement import use_backend
 from refnn.transforms.flags import compact, only, spread
 from refnn.transforms.jvp import push_forward
 
 Flat: TypeAlias = Callable[..., Sequence[Array]]  # from arrays to arrays
+Types: TypeAlias = Sequence[ArrayType]
 
 
 class Control(Operation):
@@ -41,18 +42,33 @@ class Control(Operation):
         return kernel
 
 
-def callback(
-    function: Flat, args: Sequence[Array], types: Sequence[ArrayType], batch: Rule | None = None
-) -> Sequence[Array]:
-    """Return `function(*args)`, which has these types, and is called only once there are data.
+class Callback(Control):
+    """An operation that has a Python function of arrays among its parameters, and calls that."""
 
-    `function` must be pure. `batch(mapped, *args)` may say how to do it for many rows at once.
-    """
-    takes = tuple(x.type for x in args)
-    return callback_op.results(*args, function=function, types=(takes, tuple(types)), batch=batch)
+    def __init__(self, name: str, vjp: Derivative | None = None, has_effects: bool = False) -> None:
+        super().__init__(
+            name,
+            lambda *_, function, types, batch: types[1],
+            vjp,
+            definition=lambda *args, function, types, batch: function(*args),
+            differentiable=not has_effects,
+        )
+        self.run, self.has_effects = _run, has_effects
+
+    def call(
+        self, function: Flat, args: Sequence[Array], types: Types, batch: Rule | None = None
+    ) -> Sequence[Array]:
+        """Return `function(*args)`, which has these types, and is called only once there are data.
+
+        `batch(mapped, *args)` may say how to do it for many rows at once.
+        """
+        takes = tuple(x.type for x in args)
+        return self.results(*args, function=function, types=(takes, tuple(types)), batch=batch)
 
 
-class _Callback(Control):
+class _Differentiable(Callback):
+    """Its function is pure and made of operations, so each derivative is one more callback."""
+
     def push_forward(
         self, args: Sequence[Array], tangents: Derivatives, params: Params
     ) -> tuple[Sequence[Array], Derivatives]:
@@ -88,21 +104,11 @@ def _vjp(
 
 
 def _run(
-    backend: Backend,
-    *buffers: Buffer,
-    function: Flat,
-    types: tuple[Sequence[ArrayType], Sequence[ArrayType]],
-    batch: object,
+    backend: Backend, *buffers: Buffer, function: Flat, types: tuple[Types, Types], batch: object
 ) -> list[Buffer]:
     with interpreter.set(EVALUATE), use_backend(backend):
         args = [Array(t, backend, x) for t, x in zip(types[0], buffers, strict=True)]
         return [y.buffer_on(backend) for y in function(*args)]
 
 
-callback_op = _Callback(
-    "callback",
-    lambda *_, function, types, batch: types[1],
-    _vjp,
-    definition=lambda *args, function, types, batch: function(*args),
-)
-callback_op.run = _run
+callback = _Differentiable("callback", _vjp).call

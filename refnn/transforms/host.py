@@ -6,8 +6,7 @@ loops and branches, and the calls then run once each, in the order in which they
 """
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -18,14 +17,14 @@ from refnn.core.dtypes import ArrayType, as_dtype
 from refnn.core.errors import ShapeError
 from refnn.core.identities import stop_gradient
 from refnn.core.interpreter import EVALUATE, current, interpreter
-from refnn.core.operation import Flags, Operation
-from refnn.core.typing import Function, PyTree
+from refnn.core.operation import Flags
+from refnn.core.typing import ArrayLike, Function, PyTree
 from refnn.transforms.batching import Batched, batch_size, batch_type, map_all, row_by_row
-from refnn.transforms.callback import Control, Flat, callback_op
-
-Types: TypeAlias = Sequence[ArrayType]
+from refnn.transforms.callback import Callback, Flat, Types
 
 VMAP_METHODS = (None, "sequential", "sequential_unrolled", "expand_dims", "broadcast_all")
+
+_PURE, _EFFECT = Callback("pure_callback"), Callback("io_callback", has_effects=True)
 
 
 def pure_callback(
@@ -49,7 +48,7 @@ def pure_callback(
     if vmap_method not in VMAP_METHODS:
         raise ValueError(f"vmap_method must be one of {VMAP_METHODS}, not {vmap_method!r}.")
     function, arrays, types, structure = _flat(callback, result_shape_dtypes, args, kwargs)
-    return structure.unflatten(_call(_pure, function, arrays, types, vmap_method))
+    return structure.unflatten(_call_pure(function, arrays, types, vmap_method))
 
 
 def io_callback(
@@ -68,13 +67,12 @@ def io_callback(
     (None, None)
     """
     function, arrays, types, structure = _flat(callback, result_shape_dtypes, args, kwargs)
-    arrays = list(map(stop_gradient, arrays))
+    checked, arrays = _checked(function, types), list(map(stop_gradient, arrays))
     if current().bottom is EVALUATE:
-        with interpreter.set(EVALUATE):
-            return structure.unflatten(_checked(function(*arrays), types))
+        return structure.unflatten(checked(*arrays))
     token = _order().get()
-    token, *results = _call(
-        _effect, lambda token, *xs: [token, *function(*xs)], [token, *arrays], [token.type, *types]
+    token, *results = _call_effect(
+        lambda token, *xs: [token, *checked(*xs)], [token, *arrays], [token.type, *types]
     )
     _order().set(token)
     return structure.unflatten(results)
@@ -88,7 +86,7 @@ def _order() -> Cell:
 
 def _flat(
     callback: Function, like: PyTree, args: PyTree, kwargs: PyTree
-) -> tuple[Flat, list[Array], Types, tree.Structure]:
+) -> tuple[Function, list[Array], Types, tree.Structure]:
     """Return a function of flat arrays, its arguments, and its result's types and structure."""
     leaves, given = tree.flatten((args, kwargs))
     numeric = Array | Mutable | np.ndarray | np.generic | int | float
@@ -96,70 +94,58 @@ def _flat(
     others = {i: x for i, x in enumerate(leaves) if i not in places}  # such as text
     wanted, structure = tree.flatten(like)
 
-    def function(*arrays: Array) -> list[Array]:
+    def function(*arrays: Array) -> list[ArrayLike]:
         known = others | dict(zip(places, arrays, strict=True))
         args, kwargs = given.unflatten(known[i] for i in sorted(known))
         result = read_variables(callback(*args, **kwargs))
-        return [] if like is None else list(map(as_array, map(np.asarray, tree.leaves(result))))
+        return [] if like is None else tree.leaves(result)
 
     types = [ArrayType(tuple(x.shape), as_dtype(x.dtype)) for x in wanted]
     return function, [as_array(leaves[i]) for i in places], types, structure
 
 
-def _checked(results: Sequence[Array], types: Types) -> Sequence[Array]:
-    if [x.type[:2] for x in results] != [t[:2] for t in types]:
-        raise ShapeError(
-            f"A callback returned [{', '.join(str(x.type) for x in results)}], but its "
-            f"result_shape_dtypes are [{', '.join(map(str, types))}]."
-        )
-    return results
+def _checked(function: Function, types: Types) -> Flat:
+    """Return `function`, hidden from every interpreter, and held to results of these types."""
 
-
-def _call(
-    op: Operation, function: Flat, args: Sequence[Array], types: Types, method: str | None = None
-) -> Sequence[Array]:
-    both = tuple(x.type for x in args), tuple(types)
-    return op.results(*args, function=function, types=both, batch=method)
-
-
-def _batch(
-    mapped: Flags, *args: Array, function: Flat, types: tuple[Types, Types], batch: str | None
-) -> Batched:
-    rows = batch_size(args, mapped)
-    stacked = [batch_type(t, rows) for t in types[1]]
-    if batch == "broadcast_all":
-        args = tuple(map_all(rows, args, mapped))
-    elif batch == "expand_dims":
-        args = tuple(map_all(1, args, mapped))
-    else:
-        function = _row_by_row(function, mapped, types[1])
-    return _call(_pure, function, args, stacked, batch), [True] * len(stacked)
-
-
-def _batch_effect(
-    mapped: Flags, *args: Array, function: Flat, types: tuple[Types, Types], batch: None
-) -> Batched:
-    stacked = [batch_type(t, batch_size(args, mapped)) for t in types[1]]
-    token, *results = _call(_effect, _row_by_row(function, mapped, types[1]), args, stacked)
-    return [ops.reshape(token, shape=(0,)), *results], [False, *[True] * len(results)]
-
-
-def _row_by_row(function: Flat, mapped: Flags, types: Types) -> Flat:
-    return row_by_row(lambda *row: _checked(function(*row), types), mapped, types)
-
-
-def _operation(name: str, batch: Callable[..., Batched], has_effects: bool) -> Operation:
-    def definition(*args: Array, function: Flat, types: tuple[Types, Types], **_: object) -> PyTree:
+    def checked(*args: Array) -> list[Array]:
         with interpreter.set(EVALUATE):
-            return _checked(function(*args), types[1])
+            found = list(map(np.asarray, function(*args)))
+        # NumPy's 64 bits narrow as usual, unless they are what was declared.
+        wide = {i: t.dtype for i, (y, t) in enumerate(zip(found, types)) if y.dtype == t.dtype}
+        results = [from_host(y, wide.get(i)) for i, y in enumerate(found)]
+        if [y.type[:2] for y in results] != [t[:2] for t in types]:
+            raise ShapeError(
+                f"A callback returned [{', '.join(str(y.type) for y in results)}], but its "
+                f"result_shape_dtypes are [{', '.join(map(str, types))}]."
+            )
+        return results
 
-    op = Control(name, callback_op.infer, None, None, batch, definition, not has_effects)
-    op.has_effects = has_effects
-    op.run = lambda *buffers, function, types, batch: callback_op.run(  # type: ignore[misc]
-        *buffers, function=lambda *xs: _checked(function(*xs), types[1]), types=types, batch=None
-    )
-    return op
+    return checked
 
 
-_pure = _operation("pure_callback", _batch, has_effects=False)
-_effect = _operation("io_callback", _batch_effect, has_effects=True)
+def _call_pure(
+    function: Function, args: Sequence[Array], types: Types, method: str | None
+) -> Sequence[Array]:
+    checked = _checked(function, types)
+
+    def batch(mapped: Flags, *args: Array) -> Batched:
+        rows, whole = batch_size(args, mapped), function
+        if method == "broadcast_all":
+            args = tuple(map_all(rows, args, mapped))
+        elif method == "expand_dims":
+            args = tuple(map_all(1, args, mapped))
+        else:
+            whole = row_by_row(checked, mapped, types)
+        stacked = [batch_type(t, rows) for t in types]
+        return _call_pure(whole, args, stacked, method), [True] * len(types)
+
+    return _PURE.call(checked, args, types, batch)
+
+
+def _call_effect(function: Flat, args: Sequence[Array], types: Types) -> Sequence[Array]:
+    def batch(mapped: Flags, *args: Array) -> Batched:
+        stacked = [batch_type(t, batch_size(args, mapped)) for t in types]
+        token, *results = _call_effect(row_by_row(function, mapped, types), args, stacked)
+        return [ops.reshape(token, shape=(0,)), *results], [False, *[True] * len(results)]
+
+    return _EFFECT.call(function, args, types, batch)
