@@ -11,7 +11,7 @@ from refnn.core.abstract import Abstract
 from refnn.core.array import Array, Mutable, as_array
 from refnn.core.dtypes import ArrayType, DType, Shape, as_dtype, exact_dtype
 from refnn.core.interpreter import interpreter
-from refnn.core.typing import DTypeLike, Function, PyTree
+from refnn.core.typing import ArrayLike, DTypeLike, Function, PyTree
 from refnn.transforms.scalars import keep_whole
 
 
@@ -47,26 +47,23 @@ class ShapeDtypeStruct:
         return f"ShapeDtypeStruct(shape={self.shape}, dtype={self.dtype}{weak})"
 
 
+def type_of(x: ArrayLike | ShapeDtypeStruct) -> ArrayType:
+    if isinstance(x, ShapeDtypeStruct):
+        return ArrayType(x.shape, as_dtype(x.dtype), x.weak_type)
+    return (x if isinstance(x, Array) else as_array(keep_whole(x))).type
+
+
 def eval_shape(fun: Function, *args: PyTree, **kwargs: PyTree) -> PyTree:
     """Return the shapes and dtypes of `fun(*args, **kwargs)`. Nothing is computed or written.
 
     >>> eval_shape(lambda x: x.sum(0), ShapeDtypeStruct((10**9, 3), "float32"))
     ShapeDtypeStruct(shape=(3,), dtype=float32)
     """
+
+    def each(make: Function, values: PyTree) -> PyTree:  # a variable stays itself
+        return tree.map(lambda x: x if isinstance(x, Mutable) else make(type_of(x)), values)
+
     abstract = Abstract()
-
-    def placeholder(x: PyTree) -> PyTree:
-        if isinstance(x, Mutable):
-            return x
-        like = x if isinstance(x, ShapeDtypeStruct | Array) else as_array(keep_whole(x))
-        return Array(ArrayType(like.shape, as_dtype(like.dtype), like.weak_type), abstract, None)
-
-    def struct(y: PyTree) -> PyTree:
-        if isinstance(y, Mutable):
-            return y
-        shape, dtype, weak = as_array(y).type
-        return ShapeDtypeStruct(shape, dtype, weak_type=weak)
-
-    args, kwargs = tree.map(placeholder, (args, kwargs))
+    args, kwargs = each(lambda t: Array(t, abstract, None), (args, kwargs))
     with interpreter.set(abstract):
-        return tree.map(struct, fun(*args, **kwargs))
+        return each(lambda t: ShapeDtypeStruct(*t[:2], weak_type=t.weak), fun(*args, **kwargs))

@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from refnn import tree
-from refnn.core.array import Array, as_array, flatten_arrays, from_host
+from refnn.core.array import Array, flatten_arrays, from_host
 from refnn.core.autodiff import or_zeros
-from refnn.core.dtypes import ArrayType
 from refnn.core.typing import Function, PyTree
 from refnn.ops.elementwise import zeros
-from refnn.transforms.abstract import ShapeDtypeStruct
+from refnn.transforms.abstract import type_of
 from refnn.transforms.arguments import Argnums, check_floats, check_function, choose
 from refnn.transforms.grad import vjp
 from refnn.transforms.jvp import jvp
@@ -45,7 +44,7 @@ def linearize(fun: Function, *primals: PyTree, has_aux: bool = False) -> tuple[A
 
     def forward(*tangents: PyTree) -> PyTree:
         seeds = match_types("The tangents", tangents, structure, arrays)
-        return tree.structure(output).unflatten(linear(*seeds))
+        return linear.structure.unflatten(linear(*seeds))
 
     return output, forward, *aux
 
@@ -61,28 +60,17 @@ def linear_transpose(fun: Function, *primals: PyTree) -> Callable[[PyTree], tupl
     """
     check_function("linear_transpose", fun)
     leaves, structure = tree.flatten(primals)
-    origin = list(map(_like, leaves))
+    origin = [zeros(type_of(x)) for x in leaves]
     check_floats("linear_transpose", origin)
-    returned = []
-
-    def applied(*xs: Array) -> tuple[None, list[Array]]:
-        outputs, output_structure = flatten_arrays(fun(*structure.unflatten(xs)))
-        returned.append(output_structure)
-        return None, outputs
-
-    linear = stage(applied, origin)[1]
+    linear = stage(lambda *xs: (None, fun(*structure.unflatten(xs))), origin)[1]
     linear.check("The function given to linear_transpose")
 
     def transposed(cotangent: PyTree) -> tuple[PyTree, ...]:
         like = list(map(zeros, linear.program.output_types))
-        seeds = match_types("The cotangent", cotangent, returned[0], like)
+        seeds = match_types("The cotangent", cotangent, linear.structure, like)
         return tuple(structure.unflatten(or_zeros(linear.transposed(seeds), origin)))
 
     return transposed
-
-
-def _like(x: PyTree) -> Array:
-    return zeros(ArrayType(x.shape, x.dtype)) if isinstance(x, ShapeDtypeStruct) else as_array(x)
 
 
 def jacfwd(
@@ -138,11 +126,8 @@ def jacrev(
         outputs, structure = tree.flatten(output)
         check_floats("jacrev", outputs, "results")
         (stacked,) = _along_each_element(backward, outputs, structure, axis=0)
-        leaves, inner = tree.flatten(stacked)
-        blocks = [_blocks(g, outputs, axis=0) for g in leaves]
-        found = structure.unflatten(
-            inner.unflatten(row[i] for row in blocks) for i in range(len(outputs))
-        )
+        blocks = tree.map(lambda g: _blocks(g, outputs, axis=0), stacked)
+        found = tree.transpose(tree.structure(stacked), structure, blocks)
         return (found, *aux) if has_aux else found
 
     return jacobian

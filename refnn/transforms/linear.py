@@ -26,10 +26,11 @@ _ADDITIVE |= {"scatter_add", "scatter_set", "custom_vjp", "callback"}
 
 
 class Linear(NamedTuple):
-    """`program` takes the tangents and then `residuals`."""
+    """`program` takes the tangents and then `residuals`, and gives the leaves of `structure`."""
 
     program: Program
     residuals: Sequence[Array]
+    structure: tree.Structure
 
     def __call__(self, *tangents: Array) -> list[Array]:
         return self.program(*tangents, *self.residuals)
@@ -56,22 +57,18 @@ def stage(
     trace, tangents = staging.trace, staging.trace.placeholders(x.type for x in primals)
     with interpreter.set(staging):
         output, tangent = function(*tangents)
-    outputs, structure = flatten_arrays(output)
+    (outputs, structure), (moving, of_moving) = flatten_arrays(output), flatten_arrays(tangent)
     unknown = list(filter(staging.follows, outputs))
-    numbers = trace.numbers([*unknown, *tree.leaves(tangent)])
+    of_unknown, numbers = trace.numbers(unknown), trace.numbers(moving)
     residuals, captured = [x for x, _ in trace.captured.values()], trace.captured.values()
     inputs = (*trace.numbers(tangents), *(number for _, number in captured))
     trace.captured = {}  # placeholders point back to the trace, which would keep these alive
-
-    def part(outputs: Sequence[int]) -> Linear:
-        return Linear(
-            Program(inputs, {}, trace.steps, tuple(outputs), trace.types).pruned(), residuals
-        )
-
+    program = Program(inputs, {}, trace.steps, numbers, trace.types)
     if unknown:  # they came out of one loop with the tangents, but any tangents will do
-        late = iter(part(numbers[: len(unknown)])(*[zeros(x.type) for x in primals]))
+        origin = [zeros(x.type) for x in primals]
+        late = iter(program.replace(outputs=of_unknown).pruned()(*origin, *residuals))
         outputs = [next(late) if staging.follows(y) else y for y in outputs]
-    return structure.unflatten(outputs), part(numbers[len(unknown) :])
+    return structure.unflatten(outputs), Linear(program.pruned(), residuals, of_moving)
 
 
 def _dependent(program: Program, tangents: Flags, what: str) -> list[bool]:

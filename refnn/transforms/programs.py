@@ -5,11 +5,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from refnn import tree
 from refnn.backends.program import Program
-from refnn.core.array import as_array
-from refnn.core.dtypes import ArrayType
 from refnn.core.typing import Function, PyTree
-from refnn.transforms.abstract import ShapeDtypeStruct
-from refnn.transforms.scalars import keep_whole
+from refnn.transforms.abstract import type_of
 from refnn.transforms.signature import Signature, leave_unread
 from refnn.transforms.static import as_positions, bind_static
 from refnn.transforms.trace import Closure, trace
@@ -20,13 +17,8 @@ def trace_abstract(
 ) -> Closure:
     """Trace a call whose arguments may be ShapeDtypeStructs as well as arrays."""
     leaves, structure = leave_unread(*tree.flatten((args, kwargs)))
-    types = [
-        ArrayType(x.shape, x.dtype, x.weak_type)
-        if isinstance(x, ShapeDtypeStruct)
-        else as_array(keep_whole(x)).type
-        for x in leaves
-    ]
-    return trace(lambda args, kwargs: function(*args, **kwargs), Signature(structure, tuple(types)))
+    signature = Signature(structure, tuple(map(type_of, leaves)))
+    return trace(lambda args, kwargs: function(*args, **kwargs), signature)
 
 
 def make_program(fun: Function, static_argnums: int | Iterable[int] = ()) -> Callable[..., Program]:
@@ -34,7 +26,7 @@ def make_program(fun: Function, static_argnums: int | Iterable[int] = ()) -> Cal
 
     Constants, such as the 2 here, are inputs that follow the arguments.
 
-    >>> make_program(lambda x: (2 * x).sum())(ShapeDtypeStruct((3,), "float32"))
+    >>> make_program(lambda x: (2 * x).sum())(refnn.ShapeDtypeStruct((3,), "float32"))
     program(v0: float32[3], v1: float32[]):
       v2: float32[3] = multiply(v1, v0)
       v3: float32[] = sum(v2, axes=(0,), keepdims=False)

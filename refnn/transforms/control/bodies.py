@@ -137,12 +137,12 @@ def _changed_carry(name: str) -> str:
 
 def _joined(*parts: Signature) -> Signature:
     """Return the signature of a tuple of trees."""
-    outline = tuple(structure.unflatten([0] * len(types)) for structure, types in parts)
-    return Signature(tree.structure(outline), tuple(t for part in parts for t in part.types))
+    structure = tree.treedef_tuple(part.structure for part in parts)
+    return Signature(structure, tuple(t for part in parts for t in part.types))
 
 
 def _first(pair: Signature) -> Signature:
-    structure = tree.structure(pair.structure.unflatten([0] * len(pair.types))[0])
+    structure = pair.structure.children()[0]
     return Signature(structure, pair.types[: structure.num_leaves])
 
 

@@ -18,13 +18,7 @@ from refnn.core.interpreter import Interpreter, Params, interpreter
 from refnn.core.operation import Derivative, Derivatives, Flags
 from refnn.core.typing import Function, PyTree
 from refnn.ops.elementwise import zeros
-from refnn.transforms.batching import (
-    Batched,
-    batch_size,
-    batch_type,
-    map_as,
-    run_batched,
-)
+from refnn.transforms.batching import Batched, batch_size, batch_type, map_as, run_batched
 from refnn.transforms.callback import Control
 from refnn.transforms.control.bodies import as_arrays, trace_loop
 from refnn.transforms.control.dataflow import settle_mapped, settle_moving
@@ -35,12 +29,7 @@ from refnn.transforms.vmap import vmap
 
 
 def scan(
-    f: Function,
-    init: PyTree,
-    xs: PyTree = None,
-    length: int | None = None,
-    reverse: bool = False,
-    unroll: int | bool = 1,
+    f: Function, init: PyTree, xs: PyTree = None, length: int | None = None, reverse: bool = False
 ) -> tuple[PyTree, PyTree]:
     """Return the last carry and the stacked outputs of `carry, y = f(carry, x)`."""
     inputs, structure = flatten_arrays(xs)
@@ -121,9 +110,8 @@ class _Scan(Control):
     def record(
         self, below: Interpreter, args: Sequence[Array], needed: Flags, params: Params
     ) -> tuple[Sequence[Array], Derivative]:
-        body, counts, length, reverse = map(
-            params.__getitem__, ("body", "counts", "length", "reverse")
-        )
+        body, counts = params["body"], params["counts"]
+        length, reverse = params["length"], params["reverse"]
         _, inputs, constants = cut(args, *counts)
 
         def run(kept: Sequence[int]) -> tuple[list[Array], dict[int, Array]]:

@@ -56,14 +56,7 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: PyTree) -> PyTr
     return value
 
 
-def fori_loop(
-    lower: ArrayLike,
-    upper: ArrayLike,
-    body_fun: Function,
-    init_val: PyTree,
-    *,
-    unroll: int | bool | None = None,
-) -> PyTree:
+def fori_loop(lower: ArrayLike, upper: ArrayLike, body_fun: Function, init_val: PyTree) -> PyTree:
     """Count from `lower` to `upper`: a scan if they are known, and else a `while_loop`."""
     return count(*fori_bounds(lower, upper), body_fun, init_val)
 
