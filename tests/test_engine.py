@@ -224,3 +224,30 @@ def test_a_buffer_has_the_usual_one_of_two_equal_dtypes():
     # NumPy may make a large int a `ulonglong`, which equals uint64, but which PyTorch refuses.
     for data in (2**63, np.array([1], np.ulonglong)):
         assert np.asarray(jnp.asarray(data, np.ulonglong)).dtype.type is np.uint64
+
+
+@pytest.mark.parametrize("call", [refnn.pure_callback, refnn.io_callback])
+@pytest.mark.parametrize("transform", [lambda f: f, refnn.jit, refnn.vmap])
+def test_a_callback_keeps_the_64_bits_that_were_declared(call, transform):
+    def thirds(x):
+        like = x, refnn.ShapeDtypeStruct(x.shape, "float32")
+        return call(lambda x: (np.asarray(x) / 3,) * 2, like, x)
+
+    wide, narrow = transform(thirds)(jnp.ones(2, "float64"))
+    assert wide.tolist() == [1 / 3] * 2
+    assert narrow.tolist() == [np.float32(1 / 3)] * 2
+
+
+@pytest.mark.parametrize(
+    "f", [lambda n: n + n, lambda n: -n - n - 1, lambda n: n // 1 + 2**62, lambda n: 2 * n]
+)
+def test_a_traced_python_int_never_wraps_around(f):
+    exact = refnn.jit(lambda n: jnp.asarray(f(n), "int64"))
+    assert int(exact(2**62 - 1)) == f(2**62 - 1)
+    with pytest.raises(OverflowError, match="int64"):
+        exact(2**62)
+
+
+def test_argnums_may_be_a_numpy_integer():
+    assert refnn.grad(lambda a, b: a * b, np.int64(1))(2.0, 3.0) == 2
+    assert refnn.jit(len, static_argnums=np.int64(0))("ab") == 2

@@ -1,6 +1,6 @@
 """What the differentiating functions ask of their arguments, and of the function's result."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 from refnn import tree
@@ -22,8 +22,8 @@ def choose(
     name: str, fun: Function, argnums: Argnums, args: Sequence[PyTree], kwargs: Mapping[str, PyTree]
 ) -> tuple[Function, PyTree]:
     """Return `fun` as a function of one value, and that: the argument at `argnums`, or a tuple."""
-    single = isinstance(argnums, int)
-    positions = [argnums] if isinstance(argnums, int) else list(argnums)
+    single = not isinstance(argnums, Iterable)
+    positions = list(argnums) if isinstance(argnums, Iterable) else [argnums]
     if not all(-len(args) <= i < len(args) for i in positions):
         raise TypeError(
             f"{name} was asked for argnums={argnums}, but the call has {len(args)} positional "

@@ -68,10 +68,11 @@ def _operators(op: Operator) -> tuple[Operator, Operator]:
 class PythonScalar(Array):
     """Stands for a Python number of type `kind`, whose value is in the array `whole`."""
 
-    __slots__ = ("_rounded", "kind", "whole")
+    __slots__ = ("_rounded", "bits", "kind", "whole")
 
-    def __init__(self, whole: Array, kind: type) -> None:
+    def __init__(self, whole: Array, kind: type, bits: int | None = None) -> None:
         self.whole, self.kind = whole, kind
+        self.bits = bits or 8 * whole.type.dtype.itemsize  # that an int is known to fit in
         self.type, self._moved = ArrayType((), as_dtype(kind), weak=kind is not bool), None
         self._rounded: Array | None = None
 
@@ -162,8 +163,7 @@ _COMPARISONS = (operator.lt, operator.le, operator.eq, operator.ne)
 _LOGICAL = (operator.and_, operator.or_, operator.xor)
 # What may take an int out of 64 bits, and the same in floats, which can tell.
 _GROWING: dict[Operator, Operator] = {
-    operator.mul: operator.mul,
-    operator.pow: operator.pow,
+    **{op: op for op in (operator.add, operator.sub, operator.mul, operator.pow)},
     operator.lshift: lambda x, n: x * 2.0**n,
 }
 
@@ -184,11 +184,14 @@ def _compute(op: Operator, x: PythonScalar | float, y: PythonScalar | float) -> 
             op(*[a.whole if isinstance(a, PythonScalar) else a for a in (x, y)]), bool
         )
     result = op(widened(x, INT64), widened(y, INT64) if isinstance(y, PythonScalar) else int(y))
-    if op in _GROWING:
-        fits = abs(_GROWING[op](*floats())) < 2.0**63
+    sizes = [a.bits if isinstance(a, PythonScalar) else int(a).bit_length() + 1 for a in (x, y)]
+    bits = sum(sizes) if op is operator.mul else max(sizes) + 1
+    if op in (operator.pow, operator.lshift) or (op in _GROWING and bits > 64):
+        # A result that has wrapped around is 2**64 or more from the true one.
+        fits = abs(_GROWING[op](*floats()) - to_dtype(result, FLOAT64)) < 2.0**63
         message = "Arithmetic on a traced Python int has overflowed int64. Make the int static."
-        result = check(result, fits, error=OverflowError, message=message)
-    return PythonScalar(result, int)
+        result, bits = check(result, fits, error=OverflowError, message=message), 64
+    return PythonScalar(result, int, bits)
 
 
 def as_plain(x: Array) -> Array:

@@ -7,7 +7,9 @@ from refnn.core.typing import Function, PyTree
 
 
 def as_positions(argnums: int | Iterable[int] | None) -> tuple[int, ...]:
-    return (argnums,) if isinstance(argnums, int) else tuple(argnums or ())
+    if argnums is None:
+        return ()
+    return tuple(argnums) if isinstance(argnums, Iterable) else (argnums,)
 
 
 def bind_static(
