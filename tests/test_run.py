@@ -117,6 +117,8 @@ jax.config.update("jax_threefry_partitionable", False)
 assert elsewhere(lambda: jax.random.split(jax.random.PRNGKey(0))[0, 0]) == 4146024105
 ones = jax.jit(lambda: jnp.ones(1))
 assert ones().dtype == "float32"
+doubled = jax.linear_transpose(lambda x: 2 * x, jax.ShapeDtypeStruct((1,), "float64"))
+assert doubled(ones())[0].dtype == "float32"
 jax.config.update("jax_enable_x64", True)
 assert elsewhere(ones).dtype == "float64"
 
@@ -129,6 +131,10 @@ with jax.numpy_rank_promotion("raise"), pytest.raises(ValueError, match="rank pr
     x + x[0]
 with jax.numpy_dtype_promotion("strict"), pytest.raises(ValueError, match="strict"):
     x + jnp.ones(4)
+with jax.numpy_dtype_promotion("strict"), pytest.raises(ValueError, match="strict"):
+    (x > 0) + 1
+assert jax.dtypes.result_type(1.0, jnp.int8, return_weak_type_flag=True) == ("float64", True)
+assert jax.dtypes.result_type(float, "float16", return_weak_type_flag=True) == ("float16", False)
 with jax.debug_nans(True), pytest.raises(FloatingPointError):
     jnp.log(-1.0)
 

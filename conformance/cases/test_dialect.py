@@ -179,6 +179,7 @@ def test_disable_jit_runs_python(jax, jnp, lax):
         total, before = lax.scan(lambda c, x: (c + float(x), c), 0.0, jnp.array(X), reverse=True)
         assert (total, before.tolist()) == (10, [9, 7, 4, 0])
         assert lax.fori_loop(0, 3, lambda i, c: c + int(i), 0) == 3
+        assert lax.fori_loop(0, 3, lambda i, c: c + i, jnp.int8(0)).dtype == np.int8
         assert lax.while_loop(lambda x: x < 3, lambda x: int(x) + 2, 0) == 4
 
 
@@ -192,6 +193,7 @@ def test_an_unknown_option_raises(jax):
 def test_shardings_change_no_value(compat, jax, jnp, lax):
     mesh = compat.imported("jax.sharding").Mesh(np.array(jax.devices()[:1]), ("rows",))
     rows = jax.NamedSharding(mesh, jax.P("rows"))
+    assert rows.spec == jax.P(("rows",)) != jax.P("rows", None) == jax.P(["rows"], ())
     double = jax.jit(lambda x: 2 * lax.with_sharding_constraint(x, rows), in_shardings=rows)
     assert_identical(double(jax.device_put(X, rows)), 2 * X)
     assert_identical(jnp.ones(2, device=jax.devices()[0]), floats(1, 1))

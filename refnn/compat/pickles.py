@@ -13,13 +13,13 @@ import numpy as np
 
 import refnn
 from refnn import Array
+from refnn import numpy as jnp
 from refnn.compat.hook import Table, Wrapped
 from refnn.compat.internals import unavailable
 from refnn.core.array import from_host
 from refnn.core.dtypes import narrow
 from refnn.core.typing import Function
 from refnn.data_structures import ImmutableDict
-from refnn.random.typed import is_typed
 
 
 def spell_as_jax() -> None:
@@ -28,7 +28,7 @@ def spell_as_jax() -> None:
 
 
 def _reduce_array(x: Array) -> tuple[Any, ...]:
-    if is_typed(x):
+    if jnp.issubdtype(x.dtype, refnn.random.prng_key):
         return import_module("jax.random").wrap_key_data, (refnn.random.key_data(x),)
     own = _, (data, dtype, weak) = x.__reduce__()
     if narrow(dtype) != dtype:  # JAX has no such array, and would drop half of its bits

@@ -13,8 +13,8 @@ from typing import Any, NoReturn, SupportsIndex
 import numpy as np
 
 import refnn
+from refnn import Array, tree
 from refnn import numpy as jnp
-from refnn import tree
 from refnn.compat.hook import lacks
 from refnn.compat.jax import settings
 from refnn.compat.jax.devices import Device, devices
@@ -26,7 +26,7 @@ from refnn.compat.jax.sharding import (
     Sharding,
     SingleDeviceSharding,
 )
-from refnn.core.array import Array, as_array
+from refnn.core.array import as_array
 from refnn.core.identities import alias
 from refnn.core.interpreter import current
 from refnn.core.typing import ArrayLike, DTypeLike, Function, PyTree

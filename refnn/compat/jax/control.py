@@ -67,8 +67,8 @@ def fori_loop(
     start, stop, steps = looping.fori_bounds(lower, upper)
     if not _stepping(start, stop):
         return looping.count(start, stop, steps, body_fun, init_val)
-    for i in jnp.arange(int(start), int(stop)):
-        init_val = body_fun(i, init_val)
+    while start < stop:
+        start, init_val = start + 1, body_fun(start, init_val)
     return init_val
 
 

@@ -36,8 +36,15 @@ def canonicalize_dtype(dtype: typing.DTypeLike, allow_extended_dtype: bool = Fal
 def result_type(*args: Any, return_weak_type_flag: bool = False) -> Any:
     """`jax.numpy.result_type`, which can also say whether the result is weak."""
     dtype = jnp.result_type(*args)
-    weak = all(type(x) in (int, float) or getattr(x, "weak_type", False) for x in args)
-    return (dtype, weak) if return_weak_type_flag else dtype
+    if not return_weak_type_flag:
+        return dtype
+    # Only a strong part of the result's own kind says how wide it is.
+    strong = [x for x in args if not is_weak(x)]
+    return dtype, scalar_type_of(dtype) not in map(scalar_type_of, strong)
+
+
+def is_weak(x: object) -> bool:
+    return (x if type(x) is type else type(x)) in (int, float) or getattr(x, "weak_type", False)
 
 
 def scalar_type_of(x: Any) -> type:

@@ -12,6 +12,7 @@ import numpy as np
 
 from refnn import Array
 from refnn import numpy as jnp
+from refnn.compat.jax.dtypes import is_weak
 from refnn.core.errors import warn
 from refnn.core.scope import Scope
 from refnn.core.typing import ArrayLike, Function
@@ -19,6 +20,7 @@ from refnn.core.typing import ArrayLike, Function
 RANKS = Scope("rank promotion", "allow", under_jit="key")
 DTYPES = Scope("dtype promotion", "standard", under_jit="key")
 
+_NUMERIC = Array | np.ndarray | np.generic | int | float
 _OPERATORS = "add sub mul truediv floordiv mod pow and or xor lshift rshift"
 _COMPARISONS = "lt le gt ge eq ne"
 _FUNCTIONS = """add subtract multiply divide true_divide floor_divide mod remainder power maximum
@@ -43,14 +45,14 @@ def _checking(function: Function) -> Function:
     @functools.wraps(function)
     def checked(*args: object, **kwargs: object) -> object:
         if not sys._getframe(1).f_globals.get("__name__", "").startswith("refnn."):
-            _check([x for x in args if isinstance(x, Array | np.ndarray | np.generic | float)])
+            _check([x for x in args if isinstance(x, _NUMERIC)])
         return function(*args, **kwargs)
 
     return checked
 
 
 def _check(operands: list[ArrayLike]) -> None:
-    shapes = [jnp.shape(x) for x in operands]
+    shapes = [getattr(x, "shape", ()) for x in operands]
     if RANKS.get() != "allow" and len({len(shape) for shape in shapes if shape}) > 1:
         message = (
             f"Operands of the shapes {shapes} need rank promotion, and jax_numpy_rank_promotion is "
@@ -59,10 +61,11 @@ def _check(operands: list[ArrayLike]) -> None:
         if RANKS.get() == "raise":
             raise ValueError(message)
         warn(message)
-    if DTYPES.get() == "strict":
-        types = [jnp.asarray(x).type for x in operands]
-        if any(t.dtype != jnp.result_type(*operands) for t in types if not t.weak):
+    if DTYPES.get() == "strict" and operands:
+        dtypes = [str(jnp.result_type(x)) for x in operands]
+        strong = {dtype for dtype, x in zip(dtypes, operands) if not is_weak(x)}
+        if strong - {str(jnp.result_type(*operands))}:
             raise TypePromotionError(
-                f"Operands of the dtypes {[str(t.dtype) for t in types]} need promotion, and "
-                "jax_numpy_dtype_promotion is 'strict'. Convert one with `.astype`."
+                f"Operands of the dtypes {dtypes} need promotion, and jax_numpy_dtype_promotion is "
+                "'strict'. Convert one with `.astype`."
             )

@@ -74,13 +74,16 @@ class Mesh(AbstractMesh):
 NO_MESH = AbstractMesh((), ())
 
 
+@dataclasses.dataclass(frozen=True, init=False, repr=False)
 class PartitionSpec:
     """For each axis of an array, the axes of a mesh that it is split over, or None."""
 
+    _parts: tuple[Hashable, ...]
     UNCONSTRAINED = None
 
     def __init__(self, *partitions: Hashable) -> None:
-        self._parts = tuple(tuple(p) if isinstance(p, list) else p for p in partitions)
+        each = [_as_names(part) for part in partitions]  # so that equal ones are spelled alike
+        vars(self).update(_parts=tuple(x[0] if len(x) == 1 else x or None for x in each))
 
     def __getitem__(self, index: Any) -> Any:
         return self._parts[index]
@@ -91,14 +94,12 @@ class PartitionSpec:
     def __len__(self) -> int:
         return len(self._parts)
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, PartitionSpec | tuple) and self._parts == tuple(other)
-
-    def __hash__(self) -> int:
-        return hash(self._parts)
-
     def __repr__(self) -> str:
         return f"P({', '.join(map(repr, self._parts))})"
+
+
+def _as_names(part: Hashable) -> tuple[Hashable, ...]:
+    return () if part is None else tuple(part) if isinstance(part, tuple | list) else (part,)
 
 
 class Sharding:
@@ -163,8 +164,7 @@ class NamedSharding(Sharding):
     update = dataclasses.replace
 
     def _axes(self, rank: int) -> list[tuple[Hashable, ...]]:
-        parts = [*self.spec, *[None] * (rank - len(self.spec))]
-        return [() if p is None else p if isinstance(p, tuple) else (p,) for p in parts]
+        return [*map(_as_names, self.spec), *[()] * (rank - len(self.spec))]
 
     def _counts(self, rank: int) -> list[int]:
         return [math.prod(self.mesh.shape[name] for name in names) for names in self._axes(rank)]

@@ -18,7 +18,6 @@ from refnn.compat.jax import settings
 from refnn.compat.jax.arrays import one_row_each
 from refnn.compat.jax.devices import device_count, local_devices
 from refnn.core.typing import Function, PyTree
-from refnn.transforms.abstract import eval_shape
 from refnn.transforms.arguments import check_function
 from refnn.transforms.programs import trace_abstract
 from refnn.transforms.static import as_positions, bind_static, static_parameters
@@ -51,8 +50,7 @@ def jit(
         return functools.partial(
             jit, static_argnums=static_argnums, static_argnames=static_argnames
         )
-    if not callable(fun):
-        raise TypeError(f"jit takes a function, as in jit(f)(x), but got {fun!r}.")
+    check_function("jit", fun)
     positions, names = static_parameters(fun, static_argnums, static_argnames)
     return PjitFunction(fun, (tuple(positions), tuple(names)))
 
@@ -127,7 +125,7 @@ class Lowered:
             functools.partial(fun, **named), tuple(args), statics[0]
         )
         others = {name: value for name, value in kwargs.items() if name not in named}
-        self.out_info = eval_shape(self._fun, *dynamic, **others)
+        self.out_info = refnn.eval_shape(self._fun, *dynamic, **others)
 
     def lower(self) -> "Lowered":
         return self
@@ -226,8 +224,8 @@ def make_jaxpr(
 
     @functools.wraps(fun, updated=())
     def traced(*args: PyTree, **kwargs: PyTree) -> PyTree:
-        function, dynamic, _ = bind_static(fun, args, as_positions(static_argnums))
-        program = ClosedJaxpr(trace_abstract(function, dynamic, kwargs))
-        return (program, eval_shape(function, *dynamic, **kwargs)) if return_shape else program
+        function, args, _ = bind_static(fun, args, as_positions(static_argnums))
+        program = ClosedJaxpr(trace_abstract(function, args, kwargs))
+        return (program, refnn.eval_shape(function, *args, **kwargs)) if return_shape else program
 
     return traced

@@ -17,7 +17,6 @@ from refnn import stack as tl
 from refnn.compat.jax.settings import config
 from refnn.core.typing import ArrayLike, Function, PyTree
 from refnn.stack.shapes import abstract
-from refnn.transforms.abstract import eval_shape
 
 __all__ = [
     "Backend", "abstract_eval", "avg_pool", "backend_name", "conv", "custom_vjp", "disable_jit",
@@ -65,7 +64,7 @@ def disable_jit() -> None:
 
 def abstract_eval(f: Function) -> Function:
     """Return a function from signatures of `f`'s arguments to the signature of its result."""
-    return lambda *args, **kwargs: tl.signature(eval_shape(f, *abstract(args), **abstract(kwargs)))
+    return lambda *a, **k: tl.signature(refnn.eval_shape(f, *abstract(a), **abstract(k)))
 
 
 def custom_vjp(
