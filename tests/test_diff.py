@@ -198,9 +198,10 @@ def test_a_crash_shows_the_kernel_and_the_users_line(folder):
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [
-        ("my_model:mian", "Did you mean main? It has: main, idle"),
+        ("my_model:mian", "Did you mean main? It has: broken, idle, main"),
         ("my_model", "module:function"),
-        ("my_modle:main", "No module named 'my_modle'"),
+        ("my_modle:main", "no module or file 'my_modle'"),
+        ("./my_model.py:idle", "nothing was compared"),
         ("my_model:idle", "nothing was compared"),
         ("my_model:broken", "KeyError: 'mine'"),
         ("my_model:needy", "no arguments"),

@@ -2,16 +2,17 @@
 
 import argparse
 import ast
-import faulthandler
-import sys
-import traceback
 
 from refnn.cli.paths import check_writable, search_here, write
-from refnn.cli.reports import add_report_options, add_seed_option, report_files
+from refnn.cli.reports import (
+    add_report_options,
+    add_seed_option,
+    refusing,
+    report_files,
+    users_code,
+)
 from refnn.conformance.runner.checking.frameworks import FRAMEWORKS
 from refnn.conformance.runner.checking.session import check
-from refnn.conformance.runner.errors import UsageError
-from refnn.conformance.runner.results import printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -57,14 +58,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_report_options(parser)
 
 
+@refusing
 def main(options: argparse.Namespace) -> int:
     """Return 0 if the function passed, 1 if not, and 2 if the check could not be made."""
     files = report_files(options)
     search_here(options.function)
-    if not faulthandler.is_enabled():
-        faulthandler.enable(2)  # so that a kernel that crashes leaves a traceback on stderr
-    try:
-        check_writable([path for path, _ in files], keep=filter(None, [options.call]))
+    check_writable([path for path, _ in files], keep=filter(None, [options.call]))
+    with users_code(options.function):  # whose module may raise as it is imported
         report = check(
             options.op,
             options.function,
@@ -78,17 +78,9 @@ def main(options: argparse.Namespace) -> int:
             call=options.call,
             save=options.save,
         )
-        print(report)
-        for path, render in files:
-            write(path, render(report))
-    except UsageError as error:
-        print(f"refnn check: {printable(str(error))}", file=sys.stderr)
-        return 2
-    except BrokenPipeError:
-        raise
-    except Exception:  # most likely from the function's module, as it was imported
-        print(printable(traceback.format_exc()), file=sys.stderr, end="")
-        return 2
+    print(report)
+    for path, render in files:
+        write(path, render(report))
     return 0 if report.ok else 1
 
 

@@ -12,11 +12,9 @@ from pathlib import Path
 from rich import progress
 from rich.console import Console
 
-from refnn.backends import BackendUnavailableError
 from refnn.cli.display import show_report
 from refnn.cli.paths import check_writable, search_here, write, writing
-from refnn.cli.reports import add_report_options, add_seed_option, report_files
-from refnn.conformance.runner.errors import UsageError
+from refnn.cli.reports import add_report_options, add_seed_option, refusing, report_files
 from refnn.conformance.runner.results import Result, printable
 from refnn.conformance.runner.session import TIMEOUT, Progress, run
 
@@ -92,40 +90,37 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_report_options(parser)
 
 
+@refusing
 def main(options: argparse.Namespace) -> int:
     """Return 0 if all passed, 1 if a case failed, and 2 if the run could not be made."""
     # The file is given outright, since the runner redirects sys.stdout while the cases run.
     console = Console(file=sys.stdout, markup=False, highlight=False, emoji=False)
     files = report_files(options)
     search_here(options.adapter, *options.backend or ())
+    paths = [path for path, _ in files] + ([options.jsonl] if options.jsonl else [])
+    check_writable(paths, keep=options.known)
+    display = _progress_lines if options.verbose else _progress_bars
+    with display(console) as show, _logging(options.jsonl, show) as advance:
+        report = run(
+            options.backend,
+            adapter=options.adapter,
+            k=options.k,
+            seed=options.seed,
+            thorough=options.thorough,
+            strict=options.strict,
+            known=options.known,
+            workers=options.workers,
+            timeout=options.timeout,
+            fail_fast=options.fail_fast,
+            fail_on_deprecation=options.fail_on_deprecation,
+            progress=advance,
+            save=options.save,
+        )
     try:
-        paths = [path for path, _ in files] + ([options.jsonl] if options.jsonl else [])
-        check_writable(paths, keep=options.known)
-        display = _progress_lines if options.verbose else _progress_bars
-        with display(console) as show, _logging(options.jsonl, show) as advance:
-            report = run(
-                options.backend,
-                adapter=options.adapter,
-                k=options.k,
-                seed=options.seed,
-                thorough=options.thorough,
-                strict=options.strict,
-                known=options.known,
-                workers=options.workers,
-                timeout=options.timeout,
-                fail_fast=options.fail_fast,
-                fail_on_deprecation=options.fail_on_deprecation,
-                progress=advance,
-                save=options.save,
-            )
-        try:
-            for path, render in files:
-                write(path, render(report))
-        finally:
-            show_report(console, report)
-    except (UsageError, BackendUnavailableError) as error:
-        print(f"refnn conform: {printable(str(error))}", file=sys.stderr)
-        return 2
+        for path, render in files:
+            write(path, render(report))
+    finally:
+        show_report(console, report)
     return 0 if report.ok else 1
 
 

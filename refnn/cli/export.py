@@ -2,15 +2,13 @@
 
 import argparse
 import os
-import sys
 from pathlib import Path
 
 from refnn.checkpoint.atomic import check_not_read_only, staging
 from refnn.cli.paths import writing
-from refnn.cli.reports import add_seed_option
+from refnn.cli.reports import add_seed_option, refusing
 from refnn.conformance.runner.errors import UsageError
 from refnn.conformance.runner.export import export
-from refnn.conformance.runner.results import printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -24,22 +22,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
 
 
+@refusing
 def main(options: argparse.Namespace) -> int:
     """Return 0, or 2 if nothing was written."""
     folder = Path(os.path.realpath(options.folder))
-    try:
-        with writing(options.folder):
-            if folder.exists() and any(folder.iterdir()):
-                raise UsageError(f"{options.folder} is not empty. Name a new folder.")
-            check_not_read_only(folder)
-        files = export(options.k, options.seed, options.large)
-        with writing(options.folder), staging(folder) as stage:
-            for name, contents in files.items():
-                (stage / name).parent.mkdir(exist_ok=True)
-                (stage / name).write_bytes(contents)
-    except UsageError as error:
-        print(f"refnn export: {printable(str(error))}", file=sys.stderr)
-        return 2
+    with writing(options.folder):
+        if folder.exists() and any(folder.iterdir()):
+            raise UsageError(f"{options.folder} is not empty. Name a new folder.")
+        check_not_read_only(folder)
+    files = export(options.k, options.seed, options.large)
+    with writing(options.folder), staging(folder) as stage:
+        for name, contents in files.items():
+            (stage / name).parent.mkdir(exist_ok=True)
+            (stage / name).write_bytes(contents)
     size, index = sum(map(len, files.values())), options.folder / "index.json"
     print(f"Wrote {len(files)} files, {size:,} bytes. Begin with {index}.")
     return 0

@@ -38,9 +38,8 @@ def main(options: argparse.Namespace) -> int:
         format = parse(options.name)
     except ValueError as error:
         return fail("formats", error)
-    print(format)
     with use_backend("cpu"):  # a format needs no device, whatever REFNN_BACKEND says
-        show(facts(format))
+        show(format)
     return 0
 
 
@@ -82,10 +81,9 @@ def facts(format: Format, brief: bool = False) -> dict[str, str]:
     return found
 
 
-def show(described: dict[str, str]) -> None:
-    width = max(map(len, described))
-    for what, value in described.items():
-        print(f"  {what.ljust(width)}  {value}")
+def show(format: Format, brief: bool = False) -> None:
+    print(format)
+    print_table([("", *fact) for fact in facts(format, brief).items()])
 
 
 def _element(format: Format) -> Element:

@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 
-from refnn.cli.formats import facts, show
+from refnn.cli.formats import show
 from refnn.cli.output import fail
 from refnn.cli.paths import search_here
 from refnn.conformance.runner.checking.loading import load
@@ -38,8 +38,7 @@ def main(options: argparse.Namespace) -> int:
         _show_difference(difference)
         return 1
     for format in inquiry.matches:
-        print(format)
-        show(facts(format, brief=True))
+        show(format, brief=True)
     return 0
 
 

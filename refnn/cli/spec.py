@@ -3,7 +3,6 @@
 import argparse
 import inspect
 import os
-import sys
 import textwrap
 from collections import defaultdict
 from pathlib import Path
@@ -17,10 +16,10 @@ from rich.markdown import Markdown
 from rich.syntax import Syntax
 from rich.table import Table
 
+from refnn.cli.reports import refusing
 from refnn.conformance.clauses import Clause, chapter_text, chapters, read_clauses
 from refnn.conformance.runner.checking.signatures import signature
-from refnn.conformance.runner.errors import suggestion
-from refnn.conformance.runner.results import printable
+from refnn.conformance.runner.errors import UsageError, suggestion
 from refnn.conformance.runner.sources import implementation
 from refnn.conformance.runner.suite import Case, Collection, Suite
 from refnn.ops import catalog
@@ -38,6 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
 
 
+@refusing
 def main(options: argparse.Namespace) -> int:
     """Return 0, or 2 if there is no such clause, operation or chapter."""
     console = Console(markup=False, highlight=False, emoji=False)
@@ -59,9 +59,8 @@ def main(options: argparse.Namespace) -> int:
         siblings = [id for id in clauses if id.partition("-")[0] == name.upper().partition("-")[0]]
         hint = "" if siblings else suggestion(name, [*clauses, *chapters(), *prefixes, *catalog()])
         choices = ", ".join(siblings or chapters())
-        message = f"There is no clause, operation or chapter {name!r}.{hint} Choose one of"
-        print(f"refnn spec: {printable(message)} {choices}.", file=sys.stderr)
-        return 2
+        message = f"There is no clause, operation or chapter {name!r}.{hint}"
+        raise UsageError(f"{message} Choose one of {choices}.")
     return 0
 
 

@@ -44,7 +44,9 @@ def load(name: str) -> Callable[..., object]:
     for attribute in path.split("."):
         if not hasattr(found, attribute):
             names = [name for name, x in inspect.getmembers(found) if callable(x)]
-            raise UsageError(f"{place} has no {path!r}.{suggestion(attribute, names)}")
+            own = [name for name, _ in inspect.getmembers(found, inspect.isfunction)]
+            hint = f"{suggestion(attribute, names)} It has: {', '.join(own) or 'no function'}."
+            raise UsageError(f"{place} has no {path!r}.{hint}")
         found = getattr(found, attribute)
     if not callable(found):
         raise UsageError(f"{name} is no function, but of the type {type(found).__name__}.")
