@@ -5,7 +5,7 @@ that only primitives and composites are shown, each with the site that asked for
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from refnn.core.array import Array
@@ -80,11 +80,9 @@ class _Inspector(Observer):
         return as_gradient(rule)
 
 
-@contextmanager
-def following_paths() -> Iterator[None]:
+def following_paths() -> AbstractContextManager[object]:
     """In a `with` block, sites name the module or the stack layer that is running."""
-    with watch(_follow_path):
-        yield
+    return watch(_follow_path)
 
 
 # The innermost stack layer that is running, and its path.

@@ -29,7 +29,7 @@ def load_any(path: str, types_only: bool = False, slots: bool = True) -> Loaded:
     with sources.opened(path, "a checkpoint", *_TYPES) as source:
         match source.kind:
             case FileType.HDF5:
-                return Loaded("Keras HDF5", keras.read_hdf5(path, source.limit), [path])
+                return Loaded("Keras HDF5", keras.read_weights(path, source), [path])
             case FileType.NPY:
                 return Loaded("NumPy records", npy.read_records(source), [path])
             case FileType.NPY_OBJECTS:
@@ -37,8 +37,7 @@ def load_any(path: str, types_only: bool = False, slots: bool = True) -> Loaded:
             case FileType.ZIP:
                 members = sources.archive(source)
                 if keras.WEIGHTS_MEMBER in members.namelist():
-                    tree = keras.read_archive(members, source.limit)
-                    return Loaded("Keras archive", tree, [path])
+                    return Loaded("Keras archive", keras.read_weights(path, source), [path])
                 tree = haiku.unflatten(npy.read_npz(members, source.limit))
                 return Loaded("NumPy archive", tree, [path])
             case FileType.PICKLE:

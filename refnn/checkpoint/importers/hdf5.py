@@ -77,7 +77,15 @@ class _Server:
     def failure(self) -> Exception:
         self._process.wait()
         self._log.seek(0)
-        return _failure(self._log.read().decode(errors="replace"))
+        log = self._log.read().decode(errors="replace")
+        last = log.strip().rpartition("\n")[2]
+        if not last or "Timeout (" in log:
+            return corrupt(f"it made the HDF5 library {'hang' if last else 'crash'}")
+        if last == "elsewhere":
+            return Unreadable("has a link or a dataset that leads elsewhere, which is refused.")
+        if last.startswith(("ImportError", "ModuleNotFoundError")):
+            return ImportError(f"h5py is installed, but doesn't load: {last}")
+        return truncated() if "truncated file" in last else corrupt(f"h5py says {quoted(last)}")
 
     def stop(self) -> None:
         self._process.kill()
@@ -126,14 +134,3 @@ def opened(path: str, limit: int) -> Iterator[File]:
                     ending.pop_all()
         except (_Ended, BrokenPipeError):
             raise server.failure() from None
-
-
-def _failure(log: str) -> Exception:
-    last = log.strip().rpartition("\n")[2]
-    if not last or "Timeout (" in log:
-        return corrupt(f"it made the HDF5 library {'hang' if last else 'crash'}")
-    if last == "elsewhere":
-        return Unreadable("has a link or a dataset that leads elsewhere, which is refused.")
-    if last.startswith(("ImportError", "ModuleNotFoundError")):
-        return ImportError(f"h5py is installed, but doesn't load: {last}")
-    return truncated() if "truncated file" in last else corrupt(f"h5py says {quoted(last)}")

@@ -6,13 +6,11 @@ calls a layer after its class and numbers its weights, so the names come from th
 
 import itertools
 import json
-import os
 import re
-import shutil
 import tempfile
 import zipfile
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -20,13 +18,14 @@ from refnn.checkpoint.files import FileName, file_name
 from refnn.checkpoint.filetypes import FileType
 from refnn.checkpoint.importers import hdf5
 from refnn.checkpoint.importers.keras_weights import Config, weight_names
-from refnn.checkpoint.importers.sources import archive, corrupt, opened, quoted
+from refnn.checkpoint.importers.sources import Source, archive, corrupt, opened, quoted
 from refnn.checkpoint.layout import Unreadable
 from refnn.core.array import Array
 
 Weights = dict[str, dict[str, Array]]
 Found = Iterator[tuple[str, list[str], str]]  # a layer, the path of its weight, and the dataset
 
+FILE_TYPES = FileType.HDF5, FileType.ZIP
 WEIGHTS_MEMBER = "model.weights.h5"
 MAX_CONFIG = 32 * 2**20  # bytes; a thousand layers take about one million
 _TOP_LEVEL = "top_level_model_weights"
@@ -41,30 +40,42 @@ def load_keras(path: FileName) -> Weights:
     that can't be read raises ValueError, which says why. Without h5py this raises ImportError.
     """
     path = file_name(path)
-    with opened(path, "a Keras file", FileType.HDF5, FileType.ZIP) as source:
-        if source.kind is FileType.HDF5:
-            return read_hdf5(path, source.limit)
-        return read_archive(archive(source), source.limit)
+    with opened(path, "a Keras file", *FILE_TYPES) as source:
+        return read_weights(path, source)
 
 
-def read_archive(members: zipfile.ZipFile, limit: int) -> Weights:
-    with weights_file(members) as path:
-        return read_hdf5(path, limit, json_member(members, "config.json"))
+def read_weights(path: str, source: Source) -> Weights:
+    layers: dict[str, dict[tuple[str, ...], Array]] = defaultdict(dict)
+    with unpacked(path, source) as (file, members):
+        model = json_member(members, "config.json") if members else {}
+        for layer, parts, dataset in find_weights(file, model):
+            if tuple(parts) in layers[layer]:
+                raise corrupt(f"two weights of the layer {quoted(layer)} have one name")
+            layers[layer][tuple(parts)] = file.read(dataset)
+    return {
+        layer: dict(zip(shortened(list(weights), "/"), weights.values()))
+        for layer, weights in layers.items()
+    }
 
 
 @contextmanager
-def weights_file(members: zipfile.ZipFile) -> Iterator[str]:
-    """Unpack the HDF5 file of a .keras archive, and give its path."""
+def unpacked(path: str, source: Source) -> Iterator[tuple[hdf5.File, zipfile.ZipFile | None]]:
+    """Open the HDF5 file, and give it with the .keras archive that held it, if any did."""
+    if source.kind is FileType.HDF5:
+        with hdf5.opened(path, source.limit) as file:
+            yield file, None
+        return
+    members = archive(source)
     if WEIGHTS_MEMBER not in members.namelist():
         raise Unreadable(
             f"is a zip archive, but no .keras file: it lacks {WEIGHTS_MEMBER}. Read an .npz file "
             "with `load_haiku`."
         )
-    with tempfile.TemporaryDirectory() as folder:
-        copy = os.path.join(folder, WEIGHTS_MEMBER)
-        with members.open(WEIGHTS_MEMBER) as packed, open(copy, "wb") as unpacked:
-            shutil.copyfileobj(packed, unpacked)
-        yield copy
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        hdf5.opened(members.extract(WEIGHTS_MEMBER, folder), source.limit) as file,
+    ):
+        yield file, members
 
 
 def json_member(members: zipfile.ZipFile, name: str) -> Config:
@@ -85,27 +96,17 @@ def parse_config(text: str | bytes, name: str) -> Config:
     return config
 
 
-def read_hdf5(path: str, limit: int, model: Config | None = None) -> Weights:
-    layers: dict[str, dict[tuple[str, ...], Array]] = defaultdict(dict)
-    with hdf5.opened(path, limit) as file:
-        for layer, parts, dataset in find_weights(file, model or {}):
-            if tuple(parts) in layers[layer]:
-                raise corrupt(f"two weights of the layer {quoted(layer)} have one name")
-            layers[layer][tuple(parts)] = file.read(dataset)
-    return {layer: _shortened(weights) for layer, weights in layers.items()}
-
-
 def find_weights(file: hdf5.File, model: Config) -> Found:
     """List the weights of either layout."""
     root = next((at for at in ("", "model_weights") if _names(file, at, "layer")), None)
     return _Numbered(file).weights(model) if root is None else _listed(file, root)
 
 
-def _shortened(weights: dict[tuple[str, ...], Array]) -> dict[str, Array]:
+def shortened(paths: Sequence[Sequence[str]], joint: str) -> list[str]:
     """Drop the scopes that all of a layer's weights share: `lstm/lstm_cell/bias` is `bias`."""
-    levels = zip(*[parts[:-1] for parts in weights])
+    levels = zip(*[parts[:-1] for parts in paths])
     shared = len(list(itertools.takewhile(lambda scopes: len(set(scopes)) == 1, levels)))
-    return {"/".join(parts[shared:]): array for parts, array in weights.items()}
+    return [joint.join(parts[shared:]) for parts in paths]
 
 
 def _names(file: hdf5.File, group: str, of: str) -> list[str]:

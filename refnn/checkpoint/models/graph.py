@@ -7,7 +7,7 @@ name, the number of the call and the number of the output.
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 from refnn import numpy as jnp
 from refnn import tree
@@ -49,9 +49,7 @@ class Input(Layer, kinds="InputLayer"):
     ragged: Literal[False, None] = False
     optional: Literal[False] = False
 
-    @classmethod
-    def respelled(cls, options: Config) -> Config:
-        return {key.replace("batch_input_", "batch_"): x for key, x in options.items()}
+    RENAMED: ClassVar = {"batch_input_shape": "batch_shape"}
 
     def conform(self, given: Tensor) -> Tensor:
         """Give an input its dtype, and as Keras does add or drop a last axis of size 1."""

@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import inspect
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple, dataclass_transform
 
@@ -82,6 +82,7 @@ class Layer(_Declared):
 
     call: ClassVar[Function]  # (run, *inputs, **the call's other arguments)
     INERT: ClassVar[str] = ""  # keys of the config that change no result
+    RENAMED: ClassVar[Mapping[str, str]] = {}  # keys of the config, and the fields that take them
     STATISTICS: ClassVar[str] = ""  # weights that no gradient trains
     CASTS_INPUTS: ClassVar[bool] = True
     KEEPS_MASK: ClassVar[bool] = False
@@ -90,7 +91,7 @@ class Layer(_Declared):
     @classmethod
     def respelled(cls, options: Config) -> Config:
         """Return a config with the keys that the fields have."""
-        return options
+        return {cls.RENAMED.get(key, key): x for key, x in options.items()}
 
     def weight_names(self) -> list[str]:
         """Its own, in Keras's order."""

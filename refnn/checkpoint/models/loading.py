@@ -2,13 +2,11 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from refnn import numpy as jnp
 from refnn import tree
 from refnn.checkpoint.files import FileName, file_name
-from refnn.checkpoint.filetypes import FileType
 from refnn.checkpoint.importers import hdf5, keras, sources
 from refnn.checkpoint.importers.keras_weights import Config
 from refnn.checkpoint.layout import Unreadable
@@ -70,9 +68,8 @@ class Network:
         state: Bundles = {"~": {ACTIVITY: jnp.zeros((), "float32")}} if self.has_activity else {}
         for layer in self.layers:
             for name, array in layer.arrays.items():
-                (state if name in layer.frozen else params).setdefault(layer.site.path, {})[
-                    name
-                ] = array
+                store = state if name in layer.frozen else params
+                store.setdefault(layer.site.path, {})[name] = array
         return params, state
 
     def trace(self, unknown: int) -> dict[str, list[Shape]]:
@@ -185,10 +182,20 @@ def read_network(
             "`custom_objects` maps names to functions of refnn's arrays, not to Keras's classes, "
             "as in `{'double': lambda x: 2 * x}`."
         )
-    with _opened(file_name(path)) as (file, config, stated):
+    path = file_name(path)
+    with (
+        sources.opened(path, "a Keras file", *keras.FILE_TYPES) as source,
+        keras.unpacked(path, source) as (file, members),
+    ):
+        if members:
+            about = keras.json_member(members, "metadata.json")
+            config = keras.json_member(members, "config.json")
+        else:
+            about = {key: x[0] for key, x in file.groups[""].items() if x}
+            config = keras.parse_config(about.get("model_config", "{}"), "config")
         if not config:
             return None
-        model, reader = _read(file, config, _version(stated), custom)
+        model, reader = _read(file, config, _version(about.get("keras_version", "")), custom)
         for layer in model.walk():
             _freeze(layer, trainable)
         network = Network(model)
@@ -196,24 +203,6 @@ def read_network(
         if not reader.is_custom and all(shape and all(shape[1:]) for shape in shapes):
             _try(network)
     return network
-
-
-@contextmanager
-def _opened(path: str) -> Iterator[tuple[hdf5.File, Config, str]]:
-    with ExitStack() as blocks:
-        kinds = FileType.HDF5, FileType.ZIP
-        source = blocks.enter_context(sources.opened(path, "a Keras file", *kinds))
-        if source.kind is FileType.HDF5:
-            file = blocks.enter_context(hdf5.opened(path, source.limit))
-            about = {key: x[0] for key, x in file.groups[""].items() if x}
-            config = keras.parse_config(about.get("model_config", "{}"), "config")
-        else:
-            members = sources.archive(source)
-            copy = blocks.enter_context(keras.weights_file(members))
-            config = keras.json_member(members, "config.json")
-            about = dict(keras.json_member(members, "metadata.json"))
-            file = blocks.enter_context(hdf5.opened(copy, source.limit))
-        yield file, config, about.get("keras_version", "")
 
 
 def _version(stated: str) -> Version:

@@ -9,7 +9,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Set
 
 from refnn.checkpoint.importers import hdf5
-from refnn.checkpoint.importers.keras import Found
+from refnn.checkpoint.importers.keras import Found, shortened
 from refnn.checkpoint.importers.sources import quoted
 from refnn.checkpoint.layout import Unreadable
 from refnn.checkpoint.models.custom import Custom
@@ -118,11 +118,7 @@ class _Pool:
         """Take those under `scope`, or all. Return their names within it, and their entries."""
         chosen = [n for n, (path, _) in self._left.items() if scope is None or scope in path[:-1]]
         entries = [self._left.pop(number) for number in chosen]
-        levels = zip(*(path[:-1] for path, _ in entries))
-        shared = next((n for n, x in enumerate(levels) if len(set(x)) > 1), None)
-        if shared is None:
-            shared = min((len(path) - 1 for path, _ in entries), default=0)
-        return [("_".join(entry[0][shared:]), entry) for entry in entries]
+        return list(zip(shortened([path for path, _ in entries], "_"), entries))
 
 
 def _last_word(name: str) -> str:

@@ -18,6 +18,6 @@ def class_for(entry: Config) -> type[Layer] | None:
     kind = entry["class_name"]
     # Keras 3 has an operation `Add` as well as a layer. Only layers can be trainable.
     is_layer = "trainable" in entry["config"] or kind == "InputLayer"
-    if not is_layer and ".ops." in entry.get("module", ".ops.") and Operation.knows(kind):
+    if not is_layer and ".ops." in entry.get("module", ".ops.") and Operation.named(kind):
         return Operation
     return next((cls for kinds, cls in Layer.REGISTRY if kinds.fullmatch(kind)), None)

@@ -1,6 +1,7 @@
 """Activations as layers, and Larq's quantizers as layers."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 from refnn import nn
 from refnn import numpy as jnp
@@ -8,6 +9,7 @@ from refnn.checkpoint.importers.keras_weights import Config
 from refnn.checkpoint.models.functions import QUANTIZERS, elastic
 from refnn.checkpoint.models.layer import COMMON_KEYS, Layer, Run, Unary
 from refnn.core.array import Array
+from refnn.numpy.shapes import as_axes
 
 
 class Elementwise(Layer):
@@ -44,9 +46,7 @@ class ReLU(Elementwise, kinds="ReLU"):
 class LeakyReLU(Elementwise, kinds="LeakyReLU"):
     negative_slope: float = 0.3
 
-    @classmethod
-    def respelled(cls, options: Config) -> Config:
-        return {"negative_slope" if key == "alpha" else key: x for key, x in options.items()}
+    RENAMED: ClassVar = {"alpha": "negative_slope"}
 
     def function(self, x: Array) -> Array:
         return jnp.where(x > 0, x, self.negative_slope * x)  # at 0 it has the lesser slope
@@ -71,20 +71,28 @@ class Softmax(Elementwise, kinds="Softmax"):
     robust_masking: bool = False
 
     def function(self, x: Array) -> Array:
-        return nn.softmax(x, self.axis if isinstance(self.axis, int) else tuple(self.axis))
+        return nn.softmax(x, as_axes(self.axis, x.ndim))
 
     def call(self, run: Run, inputs: Array) -> Array:
-        if run.mask is None:
-            return self.function(inputs)
         is_strict = self.site.version >= (3, 10)
-        y = self.function(hidden(inputs, run.mask, is_strict or self.robust_masking))
-        return jnp.where(run.mask, y, 0) if is_strict else y
+        return masked_softmax(inputs, run.mask, is_strict, self.robust_masking, self.axis)
 
 
-def hidden(logits: Array, visible: Array, replace: bool) -> Array:
-    """Make a softmax pass over what isn't visible: `replace` those logits, or else lower them."""
+def masked_softmax(
+    logits: Array,
+    visible: Array | None,
+    is_strict: bool,
+    is_robust: bool = False,
+    axis: int | Sequence[int] = -1,
+) -> Array:
+    """Hidden logits are lowered, or if robust replaced. If strict, their weights are then 0 too."""
+    axes = as_axes(axis, logits.ndim)
+    if visible is None:
+        return nn.softmax(logits, axes)
     floor = -3e4 if logits.dtype.name == "float16" else -1e9
-    return jnp.where(visible, logits, floor if replace else logits + floor)
+    hidden = floor if is_strict or is_robust else logits + floor
+    weights = nn.softmax(jnp.where(visible, logits, hidden), axes)
+    return jnp.where(visible, weights, 0) if is_strict else weights
 
 
 class PReLU(Layer, kinds="PReLU"):

@@ -3,13 +3,12 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import ClassVar, Literal
 
 from refnn import nn
 from refnn import numpy as jnp
-from refnn.checkpoint.importers.keras_weights import Config
 from refnn.checkpoint.models.layer import Layer, Run, tensors_in
-from refnn.checkpoint.models.layers.activations import hidden
+from refnn.checkpoint.models.layers.activations import masked_softmax
 from refnn.checkpoint.models.layers.dense import MayBeInt8
 from refnn.checkpoint.models.layers.noise import dropped
 from refnn.core.array import Array
@@ -62,10 +61,7 @@ class Attention(Layer, kinds="(Additive)?Attention"):
             jnp.tril(jnp.ones(logits.shape[-2:], bool)) if use_causal_mask or self.causal else None
         )
         visible = _all_of([None if of_values is None else of_values[..., None, :], causal])
-        is_strict = self.site.version >= (3, 16)
-        weights = nn.softmax(logits if visible is None else hidden(logits, visible, is_strict))
-        if visible is not None and is_strict:
-            weights = jnp.where(visible, weights, 0)
+        weights = masked_softmax(logits, visible, self.site.version >= (3, 16))
         weights = dropped(run, self.dropout, weights)
         y = weights @ value
         y = y if of_queries is None else jnp.where(of_queries[..., None], y, 0)
@@ -181,18 +177,11 @@ class MultiHeadAttention(MayBeInt8, kinds="MultiHeadAttention"):
         else:
             visible = mask_for(q, k, visible, causal) if causal else visible
             logits, is_strict = q * scale @ k.mT, self.site.version >= (3, 10)
-            if visible is not None:
-                logits = hidden(logits, visible, is_strict or self.softmax_robust_masking)
-            weights = nn.softmax(logits)
-            if visible is not None and is_strict:
-                weights = jnp.where(visible, weights, 0)
+            weights = masked_softmax(logits, visible, is_strict, self.softmax_robust_masking)
             y = dropped(run, self.dropout, weights) @ v
         y = jnp.moveaxis(y.reshape(*leading, *of_queries, -1), last, axes)
         return y, None if weights is None else weights.reshape(shape).astype(y.dtype)
 
 
 class GroupedQueryAttention(MultiHeadAttention, kinds="Group(ed)?QueryAttention"):
-    @classmethod
-    def respelled(cls, options: Config) -> Config:
-        names = {"head_dim": "key_dim", "num_query_heads": "num_heads"}
-        return {names.get(key, key): x for key, x in options.items()}
+    RENAMED: ClassVar = {"head_dim": "key_dim", "num_query_heads": "num_heads"}

@@ -4,7 +4,6 @@ Keras 2 has three layouts for them: for each window a matrix (1), a whole matrix
 outputs of which most is masked (2), and just the elements of that which the mask leaves (3).
 """
 
-import itertools
 import math
 from typing import Literal
 
@@ -59,10 +58,10 @@ class LocallyConnected(Spatial, Affine, kinds="(Quant)?LocallyConnected[12]D"):
     ) -> tuple[Indices, NDArray[np.bool_]]:
         """Return `[positions, terms]`: where a flat example has each term, and whether it does."""
         window, strides = self.sizes(self.kernel_size), self.sizes(self.strides)
-        starts = np.array(list(itertools.product(*map(range, places)))) * strides
+        starts = np.array(list(np.ndindex(*places))) * strides
         if self.padding == "same":
             starts -= np.array(window) // 2
-        spots = starts[:, None] + np.array(list(itertools.product(*map(range, window))))
+        spots = starts[:, None] + np.array(list(np.ndindex(*window)))
         inside = ((spots >= 0) & (spots < sizes)).all(-1)
         pixels = np.ravel_multi_index(tuple(np.moveaxis(spots, -1, 0)), sizes, mode="clip")
         if self.data_format == "channels_first":

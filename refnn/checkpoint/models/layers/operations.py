@@ -8,6 +8,7 @@ import inspect
 import itertools
 import operator
 from collections.abc import Sequence
+from dataclasses import field
 
 import numpy as np
 
@@ -198,21 +199,21 @@ def _function(name: str) -> Function | None:
 class Call(Layer):
     """Calls a function of the table, with the options of its config and those of the node."""
 
+    target: Function = field(init=False)
+    preset: Config = field(default_factory=dict, init=False)
+
     CASTS_INPUTS = False
 
-    def resolved(self) -> tuple[Function, Config]:
-        raise NotImplementedError
-
     def _keywords(self, kwargs: Config) -> Config:
-        given = {**self.resolved()[1], **kwargs}
+        given = {**self.preset, **kwargs}
         return {_ARGUMENTS.get(key, key): x for key, x in given.items() if key != "name"}
 
     def arguments(self, args: Sequence[PyTree], kwargs: Config) -> dict[str, PyTree]:
-        inspect.signature(self.resolved()[0]).bind(*args, **self._keywords(kwargs))
+        inspect.signature(self.target).bind(*args, **self._keywords(kwargs))
         return {"inputs": args[:1]}
 
     def call(self, run: Run, /, *args: PyTree, **kwargs: PyTree) -> PyTree:
-        return self.resolved()[0](*args, **self._keywords(kwargs))
+        return self.target(*args, **self._keywords(kwargs))
 
 
 class Operation(Call):
@@ -221,19 +222,15 @@ class Operation(Call):
     options: Config
 
     @staticmethod
-    def _named(kind: str) -> Function | None:
+    def named(kind: str) -> Function | None:
         return _function("".join(f"_{x.lower()}" if x.isupper() else x for x in kind)[1:])
-
-    @classmethod
-    def knows(cls, kind: str) -> bool:
-        return cls._named(kind) is not None
 
     @classmethod
     def respelled(cls, options: Config) -> Config:
         return {"options": options}
 
-    def resolved(self) -> tuple[Function, Config]:
-        return self._named(self.site.kind), self.options  # type: ignore[return-value]
+    def __post_init__(self) -> None:
+        self.target, self.preset = self.named(self.site.kind), self.options  # type: ignore[assignment]
 
 
 class TensorFlowCall(Call, kinds="TFOpLambda|SlicingOpLambda"):
@@ -247,7 +244,4 @@ class TensorFlowCall(Call, kinds="TFOpLambda|SlicingOpLambda"):
         found = _function(name.removeprefix("reduce_"))
         if not (found and is_known) or name in _KERAS_3_ONLY:
             raise ValueError(f"the function tf.{self.function} isn't implemented")
-        self._function = found
-
-    def resolved(self) -> tuple[Function, Config]:
-        return self._function, {}
+        self.target = found

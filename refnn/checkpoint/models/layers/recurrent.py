@@ -30,10 +30,7 @@ class Recurrent(Layer):
     zero_output_for_mask: bool = False
 
     INERT = "unroll use_cudnn implementation unit_forget_bias input_length input_dim"
-
-    @property
-    def state_count(self) -> int:
-        raise NotImplementedError
+    state_count = 1
 
     def unrolled(
         self, run: Run, x: Array, mask: Array | None, states: States
@@ -90,10 +87,6 @@ class Cell(Recurrent):
     recurrent_dropout: float = 0.0
 
     GATES = 1
-
-    @property
-    def state_count(self) -> int:
-        return 1
 
     def weight_names(self) -> list[str]:
         return ["kernel", "recurrent_kernel", *["bias"] * self.use_bias]
@@ -182,10 +175,7 @@ class Memory(Cell):
     recurrent_activation: Unary
 
     GATES = 4
-
-    @property
-    def state_count(self) -> int:
-        return 2
+    state_count = 2
 
     def remember(self, gates: Array, c: Array) -> States:
         i, f, candidate, o = jnp.split(gates, 4, -1)
@@ -240,13 +230,10 @@ class Stack(Recurrent, kinds="StackedRNNCells"):
         for cell in self.parts():
             if not isinstance(cell, Recurrent) or not cell.site.kind.endswith(("Cell", "Cells")):
                 raise ValueError(f"a {cell.site.kind} can't be a cell")
+        self.state_count = sum(cell.state_count for cell in self.parts())
 
     def parts(self) -> Sequence[Recurrent]:
         return self.cells  # type: ignore[return-value]
-
-    @property
-    def state_count(self) -> int:
-        return sum(cell.state_count for cell in self.parts())
 
     def unrolled(
         self, run: Run, x: Array, mask: Array | None, states: States
