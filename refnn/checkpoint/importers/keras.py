@@ -23,6 +23,7 @@ from refnn.checkpoint.layout import Unreadable
 from refnn.core.array import Array
 
 Weights = dict[str, dict[str, Array]]
+Unpacked = tuple[hdf5.File, Config, zipfile.ZipFile | None]
 Found = Iterator[tuple[str, list[str], str]]  # a layer, the path of its weight, and the dataset
 
 FILE_TYPES = FileType.HDF5, FileType.ZIP
@@ -46,8 +47,7 @@ def load_keras(path: FileName) -> Weights:
 
 def read_weights(path: str, source: Source) -> Weights:
     layers: dict[str, dict[tuple[str, ...], Array]] = defaultdict(dict)
-    with unpacked(path, source) as (file, members):
-        model = json_member(members, "config.json") if members else {}
+    with unpacked(path, source) as (file, model, _):
         for layer, parts, dataset in find_weights(file, model):
             if tuple(parts) in layers[layer]:
                 raise corrupt(f"two weights of the layer {quoted(layer)} have one name")
@@ -59,11 +59,11 @@ def read_weights(path: str, source: Source) -> Weights:
 
 
 @contextmanager
-def unpacked(path: str, source: Source) -> Iterator[tuple[hdf5.File, zipfile.ZipFile | None]]:
-    """Open the HDF5 file, and give it with the .keras archive that held it, if any did."""
+def unpacked(path: str, source: Source) -> Iterator[Unpacked]:
+    """Open the HDF5 file. If a .keras archive held it, give its config and the archive too."""
     if source.kind is FileType.HDF5:
         with hdf5.opened(path, source.limit) as file:
-            yield file, None
+            yield file, {}, None
         return
     members = archive(source)
     if WEIGHTS_MEMBER not in members.namelist():
@@ -71,11 +71,12 @@ def unpacked(path: str, source: Source) -> Iterator[tuple[hdf5.File, zipfile.Zip
             f"is a zip archive, but no .keras file: it lacks {WEIGHTS_MEMBER}. Read an .npz file "
             "with `load_haiku`."
         )
+    config = json_member(members, "config.json")
     with (
         tempfile.TemporaryDirectory() as folder,
         hdf5.opened(members.extract(WEIGHTS_MEMBER, folder), source.limit) as file,
     ):
-        yield file, members
+        yield file, config, members
 
 
 def json_member(members: zipfile.ZipFile, name: str) -> Config:

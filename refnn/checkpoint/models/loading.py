@@ -185,11 +185,10 @@ def read_network(
     path = file_name(path)
     with (
         sources.opened(path, "a Keras file", *keras.FILE_TYPES) as source,
-        keras.unpacked(path, source) as (file, members),
+        keras.unpacked(path, source) as (file, config, members),
     ):
         if members:
             about = keras.json_member(members, "metadata.json")
-            config = keras.json_member(members, "config.json")
         else:
             about = {key: x[0] for key, x in file.groups[""].items() if x}
             config = keras.parse_config(about.get("model_config", "{}"), "config")
