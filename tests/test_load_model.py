@@ -6,9 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import special
 
-from refnn import checkpoint, cli
+from refnn import checkpoint, cli, transform_with_state
 from refnn.checkpoint.layout import Unreadable
+from refnn.checkpoint.models.loading import Network
 from refnn.checkpoint.models.reader import Reader
 from refnn.checkpoint.models.values import decode
 from refnn.conformance.cases import foreign_files
@@ -73,6 +75,45 @@ def test_an_argument_of_a_call_is_refused():
     model["config"]["layers"][1]["inbound_nodes"][0][0][3] = {"sideways": True}
     with pytest.raises(Unreadable, match="sideways"):
         read(model, (2, 15))
+
+
+X = np.float32([[1, -2], [3, 5]])
+
+
+def tf(function):
+    return layer("TFOpLambda", function=function)
+
+
+def op(kind, **options):
+    return {"class_name": kind, "config": options}
+
+
+@pytest.mark.parametrize(
+    ("called", "x", "kwargs", "expected"),
+    [
+        (op("Softmax", axis=None), X, {}, special.softmax(X)),
+        (op("LogSoftmax", axis=None), X, {}, special.log_softmax(X)),
+        (tf("nn.softmax"), X, dict(axis=None), special.softmax(X, -1)),
+        (tf("nn.log_softmax"), X, dict(axis=None), special.log_softmax(X, -1)),
+        (tf("math.reduce_mean"), np.int32([[1, -4], [3, 4]]), dict(axis=1), np.int32([-1, 3])),
+        (tf("math.reduce_sum"), np.int8([[100, 100]]), dict(axis=1), np.int8([-56])),
+        (tf("math.reduce_prod"), np.int8([[16, 9]]), dict(axis=1), np.int8([-112])),
+        (tf("where"), np.array([True, False]), dict(x=X, y=-X), np.float32([[1, 2], [3, -5]])),
+        (
+            tf("compat.v1.where"),
+            np.array([True, False]),
+            dict(x=X, y=-X),
+            X * np.float32([[1], [-1]]),
+        ),
+        (tf("compat.v1.floor_div"), X, dict(y=2), X // 2),
+    ],
+)
+def test_a_function_means_what_its_own_library_does(called, x, kwargs, expected):
+    model = calling(called, 1, "model")
+    source, inner = model["config"]["layers"]
+    source["config"]["dtype"], inner["inbound_nodes"][0][0][3] = x.dtype.name, kwargs
+    y, _ = transform_with_state(Network(read(model, (2, 15)))).apply({}, {}, None, x)
+    np.testing.assert_allclose(y, expected, rtol=1e-6, strict=True)
 
 
 def nested(wrap, depth):

@@ -122,6 +122,24 @@ def _join(f: Function) -> Function:
     return join
 
 
+def _in_dtype(f: Function) -> Function:
+    return lambda x, axis, keepdims: f(x, axis, keepdims=keepdims).astype(x.dtype)
+
+
+def _mean_in_dtype(x: Array, axis: Axes, keepdims: bool) -> Array:
+    """TensorFlow's mean of integers is an integer, rounded toward zero."""
+    if is_float(x.dtype):
+        return jnp.mean(x, axis, keepdims=keepdims)
+    total = jnp.sum(x, axis, keepdims=keepdims)
+    return lax.div(total, x.size // max(total.size, 1)).astype(x.dtype)
+
+
+def _where_by_row(condition: Array, x: Array, y: Array) -> Array:
+    """In TensorFlow 1 a vector of conditions chooses along the first axis, and not the last."""
+    condition, x = jnp.asarray(condition), jnp.asarray(x)
+    return jnp.where(condition[..., *[None] * (x.ndim - condition.ndim)], x, y)
+
+
 def _table(wrap: Function, names: str, library: object = jnp) -> dict[str, Function]:
     return {name: wrap(getattr(library, name)) for name in names.split()}
 
@@ -154,7 +172,7 @@ _FUNCTIONS: dict[str, Function] = {
     "leaky_relu": lambda x, negative_slope=0.2, alpha=None: nn.leaky_relu(
         x, negative_slope if alpha is None else alpha
     ),
-    "log_softmax": lambda x, axis=None: nn.log_softmax(x, -1 if axis is None else axis),
+    "log_softmax": lambda x, axis=-1: nn.log_softmax(x, axis),
     "matmul": _matmul,
     "moveaxis": lambda x, source, destination: jnp.moveaxis(x, source, destination),
     "normalize": _normalize,
@@ -164,7 +182,7 @@ _FUNCTIONS: dict[str, Function] = {
     "repeat": lambda x, repeats, axis=None: jnp.repeat(x, repeats, axis),
     "reshape": lambda x, shape: jnp.reshape(x, tuple(map(int, shape))),
     "shape": lambda x, out_type="int32": np.array(x.shape, as_dtype(out_type or "int32")),
-    "softmax": lambda x, axis=None: nn.softmax(x, -1 if axis is None else axis),
+    "softmax": lambda x, axis=-1: nn.softmax(x, axis),
     "split": _split,
     "squared_difference": _binary(lambda x, y: jnp.square(x - y)),
     "squeeze": lambda x, axis=None: jnp.squeeze(x, axis),
@@ -182,6 +200,7 @@ _SYNONYMS = dict(
     floor_divide="floordiv", floormod="mod", power="pow", equal="eq", not_equal="ne", less="lt",
     less_equal="le", greater="gt", greater_equal="ge", amax="max", amin="min", variance="var",
     concat="concatenate", get_item="getitem", clip_by_value="clip", swish="silu",
+    floor_div="floordiv",
 )
 _ARGUMENTS = dict(
     newshape="shape", perm="axes", paddings="pad_width", multiples="repeats", slice_spec="key",
@@ -190,6 +209,15 @@ _ARGUMENTS = dict(
 # fmt: on
 # TensorFlow's have other defaults, other dtypes or other arguments.
 _KERAS_3_ONLY = ["argmax", "cumsum", "einsum", "hard_sigmoid", "normalize", "take"]
+# These have the same name in Keras 3, and at times another result.
+_TENSORFLOW: dict[str, Function] = {
+    "compat.v1.where": _where_by_row,
+    "log_softmax": lambda x, axis=None: nn.log_softmax(x, -1 if axis is None else axis),
+    "softmax": lambda x, axis=None: nn.softmax(x, -1 if axis is None else axis),
+    "reduce_mean": _reduction(_mean_in_dtype),
+    "reduce_prod": _reduction(_in_dtype(jnp.prod)),
+    "reduce_sum": _reduction(_in_dtype(jnp.sum)),
+}
 
 
 def _function(name: str) -> Function | None:
@@ -241,7 +269,8 @@ class TensorFlowCall(Call, kinds="TFOpLambda|SlicingOpLambda"):
     def __post_init__(self) -> None:
         package, _, name = self.function.removeprefix("compat.v1.").rpartition(".")
         is_known = package in ("", "math", "nn", "linalg", "__operators__")
-        found = _function(name.removeprefix("reduce_"))
+        own = _TENSORFLOW.get(self.function) or _TENSORFLOW.get(name)
+        found = own or _function(name.removeprefix("reduce_"))
         if not (found and is_known) or name in _KERAS_3_ONLY:
             raise ValueError(f"the function tf.{self.function} isn't implemented")
         self.target = found
