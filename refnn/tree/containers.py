@@ -84,11 +84,14 @@ class Container:
 
 
 def _split_dict(node: dict[Any, Any]) -> tuple[Iterable[Any], tuple[Any, ...]]:
+    keys, children = [*node], []
     try:
-        keys = tuple(sorted(node))
+        keys.sort()
     except TypeError as error:
         raise ValueError(f"A dict in a tree needs keys that sort, not {list(node)}.") from error
-    return map(node.__getitem__, keys), keys
+    for key in keys:
+        children.append(node[key])
+    return children, tuple(keys)
 
 
 CONTAINERS: dict[type, Container] = {

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
 from typing import Any
 
 from refnn.tree.containers import CONTAINERS, NAMED_TUPLE, Container, Path, container_of
@@ -13,6 +12,8 @@ IsLeaf = Callable[[Any], bool] | None
 # An outline is None for a leaf, and otherwise (container, static data, the children's outlines).
 # Plain tuples hash and compare at C speed, which `jit` relies on.
 Outline = tuple[Container, Any, tuple[Any, ...]] | None
+
+_DICT = CONTAINERS[dict]
 
 TOO_DEEP = "This tree contains itself, or is nested deeper than Python's recursion limit allows."
 
@@ -26,7 +27,7 @@ class Structure:
 
     def unflatten(self, leaves: Iterable[Any]) -> Tree:
         """Build a tree of this structure around `leaves`."""
-        return _build([self._outline], iter(self._counted(leaves)))[0]
+        return _build(self._outline, iter(self._counted(leaves)))
 
     def flatten_up_to(self, tree: Tree) -> list[Any]:
         """List the subtrees of `tree` that stand where this structure has leaves."""
@@ -104,7 +105,7 @@ class Structure:
             if outline is None:
                 return f_leaf(next(remaining)) if f_leaf else next(remaining)
             container, data, children = outline
-            static = list(data) if container is CONTAINERS[dict] else data
+            static = list(data) if container is _DICT else data
             return f_node(tuple(map(visit, children)), static)
 
         return visit(self._outline)
@@ -127,14 +128,15 @@ class Structure:
         return f"Structure({_show(self._outline)})"
 
 
-# Every transformation runs these two, so they take a node's children at once, not a call for each.
+# Every transformation and optimizer runs these three. So a leaf costs no call, and a dict, which is
+# the usual node, is built and matched by a plain loop: twice as fast as through its container.
 
 
 def _collect(nodes: Iterable[Any], found: list[Any], is_leaf: IsLeaf) -> tuple[Outline, ...]:
     outlines: list[Outline] = []
     for node in nodes:
         container = CONTAINERS.get(cls := type(node))
-        if container is None and tuple in cls.__mro__:
+        if container is None and issubclass(cls, tuple):
             container = container_of(node)
         if container is None or (is_leaf and is_leaf(node)):
             found.append(node)
@@ -145,16 +147,19 @@ def _collect(nodes: Iterable[Any], found: list[Any], is_leaf: IsLeaf) -> tuple[O
     return tuple(outlines)
 
 
-def _build(outlines: Iterable[Outline], leaves: Iterator[Any]) -> list[Tree]:
-    nodes = []
-    for outline in outlines:
-        if outline is None:
-            nodes.append(next(leaves))
-        else:
-            container, data, children = outline
-            built = _build(children, leaves) if any(children) else islice(leaves, len(children))
-            nodes.append(container.join(data, built))
-    return nodes
+def _build(outline: Outline, leaves: Iterator[Any]) -> Tree:
+    if outline is None:
+        return next(leaves)
+    container, data, outlines = outline
+    if container is _DICT:
+        node = {}
+        for i, child in enumerate(outlines):
+            node[data[i]] = _build(child, leaves) if child else next(leaves)
+        return node
+    children = []
+    for child in outlines:
+        children.append(_build(child, leaves) if child else next(leaves))
+    return container.join(data, children)
 
 
 def _match(outline: Outline, node: Any, found: list[Any], trail: tuple[Any, ...]) -> None:
@@ -162,21 +167,27 @@ def _match(outline: Outline, node: Any, found: list[Any], trail: tuple[Any, ...]
         found.append(node)
         return
     container, data, outlines = outline
-    if container_of(node) is container:
-        children, node_data = container.split(node)
-        children = list(children)
-        if node_data == data and len(children) == len(outlines):
-            if not any(outlines):  # all leaves
-                found += children
-                return
-            for i, child in enumerate(children):
-                _match(outlines[i], child, found, (*trail, (container, data, i)))
-            return
-    place = "".join(str(step.key(static, i)) for step, static, i in trail) or "the root"
-    raise ValueError(
-        f"The trees must have the same structure, but at {place} one has {_show(outline)} and "
-        f"the other {_show(flatten(node)[1]._outline)}."
-    )
+    children: list[Any] = []
+    if container is _DICT and type(node) is dict:
+        for key in data:
+            if key in node:
+                children.append(node[key])
+        fits = len(node) == len(children)
+    elif fits := container_of(node) is container:
+        parts, node_data = container.split(node)
+        children += parts
+        fits = node_data == data
+    if not fits or len(children) != len(outlines):
+        place = "".join(str(step.key(static, i)) for step, static, i in trail) or "the root"
+        raise ValueError(
+            f"The trees must have the same structure, but at {place} one has {_show(outline)} and "
+            f"the other {_show(flatten(node)[1]._outline)}."
+        )
+    if not any(outlines):  # all leaves
+        found += children
+        return
+    for i, child in enumerate(children):
+        _match(outlines[i], child, found, (*trail, (container, data, i)))
 
 
 def _count(outline: Outline) -> int:
