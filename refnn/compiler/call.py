@@ -36,14 +36,13 @@ class _Pattern:
     """A signature, made quick to check trees against and to build them from."""
 
     def __init__(self, signature: Signature) -> None:
-        unrolled = Unrolled(signature.structure)
-        self._split, self._join = unrolled.split, unrolled.join
         self._types, self._signature = list(signature.types), signature
         self._key = structure_key(signature)
+        self.unrolled = Unrolled(signature.structure)
 
     def quick_match(self, values: PyTree) -> list[Array] | None:
         """Return the arrays of a tree that has this signature and no unusual leaves."""
-        leaves = self._split(values)
+        leaves = self.unrolled.split(values)
         if leaves is None:
             return None
         types = [x.type for x in leaves if type(x) is Array]
@@ -61,7 +60,7 @@ class _Pattern:
         return arrays if same else None
 
     def take(self, arrays: Iterator[Array]) -> PyTree:
-        return self._join(islice(arrays, len(self._types)))
+        return self.unrolled.join(islice(arrays, len(self._types)))
 
 
 class CompiledCall:
@@ -81,14 +80,15 @@ class CompiledCall:
         return self.closure.repeatable and not followed
 
     def first(self, args: list[Array]) -> PyTree:
-        """Return the result of the call that was traced."""
-        return self._call(args, self.closure.read_cells)
+        """Return the result of the call that was traced, which may well be the only one."""
+        closure = self.closure
+        return self._call(args, closure.read_cells, [closure.result, *closure.writes.values()])
 
     def again(self, args: list[Array]) -> PyTree:
         """Return a later call's result, or STALE if a cell now holds another kind of value."""
         if self.reads or self.written:
-            return self._call(args, self._read_cells)
-        return self.result.take(self._run(len(args), args))
+            return self._call(args, self._read_cells, [self.result, *self.writes])
+        return self.result.unrolled.join(self._run(len(args), args))
 
     def _read_cells(self) -> list[Array] | None:
         held = []
@@ -98,18 +98,24 @@ class CompiledCall:
             held += arrays
         return held
 
-    def _call(self, args: list[Array], read_cells: Callable[[], list[Array] | None]) -> PyTree:
+    def _call(
+        self,
+        args: list[Array],
+        read_cells: Callable[[], list[Array] | None],
+        trees: Sequence[Signature | _Pattern],  # of the result, and then of what is written
+    ) -> PyTree:
         def compute() -> tuple[PyTree, Sequence[PyTree]]:
             if (held := read_cells()) is None:
                 return STALE, ()
-            outputs = self._run(len(args), args + held)
-            return self.result.take(outputs), [pattern.take(outputs) for pattern in self.writes]
+            outputs = iter(self._run(len(args), args + held))
+            result, *written = [each.take(outputs) for each in trees]
+            return result, written
 
         return transact(self.written, compute) if self.written else compute()[0]
 
-    def _run(self, count: int, inputs: list[Array]) -> Iterator[Array]:
+    def _run(self, count: int, inputs: list[Array]) -> list[Array]:
         if current() is not EVALUATE:
-            return iter(self._interpret(count, *inputs))
+            return self._interpret(count, *inputs)
         backend = current_backend()
         if self.executable is None:
             function = functools.partial(self._interpret, count)
@@ -118,7 +124,7 @@ class CompiledCall:
         outputs = list(map(Array, self.output_types, repeat(backend), self.executable(*buffers)))
         if entered() != OPEN:  # as the plain interpreter does for each operation
             after_computing([*inputs, *self.closure.captured], outputs)
-        return iter(outputs)
+        return outputs
 
     def _interpret(self, count: int, *inputs: Array) -> list[Array]:
         return self.closure.program(*inputs[:count], *self.closure.captured, *inputs[count:])

@@ -28,10 +28,7 @@ _TUPLE, _LIST, _DICT, _SCALAR = (CONTAINERS[cls] for cls in (tuple, list, dict, 
 
 class Unrolled:
     """`split(tree)` lists what stands where the structure has leaves, or is None if the tree has
-    other nodes. `join(leaves)` builds a tree."""
-
-    split: Callable[[Tree], list[Any] | None]
-    join: Callable[[Iterable[Any]], Tree]
+    other nodes. `join(leaves)` builds a tree. Each is compiled when it is first used."""
 
     def __init__(self, structure: Structure) -> None:
         self._names: dict[str, Any] = {f.__name__: f for f in (carrier, container_of, exact)}
@@ -40,14 +37,21 @@ class Unrolled:
         self._splitting: list[str] = []
         self._joining: list[str] = []
         self._write("n0", structure._outline)
-        leaves = f"[{', '.join(self._leaves)}]"
-        lines = [
-            *("def split(n0):", " try:", *[f" {line}" for line in self._splitting]),
-            *(f"  return {leaves}", " except KeyError: return"),
-            *("def join(leaves):", f" {leaves} = leaves", *self._joining, " return n0"),
-        ]
-        exec(_compiled("\n".join(lines)), self._names)
-        self.split, self.join = self._names.pop("split"), self._names.pop("join")
+
+    @functools.cached_property
+    def split(self) -> Callable[[Tree], list[Any] | None]:
+        body = [f" {line}" for line in [*self._splitting, f" return [{', '.join(self._leaves)}]"]]
+        return self._define("split", "n0", " try:", *body, " except KeyError: return")
+
+    @functools.cached_property
+    def join(self) -> Callable[[Iterable[Any]], Tree]:
+        unpacking = f" [{', '.join(self._leaves)}] = leaves"
+        return self._define("join", "leaves", unpacking, *self._joining, " return n0")
+
+    def _define(self, name: str, argument: str, *body: str) -> Callable[[Any], Any]:
+        defined: dict[str, Callable[[Any], Any]] = {}
+        exec(_compiled("\n".join([f"def {name}({argument}):", *body])), self._names, defined)
+        return defined[name]
 
     def _write(self, node: str, outline: Outline) -> None:
         if outline is None:
