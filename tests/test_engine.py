@@ -47,6 +47,7 @@ def test_training_in_float32_imports_only_numpy():
         "refnn.jit(refnn.grad(lambda x: refnn.nn.relu(x @ x).mean()))(refnn.numpy.eye(2))\n"
         "refnn.optim.adam, refnn.Linear\n"
         "slow = 'ml_dtypes', 'numpy.ma', 'numpy.random', 'pytest', 'rich', 'safetensors', 'scipy'\n"
+        "slow += 'refnn.distribute', 'refnn.formats', 'refnn.variables'\n"
         "print([name for name in slow if name in sys.modules])"
     )
     assert result.stdout == "[]\n", result.stderr

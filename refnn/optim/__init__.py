@@ -14,9 +14,11 @@ triples          the `(init, update, get_params)` optimizers of JAX's examples
 bop              Bop, which trains binary weights without latent ones
 """
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from refnn.optim.base import GradientTransformation, OptState, apply_updates, chain, masked
-from refnn.optim.bop import Bop, bop
-from refnn.optim.case_optimizer import CaseOptimizer
+from refnn.optim.bop import bop
 from refnn.optim.factored import adafactor
 from refnn.optim.losses import (
     l2_loss,
@@ -24,7 +26,6 @@ from refnn.optim.losses import (
     softmax_cross_entropy,
     softmax_cross_entropy_with_integer_labels,
 )
-from refnn.optim.objects import SGD, Adam, Optimizer, RMSprop
 from refnn.optim.optimizers import adam, adamw, rmsprop, sgd
 from refnn.optim.schedules import (
     constant_schedule,
@@ -49,3 +50,18 @@ __all__ = [
     "sigmoid_binary_cross_entropy", "softmax_cross_entropy",
     "softmax_cross_entropy_with_integer_labels", "trace", "warmup_cosine_decay_schedule",
 ]  # fmt: skip
+
+# The objects bring in variables, replicas and number formats, so they are imported on first use.
+if TYPE_CHECKING:
+    from refnn.optim.case_optimizer import CaseOptimizer
+    from refnn.optim.objects import SGD, Adam, Bop, Optimizer, RMSprop
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'refnn.optim' has no attribute {name!r}")
+        home = "case_optimizer" if name == "CaseOptimizer" else "objects"
+        return globals().setdefault(name, getattr(import_module(f"refnn.optim.{home}"), name))
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -4,7 +4,6 @@ A latent weight's size is really inertia. Bop keeps that in its own state, as an
 gradient, and flips a weight once the average has pushed against it hard enough.
 """
 
-from collections.abc import Sequence
 from numbers import Real
 from typing import NamedTuple
 
@@ -21,9 +20,7 @@ from refnn.optim.base import (
     next_count,
     zeros_like,
 )
-from refnn.optim.objects import Gradients, Optimizer
 from refnn.optim.schedules import ScalarOrSchedule
-from refnn.variables.variable import Variable
 
 
 class BopState(NamedTuple):
@@ -69,33 +66,3 @@ def bop(
 def _flipped(w: Array, m: Array, threshold: Scalar) -> Array:
     wanted = jnp.sign(threshold - w * m) * jnp.sign(w)
     return to_dtype(jnp.sign(wanted + 0.5), w.dtype)  # 0 goes to +1
-
-
-class Bop(Optimizer):
-    """`bop` as an object. Give it the binary variables only, with a `CaseOptimizer`.
-
-    A variable that is quantized to more than one bit raises ValueError.
-    """
-
-    def __init__(
-        self, threshold: ScalarOrSchedule = 1e-8, gamma: ScalarOrSchedule = 1e-4, name: str = "Bop"
-    ) -> None:
-        super().__init__(bop(threshold, gamma))
-        self.name = name
-
-    def _step(
-        self, gradients: Gradients, variables: Sequence[Variable], keep: Array | None
-    ) -> None:
-        for variable in variables:
-            if (bits := getattr(variable, "precision", None)) not in (None, 1):
-                raise ValueError(
-                    f"Bop would make {variable.name} ±1, but it has {bits} bits. Share out the "
-                    "variables: `CaseOptimizer((Bop.is_binary_variable, Bop()), "
-                    "default_optimizer=...)`."
-                )
-        super()._step(gradients, variables, keep)
-
-    @staticmethod
-    def is_binary_variable(var: object) -> bool:
-        """Return whether `var` has a `precision` of 1, such as `NoOp(precision=1)` gives it."""
-        return bool(getattr(var, "precision", None) == 1)

@@ -19,6 +19,7 @@ from refnn.distribute.replicas import collective, peers
 from refnn.distribute.strategy import DEFAULT, get_strategy
 from refnn.distribute.values import PerReplica, add_up
 from refnn.optim.base import GradientTransformation, check_transformation, first_count, next_count
+from refnn.optim.bop import bop
 from refnn.optim.optimizers import adam, rmsprop, sgd
 from refnn.optim.schedules import ScalarOrSchedule
 from refnn.optim.slots import Saved, Slots, check_fit
@@ -316,3 +317,33 @@ def _with_shape(gradient: Array, shape: tuple[int, ...], variable: Variable) -> 
             f"{gradient.shape}. List the gradients in the order of their variables."
         )
     return gradient
+
+
+class Bop(Optimizer):
+    """`bop` as an object. Give it the binary variables only, with a `CaseOptimizer`.
+
+    A variable that is quantized to more than one bit raises ValueError.
+    """
+
+    def __init__(
+        self, threshold: ScalarOrSchedule = 1e-8, gamma: ScalarOrSchedule = 1e-4, name: str = "Bop"
+    ) -> None:
+        super().__init__(bop(threshold, gamma))
+        self.name = name
+
+    def _step(
+        self, gradients: Gradients, variables: Sequence[Variable], keep: Array | None
+    ) -> None:
+        for variable in variables:
+            if (bits := getattr(variable, "precision", None)) not in (None, 1):
+                raise ValueError(
+                    f"Bop would make {variable.name} ±1, but it has {bits} bits. Share out the "
+                    "variables: `CaseOptimizer((Bop.is_binary_variable, Bop()), "
+                    "default_optimizer=...)`."
+                )
+        super()._step(gradients, variables, keep)
+
+    @staticmethod
+    def is_binary_variable(var: object) -> bool:
+        """Return whether `var` has a `precision` of 1, such as `NoOp(precision=1)` gives it."""
+        return bool(getattr(var, "precision", None) == 1)
