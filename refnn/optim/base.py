@@ -7,14 +7,14 @@ are only for storage: a state is kept in float32, and an update is computed in i
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from refnn import numpy as jnp
-from refnn import tree
+from refnn import ops, tree
 from refnn.core.array import Array
 from refnn.core.dtypes import FLOAT32, accumulator
 from refnn.core.errors import ShapeError
@@ -74,9 +74,12 @@ def apply_updates(params: PyTree, updates: PyTree) -> PyTree:
     """
     leaves, structure = tree.flatten(updates, _is_rounded)
     rows = zip_leaves(structure, [u.step if type(u) is Rounded else u for u in leaves], params)
-    sums = [to_dtype(jnp.add(p, step), p.type.dtype) for step, p in rows]
-    landed = [u.landing(p) if type(u) is Rounded else p for u, p in zip(leaves, sums)]
-    return structure.unflatten(landed)
+    results = []
+    for update, (step, p) in zip(leaves, rows):
+        usual = p.type.dtype is step.type.dtype is FLOAT32  # so there is nothing to promote
+        total = ops.add(p, step) if usual else to_dtype(jnp.add(p, step), p.dtype)
+        results.append(update.landing(total) if type(update) is Rounded else total)
+    return structure.unflatten(results)
 
 
 def _is_rounded(update: object) -> bool:
@@ -220,29 +223,35 @@ def map_updates(f: Callable[..., PyTree], updates: PyTree, *others: PyTree) -> P
 
 def zip_leaves(
     structure: tree.Structure, updates: list[ArrayLike], *others: PyTree
-) -> Iterator[tuple[Array, ...]]:
+) -> list[Sequence[Array]]:
     """Pair each flat update with what the other trees hold in its place, as Arrays."""
-    steps, *columns = [
-        [x if type(x) is Array else jnp.asarray(x) for x in leaves]
-        for leaves in (updates, *map(structure.flatten_up_to, others))
-    ]
-    for column in columns:
-        for i, other in enumerate(column):
-            if other.type.shape == steps[i].type.shape:
-                continue
-            if steps[i].shape or column is not columns[0]:
-                raise ShapeError(
-                    f"updates{''.join(map(str, structure.paths()[i]))} has the shape "
-                    f"{steps[i].shape}, but its parameter has {other.shape}. Take the gradients, "
-                    "and call `init`, with the parameters that you are updating."
-                )
-            steps[i] = jnp.broadcast_to(steps[i], other.shape)
-    return zip(steps, *columns)
+    rows: list[PyTree] = []
+    for row in zip(updates, *map(structure.flatten_up_to, others)):
+        for x in row:
+            if type(x) is not Array or x.type.shape != row[0].type.shape:
+                row = _of_one_shape(row, structure, len(rows))
+                break
+        rows.append(row)
+    return rows
+
+
+def _of_one_shape(row: Sequence[ArrayLike], structure: tree.Structure, i: int) -> tuple[Array, ...]:
+    update, *others = map(jnp.asarray, row)
+    if others and not update.shape and others[0].shape:
+        update = jnp.broadcast_to(update, others[0].shape)
+    for other in others:
+        if other.shape != update.shape:
+            raise ShapeError(
+                f"updates{tree.keystr(structure.paths()[i])} has the shape {update.shape}, but "
+                f"its parameter has {other.shape}. Take the gradients, and call `init`, with the "
+                "parameters that you are updating."
+            )
+    return update, *others
 
 
 def unzipped(structure: tree.Structure, rows: list[PyTree], width: int) -> list[PyTree]:
     """From a row of results for each leaf to a tree for each column."""
-    return [structure.unflatten([row[i] for row in rows]) for i in range(width)]
+    return list(map(structure.unflatten, zip(*rows) if rows else [()] * width))
 
 
 def zeros_like(params: PyTree, dtype: DTypeLike | None = None) -> PyTree:

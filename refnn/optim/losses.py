@@ -4,13 +4,14 @@
 TypeError, and shapes that don't fit raise ValueError.
 """
 
+import functools
 import math
 
 from refnn import nn, ops
 from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.core.dialect import dialect
-from refnn.core.dtypes import is_float
+from refnn.core.dtypes import Shape, is_float
 from refnn.core.errors import ShapeError
 from refnn.core.typing import ArrayLike
 from refnn.nn.probabilities import Axis
@@ -57,19 +58,17 @@ def softmax_cross_entropy_with_integer_labels(
     if axis is None:
         raise ValueError("axis must name the axis of the classes, or a tuple of them, not None.")
     axes = as_axes(axis, logits.ndim)
-    others = tuple(i for i in range(logits.ndim) if i not in axes)
-    if labels.shape != (batch := tuple(logits.shape[i] for i in others)):
+    order, batch, table = _as_table(logits.shape, axes)
+    if labels.shape != batch:
         raise ShapeError(
             f"Logits {logits.type} with classes along axis {axis} need labels of shape {batch}, "
             f"not {labels.shape}. Give one class number for each example."
         )
 
     def as_rows(x: Array) -> Array:
-        if others + axes != tuple(range(x.ndim)):
-            x = x.transpose(others + axes)
-        return to_shape(x, (math.prod(batch), math.prod(logits.shape[i] for i in axes)))
+        return to_shape(x.transpose(order) if order else x, table)
 
-    rows, labels = as_rows(logits), to_shape(labels, (labels.size,))
+    rows, labels = as_rows(logits), to_shape(labels, table[:1])
     if where is None and (dialect.get().index_checks or known_inside(labels, rows.shape[1])):
         return to_shape(ops.softmax_cross_entropy(rows, labels), batch)
     mask = True if where is None else _with_class_axis(where, logits, axes)
@@ -77,6 +76,15 @@ def softmax_cross_entropy_with_integer_labels(
     picked = jnp.take_along_axis(rows, labels[:, None], 1)[:, 0]
     losses = nn.logsumexp(widened(rows), 1, where=kept) - picked
     return to_shape(to_dtype(jnp.where(kept.any(1), losses, 0), logits.dtype), batch)
+
+
+@functools.lru_cache(maxsize=64)
+def _as_table(shape: Shape, axes: Shape) -> tuple[Shape | None, Shape, Shape]:
+    """Return the order that puts the `axes` last, unless they are; the other sizes; and [N, C]."""
+    others = [i for i in range(len(shape)) if i not in axes]
+    order, batch = (*others, *axes), tuple(shape[i] for i in others)
+    table = math.prod(batch), math.prod(shape[i] for i in axes)
+    return None if list(order) == sorted(order) else order, batch, table
 
 
 def sigmoid_binary_cross_entropy(logits: ArrayLike, labels: ArrayLike) -> Array:

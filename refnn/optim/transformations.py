@@ -6,10 +6,11 @@ from numbers import Real
 from typing import NamedTuple
 
 from refnn import numpy as jnp
-from refnn import tree
+from refnn import ops, tree
 from refnn.core.array import Array
+from refnn.core.dtypes import FLOAT32
 from refnn.core.typing import DTypeLike, PyTree, Scalar
-from refnn.numpy.promotion import as_float
+from refnn.numpy.promotion import as_float, constant
 from refnn.numpy.reductions import scale_of
 from refnn.ops.elementwise import widened
 from refnn.optim.base import (
@@ -42,8 +43,19 @@ class TraceState(NamedTuple):
 
 def scale(step_size: Scalar) -> GradientTransformation:
     """Multiply the updates by `step_size`."""
-    times = functools.partial(jnp.multiply, step_size)
-    return stateless(lambda updates, _: map_updates(times, updates))
+
+    def scaled(updates: PyTree, _: PyTree) -> PyTree:
+        # A number becomes an array once for all the usual leaves, and not once for each.
+        factor = constant(step_size, FLOAT32, False) if type(step_size) is float else None
+
+        def times(g: Array) -> Array:
+            if factor is not None and g.type.dtype is FLOAT32 and not g.type.weak:
+                return ops.multiply(factor, g)
+            return jnp.multiply(step_size, g)
+
+        return map_updates(times, updates)
+
+    return stateless(scaled)
 
 
 def scale_by_schedule(step_size_fn: Schedule) -> GradientTransformation:
