@@ -96,11 +96,10 @@ def check_result(op: str, backend: Backend, buffer: Buffer, promised: ArrayType)
 
     A buffer that doesn't show them as NumPy's do is fetched, once for each operation and type.
     """
-    shape, dtype, _ = promised
-    if type(buffer) is np.ndarray and buffer.dtype is dtype and buffer.shape == shape:
-        return buffer
-    dtype = storage(dtype)
     found_shape, found_dtype = getattr(buffer, "shape", None), getattr(buffer, "dtype", None)
+    if found_dtype is promised.dtype and found_shape == promised.shape:
+        return buffer
+    shape, dtype, _ = promised.stored()
     if isinstance(found_dtype, np.dtype) and (found_shape, found_dtype) == (shape, dtype):
         return buffer
     known = _FETCHED.setdefault(type(backend), set())

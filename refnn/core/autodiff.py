@@ -8,7 +8,7 @@ operations like any other code, so a tape further out can watch it and different
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -22,16 +22,9 @@ from refnn.core.threads import refuse_stray
 from refnn.core.typing import PyTree
 
 Source: TypeAlias = Array | Mutable
-
-
-class Entry(NamedTuple):
-    """One step of the forward pass. It keeps its arrays alive, so their ids stay theirs."""
-
-    vjp: Derivative
-    results: Sequence[Array]
-    args: Sequence[Array]
-    needed: Flags
-    params: Params
+# One step of the forward pass: its `vjp`, results, args, which of those are `needed`, and params.
+# It keeps its arrays alive, so their ids stay theirs.
+Entry: TypeAlias = tuple[Derivative, Sequence[Array], Sequence[Array], Flags, Params]
 
 
 class Tape(Observer):
@@ -68,17 +61,18 @@ class Tape(Observer):
         return cell in self.reads
 
     def apply(self, op: Operation, args: Sequence[Array], params: Params) -> Sequence[Array]:
-        needed = (
-            list(map(self.follows, args)) if self.strays else [id(x) in self.live for x in args]
-        )
+        needed = []
+        for x in args:
+            needed.append(id(x) in self.live or id(x) in self.strays)
         if True not in needed or not op.differentiable:
             return self.below.apply(op, args, params)
         results, vjp = op.record(self.below, args, needed, params)
-        self.append(Entry(self.below.defer(vjp), results, args, needed, params))
+        self.append((self.below.defer(vjp), results, args, needed, params))
         return results
 
     def append(self, entry: Entry) -> None:
-        if floats := [id(x) for x in entry.results if is_float(x.type.dtype)]:
+        _, results, _, _, _ = entry
+        if floats := [id(x) for x in results if is_float(x.type.dtype)]:
             self.live.update(floats)
             self.entries.append(entry)
 
@@ -123,8 +117,12 @@ class Tape(Observer):
             send(y, g if Tape.follows(self, y) else None)
         while entries:
             vjp, results, args, needed, params = entries.pop()
-            if not totals.keys().isdisjoint(map(id, results)):
-                found = vjp(list(map(receive, results)), results, args, needed, **params)
+            cotangents, reached = [], False
+            for y in results:
+                reached |= id(y) in totals
+                cotangents.append(receive(y))
+            if reached:
+                found = vjp(cotangents, results, args, needed, **params)
                 for x, g, need in zip(args, found, needed):
                     if need:
                         send(x, g)

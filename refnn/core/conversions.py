@@ -38,12 +38,13 @@ class Conversions:
         return self._numbers().tolist()
 
     def _numbers(self: Array) -> NDArray[Any]:
-        if self.dtype is KEY:
+        """Return the data on the host. It may be the buffer itself, and so is not to hand out."""
+        if self.type.dtype is KEY:
             raise TypeError("A typed key is no number. Get its words with `random.key_data(key)`.")
-        return self.numpy()
+        return self._backend().to_host(self.buffer)
 
     def _refuse_to_drop_gradient(self: Array, conversion: str) -> None:
-        if not self.traced and current().differentiates(self):
+        if current().differentiates(self) and not self.traced:
             raise TracedValueError(
                 f"Converting this {self.type} to {conversion} would silently drop its gradient. "
                 "Compute with `refnn.numpy`, or say that you mean it with `x.numpy()` or "
@@ -51,7 +52,7 @@ class Conversions:
             )
 
     def _scalar(self: Array) -> NDArray[Any]:
-        if self.shape:
+        if self.type.shape:
             raise TypeError(f"Only a 0-d array converts to a Python number, not {self.type}.")
         return self._numbers()
 
@@ -59,7 +60,9 @@ class Conversions:
         self: Array, dtype: DTypeLike | None = None, copy: bool | None = None
     ) -> NDArray[Any]:
         self._refuse_to_drop_gradient("NumPy")
-        return np.asarray(self._numbers(), dtype, copy=copy)
+        view = self._numbers().view()
+        view.flags.writeable = False
+        return np.asarray(view, dtype, copy=copy)
 
     def __float__(self: Array) -> float:
         self._refuse_to_drop_gradient("a float")

@@ -100,8 +100,10 @@ class Operation:
             with interpreter.set(EVALUATE):
                 found = [x.buffer_on(backend) for x in self.expand(args, params)]
             promised = self.result_types(args, params)
-        pairs = zip(found, promised)
-        return [Array(t, backend, check_result(self.name, backend, x, t)) for x, t in pairs]
+        results = []
+        for y, t in zip(found, promised):
+            results.append(Array(t, backend, check_result(self.name, backend, y, t)))
+        return results
 
     # The two ways to be differentiated. A loop overrides them, to do more than run and look back.
 

@@ -36,16 +36,13 @@ class Scope(Generic[T]):
     ) -> None:
         self._variable = ContextVar(f"refnn.{name}", default=default)
         self.get = self._variable.get
+        self.assign = self._variable.set  # holds from now on, or until a surrounding `set` ends
         if under_jit:
             (KEYED if under_jit == "key" else INLINING).append(self.get)
 
     def set(self, value: T) -> "_Holding[T]":
         """Hold `value` for a `with` block. The previous value returns however the block ends."""
         return _Holding(self._variable, value)
-
-    def assign(self, value: T) -> None:
-        """Hold `value` from now on, or until a surrounding `set` of this same scope ends."""
-        self._variable.set(value)
 
 
 class _Holding(ContextDecorator, Generic[T]):

@@ -68,7 +68,7 @@ class ModuleMeta(ProtocolMeta):
         caller = current_frame(cls.__name__)
         module: Any = cls.__new__(cls, *args, **kwargs)  # type: ignore[arg-type]
         if module.AUTO_REPR and config.current().module_auto_repr:
-            vars(module)["_built_with"] = args, kwargs
+            object.__setattr__(module, "_built_with", (args, kwargs))
         # Looked up only now, because `dataclass` adds it after the class is made.
         constructor = type(module).__init__
         _run(caller, module, constructor, cls, "__init__", args, kwargs)

@@ -80,11 +80,13 @@ class Trainable(Composite):
         **params: Any,
     ) -> Derivatives:
         first, *others = cotangents
-        rest: Derivatives = [None] * len(args)
-        if any(g is not None for g in others):
-            rest = super()._vjp([None, *others], results, args, needed, **params)
         if first is None:
-            return rest
-        found = iter(self.gradient.results(first, *args, *results, **params))
-        fused = [next(found) if is_float(x.dtype) else None for x in args]
+            return super()._vjp(cotangents, results, args, needed, **params)
+        fused: Derivatives = self.gradient.results(first, *args, *results, **params)
+        if len(fused) < len(args):
+            found = iter(fused)
+            fused = [next(found) if is_float(x.type.dtype) else None for x in args]
+        if not others or all(g is None for g in others):
+            return fused
+        rest = super()._vjp([None, *others], results, args, needed, **params)
         return [a if a is None or b is None else a + b for a, b in zip(fused, rest, strict=True)]

@@ -79,8 +79,8 @@ class Elementwise(Primitive):
     def _cotangent(
         self, rule: Rule, i: int, g: Array, y: Array, /, *args: Array, **params: Any
     ) -> Array:
-        g, shape = self._times(rule, g, y, args, params), args[i].type.shape
-        return g if g.type.shape == shape else unbroadcast(g, shape)
+        g = g if rule is _same else self._times(rule, g, y, args, params)
+        return unbroadcast(g, args[i].type.shape)
 
     def _tangent(self, rule: Rule, t: Array, y: Array, /, *args: Array, **params: Any) -> Array:
         t = self._times(rule, t, y, args, params)

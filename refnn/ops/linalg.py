@@ -1,5 +1,6 @@
 """Primitives on stacks of matrices: the last two axes are a matrix, and the others broadcast."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -8,7 +9,7 @@ import numpy as np
 from refnn.backends.interface import Buffer
 from refnn.backends.reference.numerics import rounded_once
 from refnn.core.array import Array
-from refnn.core.dtypes import ArrayType
+from refnn.core.dtypes import ArrayType, Shape
 from refnn.core.errors import ShapeError
 from refnn.ops.primitive import Primitive
 from refnn.ops.rules import FLOAT, NUMBER, broadcast_shapes, common_type
@@ -16,8 +17,12 @@ from refnn.ops.shapes import align_batched, reshape, transpose, unbroadcast
 
 
 def _transposed(x: Array) -> Array:
-    *stack, rows, columns = range(len(x.type.shape))
-    return transpose(x, axes=(*stack, columns, rows))
+    return transpose(x, axes=_last_two_swapped(len(x.type.shape)))
+
+
+@functools.cache
+def _last_two_swapped(rank: int) -> Shape:
+    return (*range(rank - 2), rank - 1, rank - 2)
 
 
 def _matmul_type(x: ArrayType, y: ArrayType) -> ArrayType:

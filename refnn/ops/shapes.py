@@ -3,6 +3,7 @@
 All are linear, so the derivative of each is another of them, run the other way.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -99,16 +100,20 @@ iota = Primitive(
 
 
 def to_shape(x: Array, shape: Shape) -> Array:
-    return x if x.shape == shape else reshape(x, shape=shape)
+    return x if x.type.shape == shape else reshape(x, shape=shape)
 
 
 def unbroadcast(g: Array, shape: Shape) -> Array:
     """Sum `g` over the axes along which an array of this shape was stretched."""
     if (full := g.type.shape) == shape:
         return g
+    return to_shape(sum(g, axes=_stretched(shape, full), keepdims=False), shape)
+
+
+@functools.lru_cache(maxsize=512)
+def _stretched(shape: Shape, full: Shape) -> Shape:
     added = len(full) - len(shape)
-    stretched = [added + i for i, n in enumerate(shape) if n != full[added + i]]
-    return to_shape(sum(g, axes=(*range(added), *stretched), keepdims=False), shape)
+    return tuple(i for i, n in enumerate(full) if i < added or n != shape[i - added])
 
 
 # For batching rules. A *mapped* argument has a leading batch axis, and the others are shared.

@@ -14,7 +14,7 @@ from typing import Any, NoReturn, TypeAlias
 from refnn import tree
 from refnn.backends.program import Program
 from refnn.core.array import Array, flatten_arrays
-from refnn.core.autodiff import Entry, Tape, or_zeros
+from refnn.core.autodiff import Tape, or_zeros
 from refnn.core.identities import alias
 from refnn.core.interpreter import EVALUATE, Observer, current
 from refnn.core.operation import Derivatives, Flags, Operation
@@ -78,7 +78,7 @@ class CustomRule:
             result, backward = self.vjp(*hidden(args))
             outputs, structure = flat(result)
             vjp = observer.defer(lambda cotangents, *_: backward(cotangents))
-            observer.append(Entry(vjp, outputs, args, list(map(observer.follows, args)), {}))
+            observer.append((vjp, outputs, args, list(map(observer.follows, args)), {}))
             return structure.unflatten(outputs)
 
         assert isinstance(observer, Forward)
