@@ -1,7 +1,16 @@
-"""Most programs use few of a package's functions, so the rest are imported when first asked for."""
+"""A package exports what its files list. Those that few programs use load when first asked for."""
 
 from importlib import import_module
+from inspect import ismodule
 from typing import Any
+
+
+def export_files(namespace: dict[str, Any]) -> None:
+    """Add to a package's `__all__` that of each file which it has imported, given its globals."""
+    names, prefix = namespace.setdefault("__all__", []), f"{namespace['__name__']}."
+    for file in filter(ismodule, namespace.values()):
+        if file.__name__.startswith(prefix):
+            names += getattr(file, "__all__", [])
 
 
 def on_demand(namespace: dict[str, Any], *files: str, submodules: tuple[str, ...] = ()) -> None:

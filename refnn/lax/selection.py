@@ -12,6 +12,11 @@ from refnn.core.typing import ArrayLike, DTypeLike
 from refnn.numpy.shapes import as_axis, as_shape
 from refnn.ops.slicing import slice_axis
 
+__all__ = [
+    "approx_max_k", "approx_min_k", "broadcasted_iota", "select", "select_n", "sort",
+    "sort_key_val", "top_k",
+]  # fmt: skip
+
 
 def select(pred: ArrayLike, on_true: ArrayLike, on_false: ArrayLike) -> Array:
     """Return `on_true` where `pred` holds and `on_false` elsewhere: a `where` that is strict.

@@ -15,6 +15,11 @@ from refnn.core.typing import ArrayLike
 from refnn.numpy.conversion import convert
 from refnn.numpy.shapes import as_axis, as_shape
 
+__all__ = [
+    "dynamic_index_in_dim", "dynamic_slice", "dynamic_slice_in_dim", "dynamic_update_index_in_dim",
+    "dynamic_update_slice", "dynamic_update_slice_in_dim", "index_in_dim", "slice", "slice_in_dim",
+]  # fmt: skip
+
 
 def dynamic_slice(
     operand: ArrayLike,

@@ -13,26 +13,8 @@ import sys as _sys
 from typing import TYPE_CHECKING
 
 from refnn.core.array import Array as ndarray
-from refnn.lazy import on_demand
-from refnn.numpy import (
-    arithmetic,
-    constants,
-    contractions,
-    conversion,
-    creation,
-    cumulative,
-    indexing,
-    logic,
-    matrices,
-    methods,
-    padding,
-    promotion,
-    reductions,
-    repetition,
-    scalars,
-    shapes,
-    sorting,
-)
+from refnn.lazy import export_files, on_demand
+from refnn.numpy import methods, reductions
 from refnn.numpy.arithmetic import *
 from refnn.numpy.constants import *
 from refnn.numpy.contractions import *
@@ -64,27 +46,12 @@ methods.install(_sys.modules[__name__])
 
 # Each file lists its own public names. Those imported above but not listed serve Array's operators.
 __all__ = ["amax", "amin", "einsum", "linalg", "ndarray"]
-__all__ += arithmetic.__all__
-__all__ += constants.__all__
-__all__ += contractions.__all__
-__all__ += conversion.__all__
-__all__ += creation.__all__
-__all__ += cumulative.__all__
-__all__ += indexing.__all__
-__all__ += logic.__all__
-__all__ += matrices.__all__
-__all__ += padding.__all__
-__all__ += promotion.__all__
-__all__ += reductions.__all__
-__all__ += repetition.__all__
-__all__ += scalars.__all__
-__all__ += shapes.__all__
-__all__ += sorting.__all__
+export_files(globals())
 
 if TYPE_CHECKING:
-    from refnn.numpy import extras, linalg
+    from refnn.numpy import linalg
     from refnn.numpy.extras import *
-
-    __all__ += extras.__all__  # type: ignore[attr-defined]
+    from refnn.numpy.extras.standard import __array_api_version__ as __array_api_version__
+    from refnn.numpy.extras.standard import __array_namespace_info__ as __array_namespace_info__
 else:
     on_demand(globals(), "extras", submodules=("linalg",))

@@ -21,13 +21,8 @@ __all__ = [
 ]  # fmt: skip
 
 if TYPE_CHECKING:
-    from refnn.random import continuous, counts, gammas
     from refnn.random.continuous import *
     from refnn.random.counts import *
     from refnn.random.gammas import *
-
-    __all__ += continuous.__all__
-    __all__ += counts.__all__
-    __all__ += gammas.__all__
 else:
     on_demand(globals(), "continuous", "counts", "gammas")

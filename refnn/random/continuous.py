@@ -19,7 +19,7 @@ from refnn.random.discrete import bernoulli
 from refnn.random.floats import float_dtype, normal, uniform
 from refnn.random.keys import as_shape, fitted_shape, split
 
-__all__: list[str] = [
+__all__ = [
     "cauchy", "exponential", "laplace", "logistic", "lognormal", "maxwell", "multivariate_normal",
     "orthogonal", "pareto", "rademacher", "rayleigh", "triangular", "wald", "weibull_min",
     "double_sided_maxwell",

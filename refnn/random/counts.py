@@ -24,7 +24,7 @@ from refnn.random.keys import as_key, fitted_shape, split
 from refnn.transforms.control.scan import scan
 from refnn.transforms.control.while_loop import while_loop
 
-__all__: list[str] = ["binomial", "geometric", "multinomial", "poisson"]
+__all__ = ["binomial", "geometric", "multinomial", "poisson"]
 
 _LARGE = 10  # the mean from which rejection is quicker
 

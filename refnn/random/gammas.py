@@ -25,7 +25,7 @@ from refnn.transforms.control.while_loop import while_loop
 from refnn.transforms.custom import custom_jvp
 from refnn.transforms.vmap import vmap
 
-__all__: list[str] = [
+__all__ = [
     "ball", "beta", "chisquare", "dirichlet", "f", "gamma", "generalized_normal", "loggamma", "t",
 ]  # fmt: skip
 

@@ -12,8 +12,6 @@ from refnn.numpy.cumulative import by_doubling
 from refnn.numpy.extras.searching import refuse_in_place
 from refnn.numpy.shapes import Axes, as_axes, refuse_out
 
-__all__: list[str] = []
-
 Binary = Callable[[ArrayLike, ArrayLike], Array]
 
 _REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}

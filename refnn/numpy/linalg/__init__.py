@@ -3,15 +3,12 @@
 Integers become floats, and 16-bit floats are computed in float32 and rounded once.
 """
 
+from refnn.lazy import export_files
 from refnn.numpy import matmul, matrix_transpose, tensordot, vecdot
-from refnn.numpy.linalg import equations, factorizations, norms, products
 from refnn.numpy.linalg.equations import *
 from refnn.numpy.linalg.factorizations import *
 from refnn.numpy.linalg.norms import *
 from refnn.numpy.linalg.products import *
 
 __all__ = ["matmul", "matrix_transpose", "tensordot", "vecdot"]
-__all__ += equations.__all__
-__all__ += factorizations.__all__
-__all__ += norms.__all__
-__all__ += products.__all__
+export_files(globals())
