@@ -19,6 +19,7 @@ from refnn.core.identities import stop_gradient
 from refnn.core.typing import ArrayLike, DTypeLike
 from refnn.numpy.conversion import convert
 from refnn.numpy.promotion import promoted
+from refnn.numpy.signatures import declared
 from refnn.ops import special
 from refnn.ops.rules import ANY, BITS, FLOAT, INTEGER, NUMBER, common_type
 
@@ -41,12 +42,9 @@ def _operands(name: str, kinds: str, args: Sequence[ArrayLike]) -> Sequence[Arra
     return arrays
 
 
-def _strict(name: str, kinds: str, function: Callable[..., Array]) -> Callable[..., Array]:
-    def strict(*args: ArrayLike) -> Array:
-        return function(*_operands(name, kinds, args))
-
-    strict.__name__ = strict.__qualname__ = name
-    return strict
+def _strict(header: str, kinds: str, op: Callable[..., Array], doc: str) -> Callable[..., Array]:
+    name = header.partition("(")[0]
+    return declared(header, doc, lambda *args: op(*_operands(name, kinds, args)))
 
 
 def _viewed(kind: str, function: Callable[..., Array]) -> Callable[..., Array]:
@@ -65,134 +63,88 @@ def _clamp(low: Array, x: Array, high: Array) -> Array:
     return jnp.clip(jnp.where(inside, x, stop_gradient(x)), low, high)
 
 
-add = _strict("add", NUMBER, jnp.add)
-"""`x + y`."""
-sub = _strict("sub", NUMBER, jnp.subtract)
-"""`x - y`."""
-mul = _strict("mul", NUMBER, jnp.multiply)
-"""`x * y`."""
-div = _strict("div", NUMBER, _div)
-"""`x / y`. For integers it rounds toward zero."""
-rem = _strict("rem", NUMBER, jnp.fmod)
-"""The remainder of `div`, which has the sign of `x`."""
-neg = _strict("neg", NUMBER, jnp.negative)
-"""`-x`."""
-abs = _strict("abs", NUMBER, jnp.abs)
-"""The absolute value."""
-sign = _strict("sign", NUMBER, jnp.sign)
-"""-1, 0 or 1."""
-square = _strict("square", NUMBER, jnp.square)
-"""`x * x`."""
-max = _strict("max", ANY, jnp.maximum)
-"""The greater of each pair, or NaN if either is."""
-min = _strict("min", ANY, jnp.minimum)
-"""The lesser of each pair, or NaN if either is."""
-clamp = _strict("clamp", ANY, _clamp)
-"""`clamp(min, x, max)` is `x` within those bounds. At one, `x` has no gradient."""
-floor = _strict("floor", FLOAT, jnp.floor)
-"""Round down."""
-ceil = _strict("ceil", FLOAT, jnp.ceil)
-"""Round up."""
-nextafter = _strict("nextafter", FLOAT, jnp.nextafter)
-"""The float next to the first in the direction of the second."""
-is_finite = _strict("is_finite", FLOAT, jnp.isfinite)
-"""Whether it is neither infinite nor NaN."""
-reciprocal = _strict("reciprocal", FLOAT, jnp.reciprocal)
-"""`1 / x`."""
-sqrt = _strict("sqrt", FLOAT, jnp.sqrt)
-"""The square root."""
-cbrt = _strict("cbrt", FLOAT, jnp.cbrt)
-"""The cube root."""
-exp = _strict("exp", FLOAT, jnp.exp)
-"""e to the power `x`."""
-exp2 = _strict("exp2", FLOAT, jnp.exp2)
-"""2 to the power `x`."""
-expm1 = _strict("expm1", FLOAT, jnp.expm1)
-"""`exp(x) - 1`."""
-log = _strict("log", FLOAT, jnp.log)
-"""The natural logarithm."""
-log1p = _strict("log1p", FLOAT, jnp.log1p)
-"""`log(1 + x)`."""
-logistic = _strict("logistic", FLOAT, ops.sigmoid)
-"""`1 / (1 + exp(-x))`."""
-sin = _strict("sin", FLOAT, jnp.sin)
-"""The sine."""
-cos = _strict("cos", FLOAT, jnp.cos)
-"""The cosine."""
-tan = _strict("tan", FLOAT, jnp.tan)
-"""The tangent."""
-asin = _strict("asin", FLOAT, jnp.arcsin)
-"""The inverse of `sin`."""
-acos = _strict("acos", FLOAT, jnp.arccos)
-"""The inverse of `cos`."""
-atan = _strict("atan", FLOAT, jnp.arctan)
-"""The inverse of `tan`."""
-atan2 = _strict("atan2", FLOAT, jnp.arctan2)
-"""The angle of a point, given its height and then how far right it is."""
-sinh = _strict("sinh", FLOAT, jnp.sinh)
-"""The hyperbolic sine."""
-cosh = _strict("cosh", FLOAT, jnp.cosh)
-"""The hyperbolic cosine."""
-tanh = _strict("tanh", FLOAT, jnp.tanh)
-"""The hyperbolic tangent."""
-asinh = _strict("asinh", FLOAT, jnp.arcsinh)
-"""The inverse of `sinh`."""
-acosh = _strict("acosh", FLOAT, jnp.arccosh)
-"""The inverse of `cosh`."""
-atanh = _strict("atanh", FLOAT, jnp.arctanh)
-"""The inverse of `tanh`."""
-erfc = _strict("erfc", FLOAT, special.erfc)
-"""`1 - erf(x)`."""
-erf_inv = _strict("erf_inv", FLOAT, ops.erfinv)
-"""The inverse of `erf`."""
-lgamma = _strict("lgamma", FLOAT, special.gammaln)
-"""`refnn.scipy.special.gammaln`."""
-digamma = _strict("digamma", FLOAT, special.digamma)
-"""The derivative of `lgamma`."""
-polygamma = _strict("polygamma", FLOAT, special.polygamma)
-"""`refnn.scipy.special.polygamma`."""
-igamma = _strict("igamma", FLOAT, special.gammainc)
-"""`refnn.scipy.special.gammainc`."""
-igammac = _strict("igammac", FLOAT, special.gammaincc)
-"""`refnn.scipy.special.gammaincc`."""
-igamma_grad_a = _strict("igamma_grad_a", FLOAT, special.gammainc_slope)
-"""The derivative of `igamma(a, x)` in `a`."""
-betainc = _strict("betainc", FLOAT, special.betainc)
-"""`refnn.scipy.special.betainc`."""
-zeta = _strict("zeta", FLOAT, special.zeta)
-"""`refnn.scipy.special.zeta`."""
-bessel_i0e = _strict("bessel_i0e", FLOAT, special.i0e)
-"""`refnn.scipy.special.i0e`."""
-bessel_i1e = _strict("bessel_i1e", FLOAT, special.i1e)
-"""`refnn.scipy.special.i1e`."""
-eq = _strict("eq", ANY, jnp.equal)
-"""`x == y`."""
-ne = _strict("ne", ANY, jnp.not_equal)
-"""`x != y`."""
-lt = _strict("lt", ANY, jnp.less)
-"""`x < y`."""
-le = _strict("le", ANY, jnp.less_equal)
-"""`x <= y`."""
-gt = _strict("gt", ANY, jnp.greater)
-"""`x > y`."""
-ge = _strict("ge", ANY, jnp.greater_equal)
-"""`x >= y`."""
-bitwise_not = _strict("bitwise_not", BITS, jnp.invert)
-"""`~x`."""
-bitwise_and = _strict("bitwise_and", BITS, jnp.bitwise_and)
-"""`x & y`."""
-bitwise_or = _strict("bitwise_or", BITS, jnp.bitwise_or)
-"""`x | y`."""
-bitwise_xor = _strict("bitwise_xor", BITS, jnp.bitwise_xor)
-"""`x ^ y`."""
-shift_left = _strict("shift_left", INTEGER, jnp.left_shift)
-"""`x << y`."""
-shift_right_logical = _strict("shift_right_logical", INTEGER, _viewed("u", jnp.right_shift))
-"""`x >> y`, shifting in zeros."""
-shift_right_arithmetic = _strict("shift_right_arithmetic", INTEGER, _viewed("i", jnp.right_shift))
-"""`x >> y`, shifting in copies of the highest bit."""
-population_count = _strict("population_count", INTEGER, _viewed("u", jnp.bitwise_count))
-"""How many bits are set."""
+add = _strict("add(x, y)", NUMBER, jnp.add, "`x + y`.")
+sub = _strict("sub(x, y)", NUMBER, jnp.subtract, "`x - y`.")
+mul = _strict("mul(x, y)", NUMBER, jnp.multiply, "`x * y`.")
+div = _strict("div(x, y)", NUMBER, _div, "`x / y`. For integers it rounds toward zero.")
+rem = _strict("rem(x, y)", NUMBER, jnp.fmod, "The remainder of `div`, which has the sign of `x`.")
+neg = _strict("neg(x)", NUMBER, jnp.negative, "`-x`.")
+abs = _strict("abs(x)", NUMBER, jnp.abs, "The absolute value.")
+sign = _strict("sign(x)", NUMBER, jnp.sign, "-1, 0 or 1.")
+square = _strict("square(x)", NUMBER, jnp.square, "`x * x`.")
+max = _strict("max(x, y)", ANY, jnp.maximum, "The greater of each pair, or NaN if either is.")
+min = _strict("min(x, y)", ANY, jnp.minimum, "The lesser of each pair, or NaN if either is.")
+clamp = _strict(
+    "clamp(min, x, max)", ANY, _clamp, "`x` within the bounds. At one, `x` has no gradient."
+)
+floor = _strict("floor(x)", FLOAT, jnp.floor, "Round down.")
+ceil = _strict("ceil(x)", FLOAT, jnp.ceil, "Round up.")
+nextafter = _strict(
+    "nextafter(x1, x2)", FLOAT, jnp.nextafter, "The float next to `x1`, toward `x2`."
+)
+is_finite = _strict("is_finite(x)", FLOAT, jnp.isfinite, "Whether it is neither infinite nor NaN.")
+reciprocal = _strict("reciprocal(x)", FLOAT, jnp.reciprocal, "`1 / x`.")
+sqrt = _strict("sqrt(x)", FLOAT, jnp.sqrt, "The square root.")
+cbrt = _strict("cbrt(x)", FLOAT, jnp.cbrt, "The cube root.")
+exp = _strict("exp(x)", FLOAT, jnp.exp, "e to the power `x`.")
+exp2 = _strict("exp2(x)", FLOAT, jnp.exp2, "2 to the power `x`.")
+expm1 = _strict("expm1(x)", FLOAT, jnp.expm1, "`exp(x) - 1`.")
+log = _strict("log(x)", FLOAT, jnp.log, "The natural logarithm.")
+log1p = _strict("log1p(x)", FLOAT, jnp.log1p, "`log(1 + x)`.")
+logistic = _strict("logistic(x)", FLOAT, ops.sigmoid, "`1 / (1 + exp(-x))`.")
+sin = _strict("sin(x)", FLOAT, jnp.sin, "The sine.")
+cos = _strict("cos(x)", FLOAT, jnp.cos, "The cosine.")
+tan = _strict("tan(x)", FLOAT, jnp.tan, "The tangent.")
+asin = _strict("asin(x)", FLOAT, jnp.arcsin, "The inverse of `sin`.")
+acos = _strict("acos(x)", FLOAT, jnp.arccos, "The inverse of `cos`.")
+atan = _strict("atan(x)", FLOAT, jnp.arctan, "The inverse of `tan`.")
+atan2 = _strict("atan2(x, y)", FLOAT, jnp.arctan2, "The angle of the point `x` up and `y` right.")
+sinh = _strict("sinh(x)", FLOAT, jnp.sinh, "The hyperbolic sine.")
+cosh = _strict("cosh(x)", FLOAT, jnp.cosh, "The hyperbolic cosine.")
+tanh = _strict("tanh(x)", FLOAT, jnp.tanh, "The hyperbolic tangent.")
+asinh = _strict("asinh(x)", FLOAT, jnp.arcsinh, "The inverse of `sinh`.")
+acosh = _strict("acosh(x)", FLOAT, jnp.arccosh, "The inverse of `cosh`.")
+atanh = _strict("atanh(x)", FLOAT, jnp.arctanh, "The inverse of `tanh`.")
+erfc = _strict("erfc(x)", FLOAT, special.erfc, "`1 - erf(x)`.")
+erf_inv = _strict("erf_inv(x)", FLOAT, ops.erfinv, "The inverse of `erf`.")
+lgamma = _strict("lgamma(x)", FLOAT, special.gammaln, "`refnn.scipy.special.gammaln`.")
+digamma = _strict("digamma(x)", FLOAT, special.digamma, "The derivative of `lgamma`.")
+polygamma = _strict("polygamma(m, x)", FLOAT, special.polygamma, "`refnn.scipy.special.polygamma`.")
+igamma = _strict("igamma(a, x)", FLOAT, special.gammainc, "`refnn.scipy.special.gammainc`.")
+igammac = _strict("igammac(a, x)", FLOAT, special.gammaincc, "`refnn.scipy.special.gammaincc`.")
+igamma_grad_a = _strict(
+    "igamma_grad_a(a, x)", FLOAT, special.gammainc_slope, "The derivative of `igamma(a, x)` in `a`."
+)
+betainc = _strict("betainc(a, b, x)", FLOAT, special.betainc, "`refnn.scipy.special.betainc`.")
+zeta = _strict("zeta(x, q)", FLOAT, special.zeta, "`refnn.scipy.special.zeta`.")
+bessel_i0e = _strict("bessel_i0e(x)", FLOAT, special.i0e, "`refnn.scipy.special.i0e`.")
+bessel_i1e = _strict("bessel_i1e(x)", FLOAT, special.i1e, "`refnn.scipy.special.i1e`.")
+eq = _strict("eq(x, y)", ANY, jnp.equal, "`x == y`.")
+ne = _strict("ne(x, y)", ANY, jnp.not_equal, "`x != y`.")
+lt = _strict("lt(x, y)", ANY, jnp.less, "`x < y`.")
+le = _strict("le(x, y)", ANY, jnp.less_equal, "`x <= y`.")
+gt = _strict("gt(x, y)", ANY, jnp.greater, "`x > y`.")
+ge = _strict("ge(x, y)", ANY, jnp.greater_equal, "`x >= y`.")
+bitwise_not = _strict("bitwise_not(x)", BITS, jnp.invert, "`~x`.")
+bitwise_and = _strict("bitwise_and(x, y)", BITS, jnp.bitwise_and, "`x & y`.")
+bitwise_or = _strict("bitwise_or(x, y)", BITS, jnp.bitwise_or, "`x | y`.")
+bitwise_xor = _strict("bitwise_xor(x, y)", BITS, jnp.bitwise_xor, "`x ^ y`.")
+shift_left = _strict("shift_left(x, y)", INTEGER, jnp.left_shift, "`x << y`.")
+shift_right_logical = _strict(
+    "shift_right_logical(x, y)",
+    INTEGER,
+    _viewed("u", jnp.right_shift),
+    "`x >> y`, shifting in zeros.",
+)
+shift_right_arithmetic = _strict(
+    "shift_right_arithmetic(x, y)",
+    INTEGER,
+    _viewed("i", jnp.right_shift),
+    "`x >> y`, shifting in copies of the highest bit.",
+)
+population_count = _strict(
+    "population_count(x)", INTEGER, _viewed("u", jnp.bitwise_count), "How many bits are set."
+)
 
 
 def pow(x: ArrayLike, y: ArrayLike) -> Array:

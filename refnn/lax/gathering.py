@@ -86,9 +86,8 @@ def _positions(
     moved = jnp.clip(
         starts, 0, jnp.asarray([x.shape[a] - sizes[a] for a in addressed], starts.dtype)
     )
-    if (
-        mode := GatherScatterMode(mode or "promise_in_bounds")
-    ) is GatherScatterMode.PROMISE_IN_BOUNDS:
+    mode = GatherScatterMode(mode or "promise_in_bounds")
+    if mode is GatherScatterMode.PROMISE_IN_BOUNDS:
         mode = lenient
         if dialect.get().index_checks:
             message = (
@@ -138,7 +137,7 @@ def index_take(src: ArrayLike, idxs: Sequence[ArrayLike], axes: Sequence[int]) -
     return x[tuple(jnp.asarray(index) % size for index, size in zip(idxs, x.shape))]
 
 
-def _scatter(name: str, method: str) -> Callable[..., Array]:
+def _scatter(name: str, method: str, verb: str) -> Callable[..., Array]:
     def scatter(
         operand: ArrayLike,
         scatter_indices: ArrayLike,
@@ -160,19 +159,13 @@ def _scatter(name: str, method: str) -> Callable[..., Array]:
         return jnp.reshape(getattr(x.ravel().at[at], method)(new, mode="drop"), x.shape)
 
     scatter.__name__ = scatter.__qualname__ = name
-    scatter.__doc__ = f"`x.at[...].{method}`, for the windows that `gather` would read."
+    scatter.__doc__ = f'{verb} the windows that `gather` would read. `mode` may be "drop".'
     return scatter
 
 
-scatter = _scatter("scatter", "set")
-"""Replace the windows that `gather` would read. `mode` may be "drop"."""
-scatter_add = _scatter("scatter_add", "add")
-"""Add to the windows that `gather` would read. `mode` may be "drop"."""
-scatter_sub = _scatter("scatter_sub", "subtract")
-"""Subtract from the windows that `gather` would read. `mode` may be "drop"."""
-scatter_mul = _scatter("scatter_mul", "multiply")
-"""Multiply the windows that `gather` would read. `mode` may be "drop"."""
-scatter_min = _scatter("scatter_min", "min")
-"""Lower to the updates the windows that `gather` would read. `mode` may be "drop"."""
-scatter_max = _scatter("scatter_max", "max")
-"""Raise to the updates the windows that `gather` would read. `mode` may be "drop"."""
+scatter = _scatter("scatter", "set", "Replace")
+scatter_add = _scatter("scatter_add", "add", "Add to")
+scatter_sub = _scatter("scatter_sub", "subtract", "Subtract from")
+scatter_mul = _scatter("scatter_mul", "multiply", "Multiply")
+scatter_min = _scatter("scatter_min", "min", "Lower to the updates")
+scatter_max = _scatter("scatter_max", "max", "Raise to the updates")

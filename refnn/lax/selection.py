@@ -10,6 +10,7 @@ from refnn.core.dtypes import as_dtype, is_float
 from refnn.core.errors import ShapeError
 from refnn.core.typing import ArrayLike, DTypeLike
 from refnn.numpy.shapes import as_axis, as_shape
+from refnn.numpy.signatures import arguments_of
 from refnn.ops.slicing import slice_axis
 
 __all__ = [
@@ -123,13 +124,9 @@ def approx_max_k(
     return top_k(operand, k, axis=reduction_dimension)
 
 
+@arguments_of(approx_max_k)
 def approx_min_k(
-    operand: ArrayLike,
-    k: int,
-    reduction_dimension: int = -1,
-    recall_target: float = 0.95,
-    reduction_input_size_override: int = -1,
-    aggregate_to_topk: bool = True,
+    operand: ArrayLike, k: int, reduction_dimension: int, **hints: object
 ) -> tuple[Array, Array]:
     """Like `approx_max_k`, for the least elements, least first."""
     x = jnp.asarray(operand)

@@ -8,23 +8,25 @@ from refnn.core.array import Array
 from refnn.core.typing import ArrayLike
 from refnn.numpy.conversion import convert
 from refnn.numpy.promotion import promoted
+from refnn.numpy.signatures import by_position
 from refnn.ops.elementwise import widened
 
 
+def rounded_once(function: Callable[..., Array], *args: ArrayLike) -> Array:
+    """Call a function of float arrays on anything: promote, widen 16 bits, and round the result."""
+    operands = promoted(*args, floating=True)
+    return convert(function(*map(widened, operands)), *operands[0].type[1:])
+
+
 def formula(function: Callable[..., Array]) -> Callable[..., Array]:
-    """Let a function of float arrays take anything: promote, widen 16 bits, and round the result.
+    """Have every call of `function` go through `rounded_once`.
 
     Every parameter must be an array. One with a default is promoted like the others.
     """
     signature = inspect.signature(function)
 
     @functools.wraps(function)
-    def rounded_once(*args: ArrayLike, **kwargs: ArrayLike) -> Array:
-        if kwargs or len(args) != len(signature.parameters):
-            bound = signature.bind(*args, **kwargs)
-            bound.apply_defaults()
-            args = bound.args
-        operands = promoted(*args, floating=True)
-        return convert(function(*map(widened, operands)), *operands[0].type[1:])
+    def call(*args: ArrayLike, **kwargs: ArrayLike) -> Array:
+        return rounded_once(function, *by_position(signature, args, kwargs))
 
-    return rounded_once
+    return call

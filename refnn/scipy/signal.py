@@ -3,12 +3,15 @@
 "full" gives every overlap, "valid" the complete ones, and "same" the middle, of `in1`'s shape.
 """
 
+from typing import Any
+
 from refnn import numpy as jnp
 from refnn import ops
 from refnn.core.array import Array
 from refnn.core.errors import ShapeError
 from refnn.core.typing import ArrayLike, PrecisionLike
 from refnn.numpy.promotion import float_pair
+from refnn.numpy.signatures import arguments_of
 from refnn.ops.precision import takes_precision
 from refnn.ops.products import product
 
@@ -42,16 +45,10 @@ def convolve(
     return result[0, ..., 0]
 
 
-@takes_precision
-def correlate(
-    in1: ArrayLike,
-    in2: ArrayLike,
-    mode: str = "full",
-    method: str = "auto",
-    precision: PrecisionLike = None,
-) -> Array:
+@arguments_of(convolve)
+def correlate(in2: ArrayLike, **given: Any) -> Array:
     """Return the convolution with `in2` reversed."""
-    return convolve(in1, jnp.flip(in2), mode)
+    return convolve(in2=jnp.flip(in2), **given)
 
 
 @takes_precision
@@ -71,14 +68,7 @@ def convolve2d(
     return convolve(in1, in2, mode)
 
 
-@takes_precision
-def correlate2d(
-    in1: ArrayLike,
-    in2: ArrayLike,
-    mode: str = "full",
-    boundary: str = "fill",
-    fillvalue: float = 0,
-    precision: PrecisionLike = None,
-) -> Array:
+@arguments_of(convolve2d)
+def correlate2d(in1: ArrayLike, **given: Any) -> Array:
     """`correlate` for matrices, except that "same" takes the later of two middles."""
-    return jnp.flip(convolve2d(jnp.flip(in1), in2, mode, boundary, fillvalue))
+    return jnp.flip(convolve2d(jnp.flip(in1), **given))

@@ -4,6 +4,8 @@ Arguments broadcast, and promote to one float dtype.
 """
 
 import math
+from collections.abc import Callable
+from types import ModuleType
 
 from refnn import nn, ops
 from refnn import numpy as jnp
@@ -11,8 +13,9 @@ from refnn.core.array import Array
 from refnn.core.typing import ArrayLike
 from refnn.nn import logsumexp
 from refnn.nn.probabilities import Axis
-from refnn.numpy.formulas import formula
+from refnn.numpy.formulas import formula, rounded_once
 from refnn.numpy.promotion import as_float
+from refnn.numpy.signatures import declared
 from refnn.ops import special
 
 __all__ = [
@@ -24,154 +27,54 @@ __all__ = [
 ]  # fmt: skip
 
 
-@formula
-def gamma(x: Array) -> Array:
-    """The gamma function, which is `(x - 1)!` at the positive integers."""
-    return special.gamma(x)
+def _primitive(header: str, doc: str, home: ModuleType = special) -> Callable[..., Array]:
+    """Make a `formula` of the primitive that has the same name."""
+    op = getattr(home, header.partition("(")[0])
+    return declared(header, doc, lambda *args: rounded_once(op, *args))
 
 
-@formula
-def gammaln(x: Array) -> Array:
-    """The logarithm of the magnitude of `gamma`, which doesn't overflow."""
-    return special.gammaln(x)
-
-
-@formula
-def gammasgn(x: Array) -> Array:
-    """The sign of `gamma`."""
-    return special.gammasgn(x)
-
-
-@formula
-def digamma(x: Array) -> Array:
-    """The derivative of `gammaln`."""
-    return special.digamma(x)
-
-
-@formula
-def polygamma(n: Array, x: Array) -> Array:
-    """The `n`th derivative of `digamma`."""
-    return special.polygamma(n, x)
-
-
-@formula
-def poch(z: Array, m: Array) -> Array:
-    """The rising factorial: `gamma(z + m) / gamma(z)`."""
-    return special.poch(z, m)
-
-
-@formula
-def gammainc(a: Array, x: Array) -> Array:
-    """The CDF at `x` of the gamma distribution with the shape `a`."""
-    return special.gammainc(a, x)
-
-
-@formula
-def gammaincc(a: Array, x: Array) -> Array:
-    """`1 - gammainc(a, x)`, accurately even far out in the tail."""
-    return special.gammaincc(a, x)
-
-
-@formula
-def betaln(a: Array, b: Array) -> Array:
-    """The logarithm of the magnitude of `beta`."""
-    return special.betaln(a, b)
-
-
-@formula
-def betainc(a: Array, b: Array, x: Array) -> Array:
-    """The CDF at `x` of the beta distribution. It has a derivative in `x` only."""
-    return special.betainc(a, b, x)
-
-
-@formula
-def erf(x: Array) -> Array:
-    """The error function."""
-    return ops.erf(x)
-
-
-@formula
-def erfinv(x: Array) -> Array:
-    """The inverse of `erf`."""
-    return ops.erfinv(x)
-
-
-@formula
-def erfc(x: Array) -> Array:
-    """`1 - erf(x)`, accurately even for large `x`."""
-    return special.erfc(x)
-
-
-@formula
-def erfcx(x: Array) -> Array:
-    """`exp(x**2) * erfc(x)`, without overflow."""
-    return special.erfcx(x)
-
-
-@formula
-def dawsn(x: Array) -> Array:
-    """Dawson's integral: that of `exp(t**2 - x**2)` from 0 to `x`."""
-    return special.dawsn(x)
-
-
-@formula
-def ndtr(x: Array) -> Array:
-    """The CDF of the standard normal distribution."""
-    return ops.ndtr(x)
-
-
-@formula
-def ndtri(p: Array) -> Array:
-    """The inverse of `ndtr`."""
-    return special.ndtri(p)
-
-
-@formula
-def i0(x: Array) -> Array:
-    """The modified Bessel function of order 0."""
-    return special.i0(x)
-
-
-@formula
-def i1(x: Array) -> Array:
-    """The modified Bessel function of order 1."""
-    return special.i1(x)
-
-
-@formula
-def i0e(x: Array) -> Array:
-    """`exp(-abs(x)) * i0(x)`, without overflow."""
-    return special.i0e(x)
-
-
-@formula
-def i1e(x: Array) -> Array:
-    """`exp(-abs(x)) * i1(x)`, without overflow."""
-    return special.i1e(x)
-
-
-@formula
-def expi(x: Array) -> Array:
-    """The integral of `exp(t) / t` up to `x`."""
-    return special.expi(x)
-
-
-@formula
-def exp1(x: Array) -> Array:
-    """The integral of `exp(-t) / t` from `x` on."""
-    return special.exp1(x)
-
-
-@formula
-def spence(x: Array) -> Array:
-    """The dilogarithm: the integral of `log(t) / (1 - t)` from 1 to `x`."""
-    return special.spence(x)
-
-
-@formula
-def hyp1f1(a: Array, b: Array, x: Array) -> Array:
-    """Kummer's confluent hypergeometric function. It has a derivative in `x` only."""
-    return special.hyp1f1(a, b, x)
+gamma = _primitive("gamma(x)", "The gamma function, which is `(x - 1)!` at the positive integers.")
+gammaln = _primitive(
+    "gammaln(x)", "The logarithm of the magnitude of `gamma`, which doesn't overflow."
+)
+gammasgn = _primitive("gammasgn(x)", "The sign of `gamma`.")
+digamma = _primitive("digamma(x)", "The derivative of `gammaln`.")
+polygamma = _primitive("polygamma(n, x)", "The `n`th derivative of `digamma`.")
+poch = _primitive("poch(z, m)", "The rising factorial: `gamma(z + m) / gamma(z)`.")
+gammainc = _primitive(
+    "gammainc(a, x)", "The CDF at `x` of the gamma distribution with the shape `a`."
+)
+gammaincc = _primitive(
+    "gammaincc(a, x)", "`1 - gammainc(a, x)`, accurately even far out in the tail."
+)
+betaln = _primitive("betaln(a, b)", "The logarithm of the magnitude of `beta`.")
+betainc = _primitive(
+    "betainc(a, b, x)", "The CDF at `x` of the beta distribution. It has a derivative in `x` only."
+)
+erf = _primitive("erf(x)", "The error function.", ops)
+erfinv = _primitive("erfinv(x)", "The inverse of `erf`.", ops)
+erfc = _primitive("erfc(x)", "`1 - erf(x)`, accurately even for large `x`.")
+erfcx = _primitive("erfcx(x)", "`exp(x**2) * erfc(x)`, without overflow.")
+dawsn = _primitive("dawsn(x)", "Dawson's integral: that of `exp(t**2 - x**2)` from 0 to `x`.")
+ndtr = _primitive("ndtr(x)", "The CDF of the standard normal distribution.", ops)
+ndtri = _primitive("ndtri(p)", "The inverse of `ndtr`.")
+i0 = _primitive("i0(x)", "The modified Bessel function of order 0.")
+i1 = _primitive("i1(x)", "The modified Bessel function of order 1.")
+i0e = _primitive("i0e(x)", "`exp(-abs(x)) * i0(x)`, without overflow.")
+i1e = _primitive("i1e(x)", "`exp(-abs(x)) * i1(x)`, without overflow.")
+expi = _primitive("expi(x)", "The integral of `exp(t) / t` up to `x`.")
+exp1 = _primitive("exp1(x)", "The integral of `exp(-t) / t` from `x` on.")
+spence = _primitive(
+    "spence(x)", "The dilogarithm: the integral of `log(t) / (1 - t)` from 1 to `x`."
+)
+hyp1f1 = _primitive(
+    "hyp1f1(a, b, x)",
+    "Kummer's confluent hypergeometric function. It has a derivative in `x` only.",
+)
+xlogy = _primitive("xlogy(x, y)", "`x * log(y)`, which is 0 where `x` is 0, even if `y` is too.")
+xlog1py = _primitive(
+    "xlog1py(x, y)", "`x * log1p(y)`, which is 0 where `x` is 0, even if `y` is -1."
+)
 
 
 @formula
@@ -224,18 +127,6 @@ def logit(x: Array) -> Array:
     central = abs(x - 0.5) < 0.25  # where the two logarithms cancel
     near = 2 * jnp.arctanh(jnp.where(central, 2 * x - 1, 0))
     return jnp.where(central, near, jnp.log(x) - jnp.log1p(-x))
-
-
-@formula
-def xlogy(x: Array, y: Array) -> Array:
-    """`x * log(y)`, which is 0 where `x` is 0, even if `y` is too."""
-    return special.xlogy(x, y)
-
-
-@formula
-def xlog1py(x: Array, y: Array) -> Array:
-    """`x * log1p(y)`, which is 0 where `x` is 0, even if `y` is -1."""
-    return special.xlog1py(x, y)
 
 
 @formula

@@ -1,13 +1,16 @@
 """Reductions that skip NaN. Each takes the arguments of the function without `nan` in its name."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.core.dtypes import is_float
 from refnn.core.typing import ArrayLike, DTypeLike
-from refnn.numpy.extras.statistics import quantiles
+from refnn.numpy.extras.statistics import median, quantile, quantiles
 from refnn.numpy.shapes import Axes, refuse_out
+from refnn.numpy.signatures import arguments_of
 
 __all__ = [
     "nanargmax", "nanargmin", "nancumprod", "nancumsum", "nanmax", "nanmean", "nanmedian", "nanmin",
@@ -24,94 +27,64 @@ def _counted(a: ArrayLike, where: ArrayLike | None) -> Array:
     return ~jnp.isnan(a) if where is None else ~jnp.isnan(a) & where
 
 
-def _or_nan(
-    result: Array, a: ArrayLike, axis: Axes | None, keepdims: bool, where: ArrayLike | None
-) -> Array:
-    if not is_float(result.dtype):
-        return result
-    return jnp.where(_counted(a, where).any(axis, keepdims=keepdims), result, math.nan)
-
-
-def nansum(
-    a: ArrayLike,
-    axis: Axes | None = None,
-    dtype: DTypeLike | None = None,
-    out: None = None,
-    keepdims: bool = False,
-    initial: ArrayLike | None = None,
-    where: ArrayLike | None = None,
-) -> Array:
+@arguments_of(jnp.sum)
+def nansum(a: ArrayLike, **options: Any) -> Array:
     """`sum`, with NaN as 0."""
-    return jnp.sum(_filled(a, 0), axis, dtype, out, keepdims, initial, where)
+    return jnp.sum(_filled(a, 0), **options)
 
 
-def nancumsum(
-    a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None, out: None = None
-) -> Array:
+@arguments_of(jnp.cumsum)
+def nancumsum(a: ArrayLike, **options: Any) -> Array:
     """`cumsum`, with NaN as 0."""
-    return jnp.cumsum(_filled(a, 0), axis, dtype, out)
+    return jnp.cumsum(_filled(a, 0), **options)
 
 
-def nanprod(
-    a: ArrayLike,
-    axis: Axes | None = None,
-    dtype: DTypeLike | None = None,
-    out: None = None,
-    keepdims: bool = False,
-    initial: ArrayLike | None = None,
-    where: ArrayLike | None = None,
-) -> Array:
+@arguments_of(jnp.prod)
+def nanprod(a: ArrayLike, **options: Any) -> Array:
     """`prod`, with NaN as 1."""
-    return jnp.prod(_filled(a, 1), axis, dtype, out, keepdims, initial, where)
+    return jnp.prod(_filled(a, 1), **options)
 
 
-def nancumprod(
-    a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None, out: None = None
-) -> Array:
+@arguments_of(jnp.cumprod)
+def nancumprod(a: ArrayLike, **options: Any) -> Array:
     """`cumprod`, with NaN as 1."""
-    return jnp.cumprod(_filled(a, 1), axis, dtype, out)
+    return jnp.cumprod(_filled(a, 1), **options)
 
 
-def nanmax(
-    a: ArrayLike,
-    axis: Axes | None = None,
-    out: None = None,
-    keepdims: bool = False,
-    initial: ArrayLike | None = None,
-    where: ArrayLike | None = None,
-) -> Array:
+def _extreme(reduce: Callable[..., Array], neutral: float, a: ArrayLike, **options: Any) -> Array:
+    result = reduce(_filled(a, neutral), **options)
+    if options["initial"] is not None or not is_float(result.dtype):
+        return result
+    only_nan = jnp.isnan(a).all(options["axis"], keepdims=options["keepdims"])
+    return jnp.where(only_nan, math.nan, result)
+
+
+@arguments_of(jnp.max)
+def nanmax(**given: Any) -> Array:
     """`max` of the numbers, or NaN if there is none."""
-    result = jnp.max(_filled(a, -math.inf), axis, out, keepdims, initial, where)
-    return _or_nan(result, a, axis, keepdims, where) if initial is None else result
+    return _extreme(jnp.max, -math.inf, **given)
 
 
-def nanargmax(
-    a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool = False
-) -> Array:
-    """`argmax` of the numbers, or -1 if there is none."""
-    best = jnp.equal(a, nanmax(a, axis, out, keepdims=True))
-    return jnp.where(best.any(axis, keepdims=keepdims), best.argmax(axis, keepdims=keepdims), -1)
-
-
-def nanmin(
-    a: ArrayLike,
-    axis: Axes | None = None,
-    out: None = None,
-    keepdims: bool = False,
-    initial: ArrayLike | None = None,
-    where: ArrayLike | None = None,
-) -> Array:
+@arguments_of(jnp.min)
+def nanmin(**given: Any) -> Array:
     """`min` of the numbers, or NaN if there is none."""
-    result = jnp.min(_filled(a, math.inf), axis, out, keepdims, initial, where)
-    return _or_nan(result, a, axis, keepdims, where) if initial is None else result
+    return _extreme(jnp.min, math.inf, **given)
 
 
-def nanargmin(
-    a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool = False
-) -> Array:
+def _first(found: Array, **options: Any) -> Array:
+    return jnp.where(found.any(**options), found.argmax(**options), -1)
+
+
+@arguments_of(jnp.argmax)
+def nanargmax(a: ArrayLike, axis: int | None, **options: Any) -> Array:
+    """`argmax` of the numbers, or -1 if there is none."""
+    return _first(jnp.equal(a, nanmax(a, axis, keepdims=True)), axis=axis, **options)
+
+
+@arguments_of(jnp.argmin)
+def nanargmin(a: ArrayLike, axis: int | None, **options: Any) -> Array:
     """`argmin` of the numbers, or -1 if there is none."""
-    best = jnp.equal(a, nanmin(a, axis, out, keepdims=True))
-    return jnp.where(best.any(axis, keepdims=keepdims), best.argmax(axis, keepdims=keepdims), -1)
+    return _first(jnp.equal(a, nanmin(a, axis, keepdims=True)), axis=axis, **options)
 
 
 def nanmean(
@@ -139,52 +112,26 @@ def nanvar(
     return jnp.var(_filled(a, 0), axis, dtype, out, ddof, keepdims, where=_counted(a, where))
 
 
-def nanstd(
-    a: ArrayLike,
-    axis: Axes | None = None,
-    dtype: DTypeLike | None = None,
-    out: None = None,
-    ddof: int = 0,
-    keepdims: bool = False,
-    where: ArrayLike | None = None,
-) -> Array:
+@arguments_of(nanvar)
+def nanstd(a: ArrayLike, where: ArrayLike | None, **options: Any) -> Array:
     """`std` of the numbers."""
-    return jnp.std(_filled(a, 0), axis, dtype, out, ddof, keepdims, where=_counted(a, where))
+    return jnp.std(_filled(a, 0), where=_counted(a, where), **options)
 
 
-def nanquantile(
-    a: ArrayLike,
-    q: ArrayLike,
-    axis: Axes | None = None,
-    out: None = None,
-    overwrite_input: bool = False,
-    method: str = "linear",
-    keepdims: bool = False,
-) -> Array:
+@arguments_of(quantile)
+def nanquantile(out: None, overwrite_input: bool, **given: Any) -> Array:
     """`quantile` of the numbers."""
     refuse_out(out)
-    return quantiles(a, q, axis, method, keepdims, skip_nan=True)
+    return quantiles(**given, skip_nan=True)
 
 
-def nanpercentile(
-    a: ArrayLike,
-    q: ArrayLike,
-    axis: Axes | None = None,
-    out: None = None,
-    overwrite_input: bool = False,
-    method: str = "linear",
-    keepdims: bool = False,
-) -> Array:
+@arguments_of(quantile)
+def nanpercentile(q: ArrayLike, **given: Any) -> Array:
     """`percentile` of the numbers."""
-    return nanquantile(a, jnp.divide(q, 100), axis, out, method=method, keepdims=keepdims)
+    return nanquantile(q=jnp.divide(q, 100), **given)
 
 
-def nanmedian(
-    a: ArrayLike,
-    axis: Axes | None = None,
-    out: None = None,
-    overwrite_input: bool = False,
-    keepdims: bool = False,
-) -> Array:
+@arguments_of(median)
+def nanmedian(**given: Any) -> Array:
     """`median` of the numbers."""
-    return nanquantile(a, 0.5, axis, out, method="midpoint", keepdims=keepdims)
+    return nanquantile(q=0.5, method="midpoint", **given)

@@ -21,6 +21,7 @@ from refnn.core.placement import current_backend
 from refnn.core.typing import ArrayLike, DTypeLike
 from refnn.numpy.conversion import from_gpu, is_on_gpu
 from refnn.numpy.devices import API_VERSIONS, Device
+from refnn.numpy.signatures import arguments_of
 
 __all__ = [
     "__array_api_version__", "__array_namespace_info__", "array_equiv", "copy", "cumulative_prod",
@@ -130,16 +131,10 @@ def cumulative_sum(
     return _cumulative(jnp.cumsum, 0 if include_initial else None, x, axis, dtype)
 
 
-def cumulative_prod(
-    x: ArrayLike,
-    /,
-    *,
-    axis: int | None = None,
-    dtype: DTypeLike | None = None,
-    include_initial: bool = False,
-) -> Array:
+@arguments_of(cumulative_sum)
+def cumulative_prod(include_initial: bool, **given: Any) -> Array:
     """Like `cumprod`, but it flattens nothing, and with `include_initial` starts from 1."""
-    return _cumulative(jnp.cumprod, 1 if include_initial else None, x, axis, dtype)
+    return _cumulative(jnp.cumprod, 1 if include_initial else None, **given)
 
 
 def frombuffer(buffer: bytes, dtype: DTypeLike = float, count: int = -1, offset: int = 0) -> Array:

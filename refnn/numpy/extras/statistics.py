@@ -12,6 +12,7 @@ from refnn.numpy.conversion import convert
 from refnn.numpy.indexing import as_indices
 from refnn.numpy.promotion import as_float, as_number, float_pair
 from refnn.numpy.shapes import Axes, as_axes, refuse_out
+from refnn.numpy.signatures import arguments_of
 from refnn.ops.elementwise import widened
 from refnn.ops.products import beyond_policy
 
@@ -108,17 +109,10 @@ def quantile(
     return quantiles(a, q, axis, method, keepdims, skip_nan=False)
 
 
-def percentile(
-    a: ArrayLike,
-    q: ArrayLike,
-    axis: Axes | None = None,
-    out: None = None,
-    overwrite_input: bool = False,
-    method: str = "linear",
-    keepdims: bool = False,
-) -> Array:
+@arguments_of(quantile)
+def percentile(q: ArrayLike, **given: Any) -> Array:
     """`quantile`, with `q` from 0 to 100."""
-    return quantile(a, jnp.divide(q, 100), axis, out, method=method, keepdims=keepdims)
+    return quantile(q=jnp.divide(q, 100), **given)
 
 
 def median(

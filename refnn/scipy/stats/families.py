@@ -8,9 +8,8 @@ from typing import TypeAlias
 from refnn import numpy as jnp
 from refnn.core.array import Array
 from refnn.core.typing import ArrayLike
-from refnn.numpy.conversion import convert
-from refnn.numpy.promotion import promoted
-from refnn.ops.elementwise import widened
+from refnn.numpy.formulas import rounded_once
+from refnn.numpy.signatures import by_position
 
 Standard: TypeAlias = Callable[..., Array]  # of a standard value, and then the shapes
 
@@ -27,10 +26,7 @@ class _Family:
     def _apply(
         self, formula: Standard, args: Sequence[ArrayLike], kwargs: dict[str, ArrayLike]
     ) -> Array:
-        bound = self._signature.bind(*args, **kwargs)
-        bound.apply_defaults()
-        operands = promoted(*bound.args, floating=True)
-        return convert(formula(*map(widened, operands)), *operands[0].type[1:])
+        return rounded_once(formula, *by_position(self._signature, args, kwargs))
 
     def _within(
         self, formula: Standard, z: Array, shapes: Sequence[Array], below: float, above: float
