@@ -52,7 +52,6 @@ def _merged(x: Array, batch: Sequence[int], summed: Sequence[int]) -> tuple[Arra
     return x.transpose(order).reshape([math.prod(part) for part in sizes[not batch :]]), sizes
 
 
-@takes_precision
 def dot(
     lhs: ArrayLike,
     rhs: ArrayLike,

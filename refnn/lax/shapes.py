@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from refnn import numpy as jnp
 from refnn import tree
 from refnn.core.array import Array
-from refnn.core.dtypes import Shape
 from refnn.core.errors import ShapeError
 from refnn.core.typing import ArrayLike, DTypeLike, PyTree, ShapeLike
+from refnn.numpy import broadcast_shapes, full
 from refnn.numpy.shapes import as_axis, as_shape
 from refnn.ops import windows
 from refnn.ops.slicing import slice_axis
@@ -33,11 +33,6 @@ def one_dtype(name: str, *operands: ArrayLike) -> list[Array]:
     ]
 
 
-def full(shape: ShapeLike, fill_value: ArrayLike, dtype: DTypeLike | None = None) -> Array:
-    """Return an array of one value."""
-    return jnp.full(shape, fill_value, dtype)
-
-
 def full_like(
     x: ArrayLike,
     fill_value: ArrayLike,
@@ -51,11 +46,6 @@ def full_like(
 def iota(dtype: DTypeLike, size: int) -> Array:
     """Count from 0 to `size - 1`."""
     return jnp.arange(size, dtype=dtype)
-
-
-def broadcast_shapes(*shapes: Sequence[int]) -> Shape:
-    """Return the shape that these broadcast to, or raise ValueError."""
-    return jnp.broadcast_shapes(*shapes)
 
 
 def broadcast(operand: ArrayLike, sizes: Sequence[int]) -> Array:

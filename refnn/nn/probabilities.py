@@ -14,7 +14,7 @@ from refnn.core.errors import ShapeError
 from refnn.core.identities import stop_gradient
 from refnn.core.typing import ArrayLike, DTypeLike
 from refnn.numpy.promotion import as_float
-from refnn.numpy.shapes import as_axes, as_axis
+from refnn.numpy.shapes import as_axis, axes_or_all
 from refnn.ops.elementwise import to_dtype, widened
 
 Axis = int | tuple[int, ...] | None
@@ -27,7 +27,7 @@ def softmax(x: ArrayLike, axis: Axis = -1, where: ArrayLike | None = None) -> Ar
     Array([0.5, 0.5, 0. ], dtype=float32)
     """
     x = _masked(as_float(x), where, -math.inf)
-    axes = tuple(range(x.ndim)) if axis is None else as_axes(axis, x.ndim)
+    axes = axes_or_all(axis, x.ndim)
     if not x.size:
         return jnp.zeros_like(x)
     kept = x.ndim - len(axes)

@@ -10,16 +10,18 @@ from refnn.core.typing import ArrayLike, DTypeLike
 from refnn.numpy.conversion import asarray, convert
 from refnn.numpy.promotion import as_number
 from refnn.numpy.reductions import as_terms
-from refnn.numpy.shapes import as_axis, broadcast_to, concatenate, moveaxis, ravel, refuse_out
+from refnn.numpy.shapes import (
+    as_axis,
+    axis_or_flat,
+    broadcast_to,
+    concatenate,
+    moveaxis,
+    refuse_out,
+)
 from refnn.ops.elementwise import widened
 from refnn.ops.slicing import slice_axis
 
 __all__ = ["cumprod", "cumsum", "diff"]
-
-
-def _line(a: ArrayLike, axis: int | None, dtype: DTypeLike | None) -> tuple[Array, int]:
-    x = as_terms(a, dtype, promote_integers=True)
-    return (ravel(x), 0) if axis is None else (x, as_axis(axis, x.ndim))
 
 
 def cumsum(
@@ -31,7 +33,7 @@ def cumsum(
     Array([1, 3, 6], dtype=int32)
     """
     refuse_out(out)
-    x, axis = _line(a, axis, dtype)
+    x, axis = axis_or_flat(as_terms(a, dtype, promote_integers=True), axis)
     return convert(ops.cumsum(as_number(x), axis=axis), x.dtype)
 
 
@@ -44,7 +46,7 @@ def cumprod(
     Array([ 1,  2,  6, 24], dtype=int32)
     """
     refuse_out(out)
-    x, axis = _line(a, axis, dtype)
+    x, axis = axis_or_flat(as_terms(a, dtype, promote_integers=True), axis)
     # Doubling never divides, so its derivatives are right at zeros too.
     return convert(by_doubling(operator.mul, widened(x), axis), x.dtype)
 

@@ -22,7 +22,7 @@ from refnn.numpy.arithmetic import clip
 from refnn.numpy.conversion import asarray, convert
 from refnn.numpy.creation import arange, zeros
 from refnn.numpy.logic import where
-from refnn.numpy.shapes import as_axis, moveaxis, ravel, refuse_out
+from refnn.numpy.shapes import axis_or_flat, moveaxis, refuse_out
 from refnn.ops.clamping import clamped_read, known_inside
 from refnn.ops.elementwise import to_dtype
 from refnn.ops.indexing import INT32
@@ -277,8 +277,7 @@ def take(
     Array([30, -1], dtype=int32)
     """
     refuse_out(out)
-    x, index = asarray(a), as_indices(indices)
-    x, axis = (ravel(x), 0) if axis is None else (x, as_axis(axis, x.ndim))
+    (x, axis), index = axis_or_flat(a, axis), as_indices(indices)
     if mode == "wrap":
         index, mode = _roomy(index) % x.shape[axis], None
     mode = in_dialect(mode, "fill")
@@ -302,8 +301,7 @@ def take_along_axis(
     >>> take_along_axis([[1, 2], [3, 4]], [[1], [0]], axis=1).tolist()
     [[2], [3]]
     """
-    x, index = asarray(arr), as_indices(indices)
-    x, axis = (ravel(x), 0) if axis is None else (x, as_axis(axis, x.ndim))
+    (x, axis), index = axis_or_flat(arr, axis), as_indices(indices)
     if index.ndim != x.ndim:
         raise ShapeError(f"The indices {index.type} need as many axes as the array {x.type}.")
     lines: list[Entry] = [

@@ -19,7 +19,15 @@ from refnn.numpy.conversion import asarray, convert
 from refnn.numpy.creation import full
 from refnn.numpy.promotion import as_number, constant, float_dtype
 from refnn.numpy.scalars import finfo
-from refnn.numpy.shapes import Axes, as_axes, as_axis, broadcast_to, ravel, refuse_out, transpose
+from refnn.numpy.shapes import (
+    Axes,
+    as_axes,
+    as_axis,
+    axis_or_flat,
+    broadcast_to,
+    refuse_out,
+    transpose,
+)
 from refnn.ops.elementwise import to_dtype, widened
 from refnn.ops.shapes import reduced_shape, to_shape
 
@@ -299,12 +307,9 @@ def std(
 
 
 def _position(op: Operation, x: Array, axis: int | None, keepdims: bool | None) -> Array:
-    axes = _axes(x, axis)
-    if axis is None:
-        found = op(ravel(x), axis=0, dtype=as_dtype(int))
-    else:
-        found = op(x, axis=as_axis(axis, x.ndim), dtype=as_dtype(int))
-    return to_shape(found, reduced_shape(x.shape, axes, keepdims=True)) if keepdims else found
+    line, along = axis_or_flat(x, axis)
+    found = op(line, axis=along, dtype=as_dtype(int))
+    return to_shape(found, reduced_shape(x.shape, _axes(x, axis), True)) if keepdims else found
 
 
 def argmax(

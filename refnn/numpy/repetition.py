@@ -12,7 +12,7 @@ from refnn.numpy.conversion import asarray
 from refnn.numpy.creation import zeros
 from refnn.numpy.cumulative import cumsum
 from refnn.numpy.indexing import take
-from refnn.numpy.shapes import as_axis, as_shape, broadcast_to, expand_dims, ravel
+from refnn.numpy.shapes import as_shape, axis_or_flat, broadcast_to, expand_dims, ravel
 from refnn.ops.shapes import to_shape
 from refnn.ops.slicing import slice_axis
 
@@ -58,8 +58,7 @@ def repeat(
     >>> repeat([1, 2], 2).tolist(), repeat([1, 2, 3], [2, 0, 1]).tolist()
     ([1, 1, 2, 2], [1, 1, 3])
     """
-    x = asarray(a)
-    x, axis = (ravel(x), 0) if axis is None else (x, as_axis(axis, x.ndim))
+    x, axis = axis_or_flat(a, axis)
     if total_repeat_length is None and not hasattr(repeats, "__len__"):
         return _copies(x, operator.index(cast(int, repeats)), axis, interleaved=True)
     counts, length = asarray(repeats), x.shape[axis]

@@ -56,6 +56,17 @@ def as_axes(axes: Axes, rank: int) -> Shape:
     return found
 
 
+def axes_or_all(axes: Axes | None, rank: int) -> Shape:
+    """Like `as_axes`, but None names every axis."""
+    return tuple(range(rank)) if axes is None else as_axes(axes, rank)
+
+
+def axis_or_flat(a: ArrayLike, axis: int | None) -> tuple[Array, int]:
+    """Return an array and its axis, counted from the front. None flattens the array."""
+    x = asarray(a)
+    return (ravel(x), 0) if axis is None else (x, as_axis(axis, x.ndim))
+
+
 def shape(a: ArrayLike) -> Shape:
     """Return the size of each axis of `a`. None has no axis, as in NumPy."""
     if a is None:

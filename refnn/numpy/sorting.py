@@ -13,9 +13,10 @@ from refnn.numpy.indexing import take, take_along_axis
 from refnn.numpy.promotion import constant
 from refnn.numpy.shapes import (
     Axes,
-    as_axes,
     as_axis,
     as_shape,
+    axes_or_all,
+    axis_or_flat,
     concatenate,
     is_sequence,
     moveaxis,
@@ -30,7 +31,7 @@ __all__ = ["argsort", "flip", "roll", "sort"]
 def flip(m: ArrayLike, axis: Axes | None = None) -> Array:
     """Reverse the order along the given axes, or along all."""
     x = asarray(m)
-    axes = range(x.ndim) if axis is None else as_axes(axis, x.ndim)
+    axes = axes_or_all(axis, x.ndim)
     return x[tuple(slice(None, None, -1 if i in axes else 1) for i in range(x.ndim))]
 
 
@@ -81,7 +82,7 @@ def argsort(
     """
     if kind is not None or order is not None:
         raise TypeError("Sorting takes no `kind` or `order`. It is always stable.")
-    x, axis = (ravel(a), 0) if axis is None else (asarray(a), axis)
+    x, axis = axis_or_flat(a, axis)
     lines = moveaxis(x, axis, -1)
     if descending:  # reversing before as well as after leaves equal elements as they were
         backwards = ops.argsort(flip(lines, -1), dtype=as_dtype(int))

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from refnn import numpy as jnp
-from refnn import ops
 from refnn.core.array import Array
 from refnn.core.dtypes import DType, Shape, as_dtype, is_float
 from refnn.core.errors import ShapeError
@@ -118,7 +117,7 @@ def categorical(
     _check_enough(draws, categories)
     if shape[leading:] != tuple(others):
         raise ShapeError(f"Without replacement, {shape} must end in exactly {tuple(others)}.")
-    ranking = _argsort(-(draw(key, logits.shape, logits.dtype) + logits), axis)
+    ranking = jnp.argsort(-(draw(key, logits.shape, logits.dtype) + logits), axis)
     return jnp.moveaxis(ranking, axis, 0)[:draws].reshape(shape).astype(np.int32)
 
 
@@ -138,7 +137,8 @@ def permutation(key: ArrayLike, x: ArrayLike, axis: int = 0, independent: bool =
     # Sort by random words, often enough that two elements are unlikely to tie every time.
     for _ in range(math.ceil(3 * math.log2(max(deck.size, 1)) / 32)):
         key, subkey = split(key)
-        deck = jnp.take_along_axis(deck, _argsort(bits(subkey, deck.shape, np.uint32), axis), axis)
+        order = jnp.argsort(bits(subkey, deck.shape, np.uint32), axis)
+        deck = jnp.take_along_axis(deck, order, axis)
     return deck
 
 
@@ -253,10 +253,6 @@ def _high_word(a: Array, b: Array) -> Array:
     middle = a1 * b0 + (a0 * b0 >> half)
     high: Array = a1 * b1 + (middle >> half) + (a0 * b1 + (middle & mask) >> half)
     return high
-
-
-def _argsort(x: Array, axis: int) -> Array:
-    return jnp.moveaxis(ops.argsort(jnp.moveaxis(x, axis, -1), dtype=as_dtype(int)), -1, axis)
 
 
 def _blocked_cumsum(p: Array, block: int = 16) -> Array:

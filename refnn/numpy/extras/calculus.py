@@ -9,7 +9,7 @@ from refnn.core.errors import ShapeError
 from refnn.core.typing import ArrayLike
 from refnn.numpy.conversion import convert
 from refnn.numpy.promotion import as_float, float_pair, promoted
-from refnn.numpy.shapes import Axes, as_axes
+from refnn.numpy.shapes import Axes, axes_or_all
 from refnn.ops.elementwise import widened
 
 __all__ = [
@@ -65,7 +65,7 @@ def gradient(
     Several axes give a list.
     """
     x = as_float(f)
-    axes = tuple(range(x.ndim)) if axis is None else as_axes(axis, x.ndim)
+    axes = axes_or_all(axis, x.ndim)
     spacings = (varargs or (1,)) * len(axes) if len(varargs) < 2 else varargs
     if edge_order not in (None, 1):
         raise NotImplementedError("The differences at the ends are of the first order only.")

@@ -14,7 +14,7 @@ from refnn.core.typing import ArrayLike, DTypeLike
 from refnn.numpy.conversion import convert
 from refnn.numpy.formulas import formula
 from refnn.numpy.promotion import as_float, as_number, float_pair, pair
-from refnn.numpy.shapes import refuse_out
+from refnn.numpy.shapes import axis_or_flat, refuse_out
 from refnn.ops.elementwise import to_dtype, widened
 from refnn.transforms.control.while_loop import while_loop
 
@@ -207,7 +207,7 @@ def _places(bitorder: str) -> Array:
 
 def packbits(a: ArrayLike, axis: int | None = None, bitorder: str = "big") -> Array:
     """Pack each eight booleans or integers along `axis` into a uint8, padding the last with 0."""
-    x, axis = (jnp.ravel(a), 0) if axis is None else (jnp.asarray(a), axis)
+    x, axis = axis_or_flat(a, axis)
     if is_float(x.dtype):
         raise TypeError(f"packbits takes booleans or integers, not {x.type}.")
     x = jnp.moveaxis(x != 0, axis, -1).astype(jnp.uint8)
@@ -220,7 +220,7 @@ def unpackbits(
     a: ArrayLike, axis: int | None = None, count: int | None = None, bitorder: str = "big"
 ) -> Array:
     """Undo `packbits`. `count` says how many bits to keep, or if negative how many to drop."""
-    x, axis = (jnp.ravel(a), 0) if axis is None else (jnp.asarray(a), axis)
+    x, axis = axis_or_flat(a, axis)
     if x.dtype != jnp.uint8:
         raise TypeError(f"unpackbits takes uint8, not {x.type}.")
     x = jnp.moveaxis(x, axis, -1)

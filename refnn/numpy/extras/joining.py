@@ -10,7 +10,7 @@ from refnn.core.array import Array
 from refnn.core.errors import ShapeError
 from refnn.core.typing import ArrayLike, DTypeLike, ShapeLike
 from refnn.numpy.indexing import as_indices
-from refnn.numpy.shapes import as_axes, as_axis, as_shape
+from refnn.numpy.shapes import as_axes, as_axis, as_shape, axis_or_flat
 
 __all__ = [
     "append", "atleast_1d", "atleast_2d", "atleast_3d", "block", "broadcast_arrays", "column_stack",
@@ -106,8 +106,8 @@ def insert(
 
     The places may be traced.
     """
-    x, axis = (jnp.ravel(arr), 0) if axis is None else (jnp.asarray(arr), axis)
-    size = jnp.size(x, axis)
+    x, axis = axis_or_flat(arr, axis)
+    size = x.shape[axis]
     places = jnp.arange(size)[obj] if isinstance(obj, slice) else as_indices(obj)
     new = jnp.array(values, x.dtype, ndmin=x.ndim)
     new = jnp.moveaxis(new, axis, 0) if places.ndim else new
@@ -130,8 +130,8 @@ def delete(
 
     They may be traced if there is only one, or if `assume_unique_indices` says that they differ.
     """
-    x, axis = (jnp.ravel(arr), 0) if axis is None else (jnp.asarray(arr), axis)
-    size = jnp.size(x, axis)
+    x, axis = axis_or_flat(arr, axis)
+    size = x.shape[axis]
     if not (isinstance(obj, Array) and obj.traced):
         places = obj if isinstance(obj, slice) else jnp.asarray(obj, None if jnp.size(obj) else int)
         return jnp.take(x, np.delete(np.arange(size), places), axis)

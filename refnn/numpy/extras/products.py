@@ -1,5 +1,7 @@
 """More sums of products: of vectors, of blocks, and of one vector slid along another."""
 
+from typing import Any
+
 from refnn import numpy as jnp
 from refnn import ops
 from refnn.core.array import Array
@@ -8,6 +10,7 @@ from refnn.core.typing import ArrayLike, DTypeLike, PrecisionLike
 from refnn.numpy.contractions import factors
 from refnn.numpy.conversion import convert
 from refnn.numpy.promotion import float_pair, pair
+from refnn.numpy.signatures import arguments_of
 from refnn.ops.elementwise import to_dtype, widened
 from refnn.ops.precision import takes_precision
 from refnn.ops.products import product
@@ -15,29 +18,16 @@ from refnn.ops.products import product
 __all__ = ["convolve", "correlate", "cross", "inner", "kron", "matvec", "vdot", "vecdot", "vecmat"]
 
 
-@takes_precision
-def vdot(
-    a: ArrayLike,
-    b: ArrayLike,
-    *,
-    precision: PrecisionLike = None,
-    preferred_element_type: DTypeLike | None = None,
-) -> Array:
+@arguments_of(jnp.dot)
+def vdot(a: ArrayLike, b: ArrayLike, **options: Any) -> Array:
     """Return the dot product of the two arrays, flattened."""
-    return jnp.dot(jnp.ravel(a), jnp.ravel(b), preferred_element_type=preferred_element_type)
+    return jnp.dot(jnp.ravel(a), jnp.ravel(b), **options)
 
 
-@takes_precision
-def inner(
-    a: ArrayLike,
-    b: ArrayLike,
-    *,
-    precision: PrecisionLike = None,
-    preferred_element_type: DTypeLike | None = None,
-) -> Array:
+@arguments_of(jnp.dot)
+def inner(a: ArrayLike, b: ArrayLike, **options: Any) -> Array:
     """Sum the products along the last axis of each. The other axes of both remain."""
-    axes = (-1, -1) if jnp.ndim(a) and jnp.ndim(b) else 0
-    return jnp.tensordot(a, b, axes, preferred_element_type=preferred_element_type)
+    return jnp.tensordot(a, b, (-1, -1) if jnp.ndim(a) and jnp.ndim(b) else 0, **options)
 
 
 @takes_precision

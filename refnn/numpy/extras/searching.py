@@ -14,7 +14,7 @@ from refnn.core.typing import ArrayLike
 from refnn.numpy.indexing import as_indices
 from refnn.numpy.logic import as_bool
 from refnn.numpy.promotion import pair
-from refnn.numpy.shapes import Axes, as_axis, refuse_out
+from refnn.numpy.shapes import Axes, as_axis, axis_or_flat, refuse_out
 
 __all__ = [
     "argpartition", "argwhere", "choose", "compress", "count_nonzero", "digitize", "extract",
@@ -223,11 +223,11 @@ def put_along_axis(
 ) -> Array:
     """Return `arr` with `values` where `take_along_axis` would read. `inplace` must be False."""
     refuse_in_place(inplace)
-    x, axis = (jnp.ravel(arr), 0) if axis is None else (jnp.asarray(arr), axis)
+    x, axis = axis_or_flat(arr, axis)
     if jnp.ndim(indices) != x.ndim:
         raise ShapeError(f"The indices need as many axes as the array {x.type}.")
     index = list(jnp.indices(x.shape, sparse=True))
-    index[as_axis(axis, x.ndim)] = as_indices(indices)
+    index[axis] = as_indices(indices)
     return jnp.reshape(x.at[tuple(index)].set(values, mode=mode), jnp.shape(arr))
 
 

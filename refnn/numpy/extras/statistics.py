@@ -11,7 +11,7 @@ from refnn.core.typing import ArrayLike, DTypeLike
 from refnn.numpy.conversion import convert
 from refnn.numpy.indexing import as_indices
 from refnn.numpy.promotion import as_float, as_number, float_pair
-from refnn.numpy.shapes import Axes, as_axes, refuse_out
+from refnn.numpy.shapes import Axes, as_axes, axes_or_all, refuse_out
 from refnn.numpy.signatures import arguments_of
 from refnn.ops.elementwise import widened
 from refnn.ops.products import beyond_policy
@@ -62,7 +62,7 @@ def quantiles(
     if method not in _METHODS:
         raise ValueError(f"The method must be one of {_METHODS}, not {method!r}.")
     x, share = as_float(a), widened(as_float(q))
-    axes = tuple(range(x.ndim)) if axis is None else as_axes(axis, x.ndim)
+    axes = axes_or_all(axis, x.ndim)
     moved = jnp.moveaxis(widened(x), axes, range(len(axes)))
     rest = moved.shape[len(axes) :]
     ordered = jnp.sort(moved.reshape(jnp.size(x, axes), *rest), 0)

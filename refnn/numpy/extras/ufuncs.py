@@ -10,7 +10,7 @@ from refnn.core.array import Array
 from refnn.core.typing import ArrayLike, DTypeLike
 from refnn.numpy.cumulative import by_doubling
 from refnn.numpy.extras.searching import refuse_in_place
-from refnn.numpy.shapes import Axes, as_axes, refuse_out
+from refnn.numpy.shapes import Axes, axes_or_all, refuse_out
 
 Binary = Callable[[ArrayLike, ArrayLike], Array]
 
@@ -56,7 +56,7 @@ def reduce(
     else:
         x = x.astype(function(x, x).dtype)
         neutral = jnp.array([_NEUTRAL[name]]).astype(x.dtype)[0]  # -1 wraps around to all ones
-        axes = tuple(range(x.ndim)) if axis is None else as_axes(axis, x.ndim)
+        axes = axes_or_all(axis, x.ndim)
         result = x if where is None else jnp.where(where, x, neutral)
         for i in axes:
             result = accumulate(function, jnp.insert(result, 0, neutral, i), i)

@@ -12,7 +12,7 @@ from refnn.numpy.linalg.factorizations import svdvals
 from refnn.numpy.logic import where
 from refnn.numpy.promotion import as_float
 from refnn.numpy.reductions import scale_of
-from refnn.numpy.shapes import Axes, as_axes, expand_dims, moveaxis, squeeze
+from refnn.numpy.shapes import Axes, axes_or_all, expand_dims, moveaxis, squeeze
 from refnn.ops.elementwise import widened
 
 __all__ = ["matrix_norm", "norm", "vector_norm"]
@@ -38,7 +38,7 @@ def norm(
     """
     a = as_float(x)
     wide = widened(a)
-    axes = tuple(range(a.ndim)) if axis is None else as_axes(axis, a.ndim)
+    axes = axes_or_all(axis, a.ndim)
     if len(axes) not in (1, 2) and not (ord is None and axis is None):
         raise ShapeError(f"A norm is over one axis or two, not the axes {axes} of {a.type}.")
     if ord is None or ord in ((2,) if len(axes) == 1 else ("fro", "f")):
@@ -65,7 +65,7 @@ def vector_norm(
 ) -> Array:
     """Return the `norm` of the elements along any axes, by default all, taken as one vector."""
     a = as_float(x)
-    axes = tuple(range(a.ndim)) if axis is None else as_axes(axis, a.ndim)
+    axes = axes_or_all(axis, a.ndim)
     moved, rest = moveaxis(a, axes, range(-len(axes), 0)), a.ndim - len(axes)
     result = norm(moved.reshape(*moved.shape[:rest], math.prod(moved.shape[rest:])), ord, -1)
     return expand_dims(result, axes) if keepdims else result
