@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+import scipy.stats
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
@@ -181,3 +182,58 @@ def test_bfloat16_is_imported_on_first_use():
 def test_errors_name_the_cause(mistake, error, words):
     with pytest.raises(error, match=words):
         mistake(jnp.ones((2, 3)))
+
+
+def test_the_truncating_remainder_of_every_pair_of_bytes():
+    x, y = np.meshgrid(*[np.arange(-128, 128, dtype=np.int8)] * 2)
+    x, y = x[y != 0], y[y != 0]
+    assert_identical(jnp.fmod(x, y), np.fmod(x, y))
+    assert_identical(refnn.lax.div(x, y), np.trunc(x / y).astype(int).astype(np.int8))
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda np, u: np.trapezoid(np.ones(3), u),
+        lambda np, u: np.gradient(np.arange(3.0), u),
+        lambda np, u: np.polysub(np.ones(2), u),
+        lambda np, u: np.lcm((u + 126).astype("int8"), np.ones(3, "int32")),
+        lambda np, u: np.bincount(u * 0, u > 0),
+        lambda np, u: np.trapezoid(np.arange(6).reshape(3, 2), dx=u[:2, None], axis=0),
+    ],
+)
+def test_narrow_integers_do_not_wrap_on_the_way_to_a_wider_result(formula):
+    u = np.uint8([200, 2, 1])
+    np.testing.assert_allclose(formula(jnp, u), formula(np, u.astype(int)), rtol=1e-6)
+
+
+def test_lax_turns_no_integer_array_into_floats():
+    x, lax = jnp.array([2**24 + 1, 2]), refnn.lax
+    assert lax.reduce(x, 0.0, lax.add, [0]).item() == 2**24 + 3
+    assert lax.reduce_window(x, -np.inf, lax.max, [2], [1], "SAME").tolist() == [2**24 + 1, 2]
+    assert lax.reduce(x < 0, -np.inf, lax.max, [0]).item() is False
+    for call in (lambda: lax.pad(x, 1.5, [(1, 0, 0)]), lambda: lax.reduce(x, 0.5, lax.add, [0])):
+        with pytest.raises(TypeError, match="promotes nothing"):
+            call()
+
+
+@pytest.mark.parametrize("replace", [True, False])
+def test_choice_refuses_a_nan_among_the_weights(replace):
+    with pytest.raises(ValueError, match="NaN"):
+        refnn.random.choice(refnn.random.PRNGKey(0), 3, (2,), replace, [0.5, np.nan, 0.5])
+
+
+@pytest.mark.parametrize("df", [5.0, 1e6])
+def test_students_cdf_near_zero_and_with_many_degrees_of_freedom(df):
+    x, t = np.float32([-4, -1e-4, 0, 1e-4, 0.1]), refnn.scipy.stats.t
+    np.testing.assert_allclose(t.cdf(x, df), scipy.stats.t.cdf(x, df), rtol=1e-6)
+    slopes = refnn.grad(lambda x: t.cdf(x, df).sum())(x)
+    np.testing.assert_allclose(slopes, scipy.stats.t.pdf(x, df), rtol=1e-5)
+
+
+def test_functions_made_from_a_table_or_a_neighbour_have_their_parameters():
+    assert refnn.lax.clamp(max=3, x=jnp.array([-1, 5]), min=0).tolist() == [0, 3]
+    assert refnn.scipy.special.xlogy(y=np.e, x=2).item() == pytest.approx(2)
+    assert jnp.nanmax([[1, np.nan], [np.nan] * 2], 1, None, True, 0).tolist() == [[1], [0]]
+    with pytest.raises(TypeError, match="'y'"):
+        refnn.lax.add(1)

@@ -109,11 +109,19 @@ def padtype_to_pads(
 
 def _with_initial(operands: PyTree, init: PyTree) -> tuple[PyTree, PyTree]:
     leaves, structure = tree.flatten(operands)
-    pairs = [one_dtype("A reduction", *pair) for pair in zip(leaves, structure.flatten_up_to(init))]
+    pairs = [_with_start(*pair) for pair in zip(leaves, structure.flatten_up_to(init))]
     if len({x.shape for x, _ in pairs}) != 1 or any(value.ndim for _, value in pairs):
         found = "; ".join(f"{x.type} and {value.type}" for x, value in pairs)
         raise ShapeError(f"Operands need one shape, and each a scalar to start from, not {found}.")
     return structure.unflatten(x for x, _ in pairs), structure.unflatten(x for _, x in pairs)
+
+
+def _with_start(operand: ArrayLike, start: ArrayLike) -> list[Array]:
+    """Pooling code starts from `0.0` or `-inf` whatever the dtype, which JAX allows."""
+    x = jnp.asarray(operand)
+    if not is_float(x.dtype) and isinstance(start, int | float) and abs(start) in (0, math.inf):
+        start = start > 0 if x.dtype == BOOL else jnp.astype(start, x.dtype)
+    return one_dtype("A reduction", x, start)
 
 
 def _recognized(computation: Computation, init: PyTree) -> str:

@@ -24,10 +24,10 @@ __all__ = [
 def one_dtype(name: str, *operands: ArrayLike) -> list[Array]:
     """Return the operands as Arrays, which must have one dtype once Python's numbers take it on."""
     arrays = [jnp.asarray(x) for x in operands]
-    if len({x.dtype for x in arrays if not x.weak_type}) > 1:
+    dtype = jnp.result_type(*arrays)
+    if any(x.dtype != dtype and not x.weak_type for x in arrays):
         found = ", ".join(str(x.type) for x in arrays)
         raise TypeError(f"{name} promotes nothing, but got {found}. Convert with `.astype`.")
-    dtype = jnp.result_type(*arrays)
     return [
         x if x.dtype == dtype else jnp.asarray(given, dtype) for x, given in zip(arrays, operands)
     ]

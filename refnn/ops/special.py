@@ -125,6 +125,17 @@ betainc = _special(
     lambda d, y, a, b, x: d * exp(xlogy(a - 1, x) + xlog1py(b - 1, -x) - betaln(a, b)),
 )
 
+
+def student_log_density(x: Array, df: Array) -> Array:
+    return -(df + 1) / 2 * log1p(x * x / df) - betaln(df / 2, scalar(0.5, df)) - log(df) / 2
+
+
+stdtr = _special(
+    "stdtr",
+    _unknown("Student's CDF", "df"),
+    lambda d, y, df, x: d * exp(student_log_density(x, df)),
+)
+
 # The normal distribution.
 
 erfc = _special("erfc", lambda d, y, x: d * (-2 / _ROOT_PI) * exp(-x * x))

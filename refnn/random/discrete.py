@@ -184,7 +184,8 @@ def choice(
         positives = jnp.cumsum(p > 0)
         drawn = _first_to_reach(positives, positives.take(found, mode="clip"))
     message = "`choice` has too few weights above 0 to draw from, or one that is NaN."
-    return check(drawn, p.take(drawn) > 0, error=ValueError, message=message)
+    valid = (p.take(drawn) > 0) & ~jnp.isnan(p).any()
+    return check(drawn, valid, error=ValueError, message=message)
 
 
 def _is_rare(p: Array | NDArray[np.floating]) -> Array | NDArray[np.bool_]:

@@ -3,14 +3,17 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from refnn import numpy as jnp
 from refnn.core.array import Array
+from refnn.core.dtypes import is_float
 from refnn.core.errors import ShapeError
 from refnn.core.typing import ArrayLike
 from refnn.numpy.conversion import convert
-from refnn.numpy.promotion import as_float, float_pair, promoted
+from refnn.numpy.promotion import as_float, as_number, float_dtype, float_pair, pair, promoted
 from refnn.numpy.shapes import Axes, axes_or_all
-from refnn.ops.elementwise import widened
+from refnn.ops.elementwise import to_dtype, widened
 
 __all__ = [
     "ediff1d", "gradient", "interp", "polyadd", "polyder", "polyfit", "polymul", "polysub",
@@ -56,6 +59,15 @@ def interp(
     return convert(result, operands[0].dtype)
 
 
+def _steps(places: ArrayLike) -> Array:
+    """Return the differences along the last axis, as floats. Those of integers don't wrap."""
+    x = as_number(places)
+    if is_float(x.dtype):
+        return jnp.diff(x)
+    steps = jnp.diff(to_dtype(x, np.dtype(np.int64)))
+    return convert(steps, float_dtype(x.dtype), weak=True)
+
+
 def gradient(
     f: ArrayLike, *varargs: ArrayLike, axis: Axes | None = None, edge_order: int | None = None
 ) -> Any:
@@ -74,7 +86,7 @@ def gradient(
     found = []
     for along, spacing in zip(axes, spacings):
         rises = jnp.diff(jnp.moveaxis(widened(x), along, -1))
-        steps = jnp.broadcast_to(jnp.diff(spacing) if jnp.ndim(spacing) else spacing, rises.shape)
+        steps = jnp.broadcast_to(_steps(spacing) if jnp.ndim(spacing) else spacing, rises.shape)
         slopes, before, after = rises / steps, steps[..., :-1], steps[..., 1:]
         inner = (slopes[..., :-1] * after + slopes[..., 1:] * before) / (before + after)
         whole = jnp.concatenate([slopes[..., :1], inner, slopes[..., -1:]], -1)
@@ -88,7 +100,9 @@ def trapezoid(
     """Integrate along `axis` the straight lines through samples at `x`, or `dx` apart."""
     heights = jnp.moveaxis(as_float(y), axis, -1)
     if x is not None:
-        dx = jnp.diff(x if jnp.ndim(x) == 1 else jnp.moveaxis(x, axis, -1))
+        dx = _steps(x if jnp.ndim(x) == 1 else jnp.moveaxis(x, axis, -1))
+    elif jnp.ndim(dx):
+        dx = jnp.moveaxis(jnp.array(dx, ndmin=heights.ndim), axis, -1)
     return ((heights[..., 1:] / 2 + heights[..., :-1] / 2) * dx).sum(-1)
 
 
@@ -133,7 +147,8 @@ def polyadd(a1: ArrayLike, a2: ArrayLike) -> Array:
 
 def polysub(a1: ArrayLike, a2: ArrayLike) -> Array:
     """Subtract the second polynomial from the first."""
-    return polyadd(a1, jnp.negative(a2))
+    x, y = pair(a1, a2)
+    return polyadd(x, -y)
 
 
 def polymul(a1: ArrayLike, a2: ArrayLike) -> Array:

@@ -96,12 +96,11 @@ def modf(x: ArrayLike, /, out: None = None) -> tuple[Array, Array]:
 def fmod(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """Return the remainder that has the sign of `x1`, as C's does."""
     x, y = map(as_number, pair(x1, x2))
-    return x % jnp.where((x < 0) == (y < 0), y, -y) if x.dtype.kind == "i" else _signed(x, y)
-
-
-def _signed(x: Array, y: Array) -> Array:
-    rest = abs(x) % abs(y)
-    return jnp.where(x < 0, -rest, rest)
+    if is_float(x.dtype):
+        rest = abs(x) % abs(y)
+        return jnp.where(x < 0, -rest, rest)
+    rest = x % y  # the least integer has no magnitude to take
+    return jnp.where((rest != 0) & ((x < 0) != (y < 0)), rest - y, rest)
 
 
 def divmod(x1: ArrayLike, x2: ArrayLike, /) -> tuple[Array, Array]:
@@ -164,7 +163,8 @@ def gcd(x1: ArrayLike, x2: ArrayLike) -> Array:
 
 def lcm(x1: ArrayLike, x2: ArrayLike) -> Array:
     """Return the least common multiple of integers."""
-    return jnp.abs(x1) * (jnp.abs(x2) // gcd(x1, x2))
+    x, y = pair(x1, x2)
+    return abs(x) * (abs(y) // gcd(x, y))
 
 
 def bitwise_count(x: ArrayLike, /) -> Array:

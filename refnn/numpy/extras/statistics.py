@@ -181,7 +181,7 @@ def bincount(
     [1, 0, 2]
     """
     bins = as_indices(as_number(x))
-    w = jnp.ones(bins.shape, int) if weights is None else jnp.asarray(weights)
+    w = jnp.ones(bins.shape, int) if weights is None else as_number(weights)
     if bins.ndim != 1 or w.shape != bins.shape:
         raise ShapeError(f"bincount takes a vector, and as many weights: {bins.type}, {w.type}.")
     if length is None:

@@ -17,6 +17,7 @@ from refnn.nn import softplus
 from refnn.numpy.linalg.lapack import solved
 from refnn.numpy.promotion import promoted
 from refnn.ops.elementwise import widened
+from refnn.ops.special import stdtr, student_log_density
 from refnn.scipy import special
 from refnn.scipy.special import betainc, betaln, expit, gammainc, gammaincc, gammaln, xlog1py, xlogy
 from refnn.scipy.stats import norm
@@ -27,12 +28,6 @@ __all__ = [
     "gumbel_r", "laplace", "logistic", "multivariate_normal", "norm", "pareto", "poisson", "t",
     "uniform",
 ]  # fmt: skip
-
-
-def _student_cdf(x: Array, df: Array) -> Array:
-    tail = betainc(df / 2, 0.5, df / (df + x * x)) / 2
-    return jnp.where(x < 0, tail, 1 - tail)
-
 
 beta = Continuous(
     lambda x, a, b: xlogy(a - 1, x) + xlog1py(b - 1, -x) - betaln(a, b),
@@ -89,10 +84,7 @@ pareto = Continuous(
     low=1,
 )
 """`pareto.pdf(x, b)` is `b / x**(b + 1)`, from 1 on."""
-t = Continuous(
-    lambda x, df: -(df + 1) / 2 * jnp.log1p(x * x / df) - betaln(df / 2, 0.5) - jnp.log(df) / 2,
-    _student_cdf,
-)
+t = Continuous(student_log_density, lambda x, df: stdtr(df, x))
 """`t.pdf(x, df)` is the density of Student's distribution."""
 uniform = Continuous(
     lambda x: jnp.where(jnp.isnan(x), x, 0), lambda x: x, lambda x: 1 - x, lambda q: q, 0, 1
