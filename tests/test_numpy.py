@@ -184,8 +184,9 @@ def test_errors_name_the_cause(mistake, error, words):
         mistake(jnp.ones((2, 3)))
 
 
-def test_the_truncating_remainder_of_every_pair_of_bytes():
+def test_remainders_and_divisors_of_every_pair_of_bytes():
     x, y = np.meshgrid(*[np.arange(-128, 128, dtype=np.int8)] * 2)
+    assert_identical(jnp.gcd(x, y), np.gcd(x, y))
     x, y = x[y != 0], y[y != 0]
     assert_identical(jnp.fmod(x, y), np.fmod(x, y))
     assert_identical(refnn.lax.div(x, y), np.trunc(x / y).astype(int).astype(np.int8))

@@ -157,8 +157,7 @@ def gcd(x1: ArrayLike, x2: ArrayLike) -> Array:
         a, b = both
         return jnp.where(b == 0, a, b), a % b
 
-    result: Array = while_loop(lambda both: both[1].any(), step, (abs(x), abs(y)))[0]
-    return result
+    return jnp.abs(while_loop(lambda both: both[1].any(), step, (x, y))[0])
 
 
 def lcm(x1: ArrayLike, x2: ArrayLike) -> Array:
