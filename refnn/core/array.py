@@ -136,7 +136,7 @@ def from_host(
     An integer that doesn't survive the narrowing raises OverflowError.
     """
     data = np.asarray(value)
-    if data.dtype == object and all(type(x) is int for x in data.flat):
+    if data.dtype.hasobject and all(type(x) is int for x in data.flat):
         data = np.array(value, np.int64 if dtype is None else exact_dtype(dtype))  # or overflows
     source = exact_dtype(data.dtype)
     target = narrow(source) if dtype is None else exact_dtype(dtype)

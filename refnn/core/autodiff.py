@@ -50,7 +50,7 @@ class Tape(Observer):
             self.shared = True
             for cell in source.cells:
                 self.reads.setdefault(cell, [])
-        elif is_float(source.dtype):
+        elif is_float(source.type.dtype):
             self._watched.append(source)
             self.live.add(id(source))
 
@@ -72,8 +72,12 @@ class Tape(Observer):
 
     def append(self, entry: Entry) -> None:
         _, results, _, _, _ = entry
-        if floats := [id(x) for x in results if is_float(x.type.dtype)]:
-            self.live.update(floats)
+        matters = False  # if no result is a float, no cotangent can reach it
+        for y in results:
+            if is_float(y.type.dtype):
+                self.live.add(id(y))
+                matters = True
+        if matters:
             self.entries.append(entry)
 
     def read(self, cell: Cell) -> PyTree:

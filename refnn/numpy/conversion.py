@@ -51,13 +51,13 @@ def asarray(
     >>> asarray(2.5)
     Array(2.5, dtype=float32, weak_type=True)
     """
+    if type(a) is Array and dtype is device is None:
+        return a
     dtype = None if dtype is None else as_dtype(dtype)
     if device is not None:
         return placed(asarray(a, dtype), device)
     if isinstance(a, Array):
-        if dtype is not None:
-            return coerce(a, dtype)
-        return a if type(a) is Array else as_plain(a)
+        return as_plain(a) if dtype is None else coerce(a, dtype)
     if isinstance(a, Mutable):
         return asarray(a.value(), dtype)
     if isinstance(a, list | tuple):

@@ -9,7 +9,7 @@ import numpy as np
 
 from refnn.core.array import Array, from_host
 from refnn.core.dialect import Dialect, dialect
-from refnn.core.dtypes import BOOL, FLOAT32, DType, as_dtype, is_float, narrow, x64
+from refnn.core.dtypes import BOOL, FLOAT32, DType, as_dtype, is_float, narrow
 from refnn.core.interpreter import current
 from refnn.core.operators import Operators
 from refnn.core.placement import current_backend
@@ -138,7 +138,7 @@ def constant(value: Any, dtype: DType, weak: bool = True) -> Array:
     """Return a Python number as a 0-d operand. It is shared, so it must never be a result."""
     if dtype.kind in "iu" and type(value) is int and not dialect.get().index_checks:
         value = _wrapped(value, dtype)
-    return _constant(value, dtype, weak, (math.copysign(1, value), current_backend(), x64.get()))
+    return _constant(value, dtype, weak, current_backend(), value or str(value))
 
 
 @functools.lru_cache(maxsize=256)
@@ -148,7 +148,7 @@ def _wrapped(value: int, dtype: DType) -> int:
 
 
 @functools.lru_cache(maxsize=256, typed=True)
-def _constant(value: float, dtype: DType, weak: bool, key: object) -> Array:
+def _constant(value: float, dtype: DType, weak: bool, *key: object) -> Array:
     """`key` is the rest of what the result depends on. Without it, -0.0 would find 0.0."""
     if dtype.kind in "iu" and not np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
         raise OverflowError(overflow_message(dtype).format(value))

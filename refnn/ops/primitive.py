@@ -20,6 +20,8 @@ from refnn.core.typing import ArrayLike
 
 Rules: TypeAlias = Sequence[Rule | None] | Derivative
 
+_NUMPY = np.ndarray, np.generic
+
 BUILT_IN: set[str] = set()  # the names that backends have kernels for. `refnn.ops` fills it.
 
 
@@ -125,7 +127,7 @@ class Primitive(Operation):
         if kernel is None or type(promised) is not ArrayType:
             return super().evaluate(args, params)
         y = kernel(*buffers, **params)
-        if type(y) is not np.ndarray or y.dtype is not promised.dtype or y.shape != promised.shape:
+        if not (isinstance(y, _NUMPY) and y.dtype is promised.dtype and y.shape == promised.shape):
             check_result(self.name, backend, y, promised)
         return (Array(promised, backend, y),)
 

@@ -44,10 +44,10 @@ class _Recording:
 
     def backward(self, entries: list[Entry], outputs: list[Array], seeds: Derivatives) -> PyTree:
         found = or_zeros(self.tape.backward(entries, outputs, seeds, self.sources), self.sources)
-        weak = [type(x) is Array and x.type.weak for x in self.sources]
-        return self.structure.unflatten(
-            [g if g.type.weak == w else alias(g, weak=w) for g, w in zip(found, weak)]
-        )
+        for i, x in enumerate(self.sources):
+            if found[i].type.weak != (weak := type(x) is Array and x.type.weak):
+                found[i] = alias(found[i], weak=weak)
+        return self.structure.unflatten(found)
 
 
 def vjp(fun: Function, *primals: PyTree, has_aux: bool = False) -> tuple[Any, ...]:
