@@ -15,7 +15,9 @@ from threadpoolctl import ThreadpoolController, threadpool_limits
 import refnn as hk
 from refnn import nn, tree
 from refnn import numpy as jnp
-from refnn.backends.cpu.kernels.threads import instead_of_blas, parallel_map
+from refnn.backends.cpu.compiler import scheduling
+from refnn.backends.cpu.kernels import matmul
+from refnn.backends.cpu.kernels.threads import instead_of_blas, parallel_map, start
 
 # NumPy's. Other tests may load SciPy's later, which the kernels neither call nor hold.
 BLAS = ThreadpoolController().select(user_api="blas")
@@ -78,6 +80,77 @@ def test_the_bits_are_the_same_for_any_number():
         with threadpool_limits(limit):
             found.append([y.numpy().tobytes() for y in tree.leaves(gradient(params, x))])
     assert found[0] == found[1] == found[2]
+
+
+def integers(*shape, dtype=np.float32):
+    """Small ones, whose products are exact however they are cut."""
+    return np.random.default_rng(shape).integers(-1, 2, shape).astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [((701, 200), (200, 199)), ((30, 999), (999, 901)), ((5, 200, 201), (5, 201, 202))],
+)
+def test_a_product_is_shared_out_where_blas_is_held(monkeypatch, left, right, dtype):
+    x, y, counts = integers(*left, dtype=dtype), integers(*right, dtype=dtype), []
+    spy = lambda f, items: counts.append(len(items)) or parallel_map(f, items)
+    monkeypatch.setattr(matmul, "parallel_map", spy)
+    with threadpool_limits(3):
+        product = instead_of_blas(matmul.matmul)(x, y)
+    np.testing.assert_array_equal(product, x.astype(np.float32) @ y.astype(np.float32))
+    assert counts == [3]
+
+
+def chain_gradients(weights, x):
+    def loss(weights):
+        h = x
+        for w in weights:
+            h = jnp.clip(h @ w, -1, 1)
+        return h.sum()
+
+    return hk.grad(loss)(weights)
+
+
+def test_products_in_the_background_keep_their_arguments_until_they_end(monkeypatch):
+    weights, x, started = [integers(130 + i, 131 + i) for i in range(7)], integers(1100, 130), []
+
+    def late(function):
+        started.append(function)
+        return start(lambda: (time.sleep(0.02), function()))
+
+    monkeypatch.setattr(scheduling, "start", late)
+    with hk.use_backend("reference"):
+        expected = chain_gradients(weights, x)
+    for limit in (1, 2, 3):
+        with threadpool_limits(limit), hk.use_backend("cpu"):
+            tree.map(np.testing.assert_array_equal, hk.jit(chain_gradients)(weights, x), expected)
+    assert len(started) > 3 * scheduling._AT_ONCE
+
+
+def test_an_error_leaves_nothing_running_in_the_background():
+    begun, done = threading.Event(), []
+
+    def program():
+        start(lambda: (begun.set(), time.sleep(0.05), done.append("first")))
+        start(lambda: done.append("second"))
+        begun.wait(30)
+        raise KeyError
+
+    with threadpool_limits(2):
+        with pytest.raises(KeyError):
+            instead_of_blas(program)()
+        assert (done, len(threads_used(2)), done) == (["first"], 2, ["first"])
+        with pytest.raises(ZeroDivisionError):
+            instead_of_blas(lambda: start(lambda: 1 / 0).finish())()
+
+
+def test_a_kernel_of_the_users_keeps_the_threads_of_blas():
+    seen = []
+    looking = hk.ops.Elementwise("looking", lambda x: seen.append(blas_limits()) or x, None)
+    with threadpool_limits(2), hk.use_backend("cpu"):
+        hk.jit(lambda x: looking(x * 2 + 1))(jnp.ones(2**20))
+    assert seen == [{2}]
 
 
 def test_ctrl_c_stops_every_thread_and_restores_the_limit():

@@ -10,6 +10,7 @@ import numpy as np
 
 from refnn.backends.cpu.compiler import compile_program
 from refnn.backends.cpu.kernels import BARE
+from refnn.backends.cpu.kernels.blocks import SHORT
 from refnn.backends.interface import Backend, Buffer, Executable, Kernel
 from refnn.backends.program import Program
 
@@ -17,6 +18,7 @@ from refnn.backends.program import Program
 # for a fraction of the cost of `np.errstate`.
 _QUIET = contextvars.Context()
 _QUIET.run(np.seterr, all="ignore")
+_QUIET.run(np.setbufsize, SHORT)  # by default it would copy the rows that kernels broadcast
 ((_ERROR_STATE, _IGNORE),) = _QUIET.items()
 
 # glibc gives large freed blocks back to the system, and then each new array costs more in page
@@ -24,16 +26,24 @@ _QUIET.run(np.seterr, all="ignore")
 # see "dynamic mmap threshold" in mallopt(3). This one is never touched.
 np.empty(31 << 20, np.uint8)
 
+_FLOAT32 = np.dtype(np.float32)
+
 
 def _quietly(function: Kernel) -> Kernel:
     @functools.wraps(function, updated=())
     def kernel(*buffers: Buffer, **params: object) -> Buffer:
         token = _ERROR_STATE.set(_IGNORE)
         try:
-            return function(*buffers, **params)
+            if plain is None:
+                return function(*buffers, **params)
+            for x in buffers:
+                if x.dtype is not _FLOAT32:
+                    return function(*buffers, **params)
+            return plain(*buffers, out=None, **params)
         finally:
             _ERROR_STATE.reset(token)
 
+    plain = getattr(function, "plain", None)  # without the wrapper that widens 16-bit floats
     return kernel
 
 

@@ -12,10 +12,11 @@ from refnn.core.array import Array
 from refnn.core.typing import ArrayLike
 from refnn.initializers import RandomNormal
 from refnn.layers.basic import parameter_dtype
-from refnn.layers.standardize import LARGE
 from refnn.modules.context import get_state, set_state
 from refnn.modules.module import Module
 from refnn.ops.elementwise import widened
+
+LARGE = 2.0**32  # the squares of numbers of this size, and any sum of those, fit in float32
 
 
 class SpectralNorm(Module):

@@ -14,11 +14,8 @@ from refnn import ops
 from refnn.core.array import Array
 from refnn.core.operation import Operation
 from refnn.core.typing import ArrayLike
-from refnn.numpy.reductions import scale_of
 from refnn.numpy.shapes import as_axes
 from refnn.ops.elementwise import widened
-
-LARGE = 2.0**32  # the squares of numbers of this size, and any sum of those, fit in float32
 
 
 def batch_normalize(
@@ -56,16 +53,6 @@ def rms_normalize(x: Array, axes: Sequence[int], scale: ArrayLike, eps: float) -
     return _along_rows(ops.rms_norm, x, axes, eps, scale)
 
 
-def _without_overflow(x: Array, axes: Sequence[int]) -> Array:
-    """Shrink the slices of `x` along `axes` whose squares could overflow, and leave the others.
-
-    It suits a function that ignores the size of its input, but for an `eps` that LARGE dwarfs.
-    """
-    if x.dtype.name not in ("bfloat16", "float32", "float64"):  # the others' squares fit float32
-        return x
-    return x * (LARGE / jnp.maximum(scale_of(x, axes), LARGE))
-
-
 def collapsed(shape: Sequence[int], axes: Sequence[int]) -> list[int]:
     """Return `shape` with 1 along `axes`."""
     return [1 if axis in axes else size for axis, size in enumerate(shape)]
@@ -76,7 +63,7 @@ def _along_rows(
 ) -> Array:
     columns = as_axes(axes, x.ndim)
     rows = [axis for axis in range(x.ndim) if axis not in columns]
-    return _as_table(op, _without_overflow(x, columns), rows, eps, *affine)[0]
+    return _as_table(op, x, rows, eps, *affine)[0]
 
 
 def _as_table(
@@ -96,6 +83,9 @@ def _as_table(
     leading = range(len(rows))
     x = jnp.moveaxis(x.astype(dtype), rows, leading)  # nothing moves if the channels are last
     table = x.reshape(math.prod(x.shape[: len(rows)]), math.prod(one_row))
+    # A norm ignores the size of its input, but for an `eps` that a shrunk row still dwarfs.
+    if op is not ops.batch_norm and table.shape[1] and dtype != "float16":  # whose squares fit
+        table = ops.shrink_rows(table)
     vectors = [_for_each_column(v.astype(dtype), one_row) for v in given]
     y, *statistics = op.results(table, *vectors, eps=float(eps))
     return jnp.moveaxis(y.reshape(x.shape), leading, rows), *statistics

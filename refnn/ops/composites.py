@@ -13,8 +13,11 @@ from refnn.core.errors import ShapeError
 from refnn.core.identities import stop_gradient
 from refnn.ops.composite import Composite, Trainable
 from refnn.ops.elementwise import (
+    bitcast,
     exp,
     log,
+    maximum,
+    minimum,
     ndtr,
     normal_density,
     only_where,
@@ -116,6 +119,23 @@ def layer_norm(x: Array, scale: Array, offset: Array, *, eps: float) -> tuple[Ar
     Returns that, and the rows' widened means and variances.
     """
     return _standardized(x, scale, offset, eps, axis=1)
+
+
+@Trainable
+def shrink_rows(x: Array) -> tuple[Array, Array]:
+    """Scale each row of x [N, C] below 2**33 by a power of two, so that its squares can be summed.
+
+    Returns that, and the widened factors [N], which are 1 for all but huge rows.
+    """
+    if x.ndim != 2 or not x.shape[1]:
+        raise ShapeError(f"Expected [N, C] with a column at least, not {x.type}.")
+    wide = widened(x)
+    limits, word = np.finfo(wide.dtype), np.dtype(f"u{wide.itemsize}")
+    peak = max(abs(stop_gradient(wide)), axes=(1,), keepdims=True)
+    exponent = bitcast(peak, dtype=word) & (2**limits.bits - 2**limits.nmant)
+    power = maximum(bitcast(exponent, dtype=wide.dtype), scalar(2.0**32, wide))
+    factors = 2.0**32 / minimum(power, scalar(1 / float(limits.tiny), wide))
+    return to_dtype(wide * factors, x.dtype), factors.squeeze(1)
 
 
 @Trainable

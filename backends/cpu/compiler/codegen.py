@@ -26,10 +26,11 @@ from refnn.backends.program import Program
 
 
 class TileFunction(NamedTuple):
-    """`run` takes the inputs, arrays to write the outputs into, and one for each of `scratch`."""
+    """`run` takes the inputs, arrays to write the outputs into, and one for each of `slots`."""
 
     run: Executable
-    scratch: list[Slot]
+    sizes: list[int]  # of the blocks that the slots lie in
+    slots: list[Slot]
 
 
 def generate(program: Program) -> Executable:
@@ -62,13 +63,13 @@ def generate(program: Program) -> Executable:
 
 
 def generate_for_tile(program: Program) -> TileFunction:
-    """Return a function that owns no memory, for a program of elementwise steps."""
-    slots = plan_buffers(program).slots
+    """Return a function that owns no memory, for a program whose steps all take `out`."""
+    sizes, slots, _ = plan_buffers(program)
     names = _slot_names(slots)
     given = {i: f"out{i}" for i in program.outputs}
     outs = {i: names[slot] for i, slot in slots.items()} | given
     run = _define(*_compile(program, outs, [*given.values(), *names.values()]))
-    return TileFunction(run, list(names))
+    return TileFunction(run, sizes, list(names))
 
 
 def _slot_names(slots: Mapping[int, Slot]) -> dict[Slot, str]:

@@ -1,10 +1,11 @@
 """Peephole passes, each of which replaces a few neighbouring steps by cheaper ones."""
 
 import itertools
+import math
 
 from refnn.backends.cpu.compiler.builder import Builder, readers_of
 from refnn.backends.cpu.kernels.blocks import TILE
-from refnn.backends.cpu.kernels.convolution import Padding
+from refnn.backends.cpu.kernels.convolution import Padding, conv_grads
 from refnn.backends.cpu.kernels.norms import center
 from refnn.backends.cpu.kernels.widening import is_plain
 from refnn.backends.dtypes import Shape
@@ -16,7 +17,12 @@ Outputs = tuple[int, ...]
 Ranges = tuple[range, ...]
 
 # By position. Each has the dtype of the cotangent, which is all that the kernel asks of it.
-_UNREAD = {"relu_grad": (1,), "exact_gelu_grad": (1, 2), "batch_norm_grad": (4,)}
+_UNREAD = {
+    "relu_grad": (1,),
+    "exact_gelu_grad": (1, 2),
+    "shrink_rows_grad": (1, 2),
+    "batch_norm_grad": (4,),
+}
 
 
 def fold_padding(program: Program) -> Program:
@@ -43,6 +49,46 @@ def _padding(shape: Shape, ranges: Ranges) -> Padding | None:
     around = [(r.start, size - r.stop) for size, r in zip(shape, ranges, strict=True)]
     plain = all(r and r.step == 1 for r in ranges) and around[0] == around[-1] == (0, 0)
     return tuple(around[1:-1]) if plain else None
+
+
+def pair_conv_grads(program: Program) -> Program:
+    """Take both of a convolution's gradients from one copy of the cotangent's patches."""
+    made = {i: n for n, step in enumerate(program.steps) for i in step.outputs}
+    readers, replaced = readers_of(program), dict[Outputs, list[Step]]()
+    for step in program.steps:
+        if step.op != "conv_input_grad" or not _has_few_patches(program, step):
+            continue
+        (g, w), (dx,) = step.inputs, step.outputs
+        for other in readers[g]:
+            x, dw = other.inputs[0], other.outputs[0]
+            first, second = sorted([dx, dw], key=made.__getitem__)
+            if (
+                (other.op, other.inputs) == ("conv_weight_grad", (x, g))
+                and other.params == {**step.params, "shape": program.shapes[w]}
+                and program.shapes[x] == program.shapes[dx]
+                and is_plain(*[program.dtypes[i] for i in (g, w, x)])
+                and max(made.get(x, -1), made.get(w, -1)) < made[first]
+                and other.outputs not in replaced
+            ):
+                replaced[first,] = [
+                    Step("conv_grads", conv_grads, step.params, (g, w, x), (dx, dw))
+                ]
+                replaced[second,] = []
+                break
+    return _replacing(program, replaced)
+
+
+def _has_few_patches(program: Program, input_grad: Step) -> bool:
+    """Say whether the cotangent needs patches, and no more of them than the input."""
+    *window, inputs, outputs = program.shapes[input_grad.inputs[1]]
+    params = input_grad.params
+    dense = math.prod(window) > 1 == math.prod(params["strides"])
+    return dense and outputs <= inputs * params["groups"]
+
+
+def _replacing(program: Program, replaced: dict[Outputs, list[Step]]) -> Program:
+    steps = [new for step in program.steps for new in replaced.get(step.outputs, [step])]
+    return program.replace(steps=steps).pruned()
 
 
 def merge_unslices(program: Program) -> Program:
@@ -125,9 +171,7 @@ def pool_before_relu(program: Program) -> Program:
     for step in program.steps:
         if step.op == "relu":
             replaced |= _reordered(builder, step, readers, results)
-    for step in program.steps:
-        builder.steps += replaced.get(step.outputs, [step])
-    return builder.finish().pruned()
+    return _replacing(builder.finish().replace(steps=program.steps), replaced)
 
 
 def _reordered(
@@ -181,4 +225,11 @@ def drop_unread(program: Program) -> Program:
     return program.replace(steps=list(map(without, program.steps))).pruned()
 
 
-PEEPHOLES = fold_padding, merge_unslices, pool_before_relu, drop_unread, split_norms
+PEEPHOLES = (
+    fold_padding,
+    pair_conv_grads,
+    merge_unslices,
+    pool_before_relu,
+    drop_unread,
+    split_norms,
+)

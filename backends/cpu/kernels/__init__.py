@@ -38,14 +38,14 @@ TUNED: dict[str, Kernel] = {
 }
 
 # Every kernel, without the wrapper that silences NumPy: a compiled program is wrapped as a whole.
-BARE: dict[str, Kernel] = REFERENCE | TUNED | {"broadcast": primitives.broadcast}
+BARE: dict[str, Kernel] = REFERENCE | TUNED | norms.PASSING | {"broadcast": primitives.broadcast}
 BARE |= {op: primitives.detached(BARE[op]) for op in ("slice", "gather")}
 
-# These take `out`. The last three are steps that the compiler makes.
-WRITING = {*TUNED, "fusion", "copy", "center"}
+# These take `out`. All but the tuned kernels are steps that the compiler makes.
+WRITING = {*TUNED, "fusion", "copy", "center", "conv_grads", "start"}
 
 # These take no `out`, but always allocate. Any other such kernel may return a view of an argument.
-ALLOCATING = {"argmax", "argmin", "join"}
+ALLOCATING = {"argmax", "argmin", "join", "wait"}
 
 # Each element of their results depends on that element of their arguments alone.
 ELEMENTWISE = {*primitives.ELEMENTWISE, *pointwise.KERNELS, *erf.KERNELS, *gelu.KERNELS}

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from refnn.backends.cpu.kernels.blocks import BLOCK, block_rows, copy_runs
+from refnn.backends.cpu.kernels.blocks import BLOCK, SHARES, block_rows, copy_runs
 from refnn.backends.cpu.kernels.threads import parallel_map
 from refnn.backends.interface import Buffer, Kernel
 
@@ -14,7 +14,6 @@ _FEW = 4  # rows, beyond which it pays to transpose the other operand
 _ACROSS = 1024  # words that one word meets in a loop of NumPy's, for it to run at full speed
 _WORDS = 2 * BLOCK  # for one call
 _COUNTS = 8 * _WORDS  # that are added up at once
-_SHARES = 4  # at most, for threads
 
 
 def pack_bits(x: Buffer, *, out: Buffer = None) -> Buffer:
@@ -128,7 +127,7 @@ def _word_by_word(few: Buffer, many: Buffer, out: Buffer) -> None:
                     np.bitwise_count(np.bitwise_xor(ours[at], theirs[at], differing), counts[at])
             out[i : i + down, j : j + across] = _total(counts)
 
-    step = -(-len(corners) // _SHARES)
+    step = -(-len(corners) // SHARES)
     parallel_map(fill, [corners[i : i + step] for i in range(0, len(corners), step)])
 
 

@@ -22,7 +22,9 @@ T = TypeVar("T")
 BLOCK = 32_768
 # Elements in a tile. A few stay in cache, and a call on one lasts long enough to hand over the GIL.
 TILE = 4 * BLOCK
-_RUN = 4096  # NumPy broadcasts along rows of this length at nearly full speed
+SHARES = 4  # for threads: work that is worth it is cut into at least so many
+MIN_WORK = 2**23  # multiplications in a product that pays for being handed to a thread
+SHORT = 1024  # NumPy's buffer, into which it copies any run of elements that is shorter
 
 # By item size. Multiplying a float's bits by 0 or 1 selects, at a tenth of `np.where`'s cost.
 BITS = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
@@ -34,6 +36,12 @@ def block_rows(shape: tuple[int, ...], size: int = TILE) -> int:
     """Say how many rows go in each of the fewest, and most even, blocks of at most this size."""
     most = max(1, size // max(1, math.prod(shape[1:])))
     return math.ceil(shape[0] / math.ceil(shape[0] / most))
+
+
+def cut(count: int, most: int) -> list[slice]:
+    """Cut into the fewest, and most even, runs of at most this length."""
+    step = block_rows((count,), most)
+    return [slice(i, min(i + step, count)) for i in range(0, count, step)]
 
 
 def blocks(*arrays: Buffer, size: int = TILE) -> Iterable[tuple[Buffer, ...]]:
@@ -71,36 +79,12 @@ def scalars(dtype: DType, *values: float) -> Results:
     return tuple(np.asarray(value, dtype) for value in values)
 
 
-def along_rows(ufunc: np.ufunc, row: Buffer, x: Buffer) -> Callable[[Buffer, Buffer], Buffer]:
-    """Return `(block, out) -> ufunc(block, row, out)` for the blocks of the matrix `x`.
-
-    NumPy is slow to broadcast a short row, so several rows of a block are taken as one.
-    """
-    count = _RUN // max(1, len(row))
-    if x.size <= BLOCK or count < 2:
-        return lambda block, out: ufunc(block, row, out)
-    run = row[None].repeat(count, 0).reshape(-1)
-
-    def apply(block: Buffer, out: Buffer) -> Buffer:
-        whole = len(block) - len(block) % count
-        ufunc(block[:whole].reshape(-1, len(run)), run, out[:whole].reshape(-1, len(run)))
-        if whole < len(block):
-            ufunc(block[whole:], row, out[whole:])
-        return out
-
-    return apply
-
-
-def as_runs(target: Buffer, source: Buffer) -> Results:
-    """View a contiguous last axis as one item, which is twice as fast to copy."""
+def copy_runs(target: Buffer, source: Buffer) -> None:
+    """Copy a contiguous last axis as one item, which is twice as fast."""
     if source.size > 1024 and source.strides[-1] == target.strides[-1] == source.itemsize:
         run = f"V{source.shape[-1] * source.itemsize}"
-        return target.view(run), source.view(run)
-    return target, source
-
-
-def copy_runs(target: Buffer, source: Buffer) -> None:
-    np.copyto(*as_runs(target, source))
+        target, source = target.view(run), source.view(run)
+    np.copyto(target, source)
 
 
 def zeros(shape: tuple[int, ...], dtype: DType) -> Buffer:

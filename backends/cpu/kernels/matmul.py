@@ -5,8 +5,9 @@ import math
 
 import numpy as np
 
-from refnn.backends.cpu.kernels.blocks import BLOCK, blocks
+from refnn.backends.cpu.kernels.blocks import BLOCK, MIN_WORK, Results, blocks, cut
 from refnn.backends.cpu.kernels.primitives import cast
+from refnn.backends.cpu.kernels.threads import granted, parallel_map
 from refnn.backends.dtypes import DType
 from refnn.backends.interface import Buffer, Kernel, Shape
 from refnn.backends.reference.numerics import widen
@@ -53,7 +54,35 @@ def _widening_in_blocks(x: Buffer, y: Buffer) -> Buffer:
 def _product(x: Buffer, y: Buffer, *, out: Buffer) -> Buffer:
     if suits_dot(x.shape, y.shape, x.dtype):
         return x.dot(y, out)
-    return np.matmul(_for_blas(x), _for_blas(y), out)
+    return shared_matmul(_for_blas(x), _for_blas(y), out)
+
+
+def shared_matmul(x: Buffer, y: Buffer, out: Buffer = None) -> Buffer:
+    """`np.matmul`, which our threads share out where they have replaced BLAS's."""
+    if (threads := granted()) < 2:
+        return np.matmul(x, y, out)
+    if out is None:
+        stack = np.broadcast_shapes(x.shape[:-2], y.shape[:-2])
+        out = np.empty((*stack, x.shape[-2], y.shape[-1]), x.dtype)
+    count = min(threads, out.size * x.shape[-1] // MIN_WORK)
+    if count < 2:
+        return np.matmul(x, y, out)
+    parallel_map(lambda part: np.matmul(*part), _parts(x, y, out, count))
+    return out
+
+
+def _parts(x: Buffer, y: Buffer, out: Buffer, count: int) -> list[Results]:
+    """Cut a stack of products, or else the longer side, since each part packs all of the other."""
+    *stack, rows, columns = out.shape
+
+    def runs(length: int) -> list[slice]:
+        return cut(length, -(-length // count))
+
+    if stack and stack[0] >= count and x.shape[:-2] == y.shape[:-2]:
+        return [(x[i], y[i], out[i]) for i in runs(len(out))]
+    if rows >= columns:
+        return [(x[..., i, :], y, out[..., i, :]) for i in runs(rows)]
+    return [(x, y[..., j], out[..., j]) for j in runs(columns)]
 
 
 KERNELS: dict[str, Kernel] = {"matmul": matmul}

@@ -1,23 +1,53 @@
 """Fused kernels that standardize the columns or the rows of a matrix, and their gradients."""
 
+import functools
+from collections.abc import Iterable
+
 import numpy as np
 
-from refnn.backends.cpu.kernels.blocks import Results, along_rows, empty_like, map_blocks
-from refnn.backends.cpu.kernels.sums import column_sums, row_sums
+from refnn.backends.cpu.kernels.blocks import BLOCK, SHORT, Results, empty_like, map_blocks
+from refnn.backends.cpu.kernels.sums import column_dots, column_sums, ones, row_sums
 from refnn.backends.cpu.kernels.widening import rounded_like
 from refnn.backends.interface import Buffer, Kernel
+from refnn.backends.reference.numerics import widen
+
+
+@functools.lru_cache(maxsize=256)
+def _joined(rows: int, columns: int) -> int:
+    """Say how many rows to take as one, as NumPy is slow to broadcast along short ones."""
+    most = 4 * SHORT // max(1, columns) if rows * columns > BLOCK else 1
+    return next((count for count in range(min(most, rows), 1, -1) if rows % count == 0), 1)
+
+
+def _long_rows(*matrices: Buffer) -> tuple[int, list[Buffer]]:
+    rows, columns = matrices[0].shape
+    count = _joined(rows, columns)
+    return count, [x.reshape(rows // count, count * columns) for x in matrices]
+
+
+def _repeated(count: int, *rows: Buffer) -> Buffer:
+    """Make a long row of each."""
+    return np.array(rows)[:, None].repeat(count, 1).reshape(len(rows), -1)
+
+
+def _folded(count: int, sums: Iterable[Buffer]) -> Buffer:
+    """Add up the blocks' long rows, and the rows within that."""
+    total = functools.reduce(np.add, sums)
+    return column_sums(total.reshape(count, -1)) if count > 1 else total
 
 
 def center(x: Buffer, scale: Buffer, *, eps: float, out: Results) -> Results:
     """The start of a batch norm: the centered columns, their gains, means and variances."""
     centered, gain, mean, variance = out
-    np.divide(sum(map_blocks(column_sums, x)), len(x), mean)
-    less_mean = along_rows(np.subtract, mean, x)
+    count, (long, centered) = _long_rows(x, centered)
+    (means,) = _repeated(
+        count, np.divide(_folded(count, map_blocks(column_sums, long)), len(x), mean)
+    )
 
     def squares(source: Buffer, block: Buffer) -> Buffer:
-        return column_sums(np.square(less_mean(source, block)))
+        return column_dots(np.subtract(source, means, block), block)
 
-    np.divide(sum(map_blocks(squares, x, centered.reshape(x.shape))), len(x), variance)
+    np.divide(_folded(count, map_blocks(squares, long, centered)), len(x), variance)
     np.divide(scale, np.sqrt(variance + eps), gain)
     return out
 
@@ -28,8 +58,9 @@ def batch_norm(
 ) -> Results:
     y, mean, variance = out or empty_like(x, scale, scale)
     gain = center(x, scale, eps=eps, out=(y, *empty_like(scale), mean, variance))[1]
-    scaled, shifted = along_rows(np.multiply, gain, x), along_rows(np.add, offset, x)
-    map_blocks(lambda block: shifted(scaled(block, block), block), y)
+    count, long = _long_rows(y)
+    gains, offsets = _repeated(count, gain, offset)
+    map_blocks(lambda block: np.add(np.multiply(block, gains, block), offsets, block), *long)
     return y, mean, variance
 
 
@@ -45,22 +76,26 @@ def batch_norm_grad(
 ) -> Results:
     _, mean, variance = results
     dx, d_scale, d_offset = out or empty_like(x, scale, offset)
-    less_mean, inverse = along_rows(np.subtract, mean, x), 1 / np.sqrt(variance + eps)
+    count, long = _long_rows(dx, g, x)
+    (means,), inverse = _repeated(count, mean), 1 / np.sqrt(variance + eps)
 
-    def sums(source: Buffer, cotangent: Buffer, block: Buffer) -> Results:
-        return column_sums(less_mean(source, block) * cotangent), column_sums(cotangent)
+    def sums(block: Buffer, cotangent: Buffer, source: Buffer) -> Results:
+        return column_dots(np.subtract(source, means, block), cotangent), column_sums(cotangent)
 
-    products, d_offset[...] = map(sum, zip(*map_blocks(sums, x, g, dx)))
+    products, d_offset[...] = (_folded(count, parts) for parts in zip(*map_blocks(sums, *long)))
     np.multiply(products, inverse, d_scale)
     # dx = gain * (g - mean(g) - centered * mean(g * centered) / (variance + eps))
-    sloped = along_rows(np.multiply, -d_scale * inverse / len(x), x)
-    shifted = along_rows(np.subtract, d_offset / len(x), x)
-    scaled = along_rows(np.multiply, scale * inverse, x)
+    slopes, shifts, gains = _repeated(
+        count, d_scale * inverse / -len(x), d_offset / len(x), scale * inverse
+    )
 
     def finish(block: Buffer, cotangent: Buffer) -> None:
-        scaled(shifted(np.add(sloped(block, block), cotangent, block), block), block)
+        block *= slopes
+        block += cotangent
+        block -= shifts
+        block *= gains
 
-    map_blocks(finish, dx, g)
+    map_blocks(finish, *long[:2])
     return dx, d_scale, d_offset
 
 
@@ -69,11 +104,12 @@ def layer_norm(
     x: Buffer, scale: Buffer, offset: Buffer, *, eps: float, out: Results | None
 ) -> Results:
     y, means, variances = out or (*empty_like(x), *np.empty((2, len(x)), x.dtype))
-    scaled, shifted = along_rows(np.multiply, scale, x), along_rows(np.add, offset, x)
 
     def normalize(source: Buffer, block: Buffer, mean: Buffer, variance: Buffer) -> None:
         np.subtract(source, np.divide(row_sums(source), x.shape[1], mean)[:, None], block)
-        shifted(scaled(_to_unit_squares(block, block, variance, eps), block), block)
+        _to_unit_squares(block, block, variance, eps)
+        block *= scale
+        block += offset
 
     map_blocks(normalize, x, y, means, variances)
     return y, means, variances
@@ -82,18 +118,18 @@ def layer_norm(
 @rounded_like(0, None)
 def rms_norm(x: Buffer, scale: Buffer, *, eps: float, out: Results | None) -> Results:
     y, squares = out or (*empty_like(x), np.empty(len(x), x.dtype))
-    scaled = along_rows(np.multiply, scale, x)
 
     def normalize(source: Buffer, block: Buffer, square: Buffer) -> None:
-        scaled(_to_unit_squares(source, block, square, eps), block)
+        _to_unit_squares(source, block, square, eps)
+        block *= scale
 
     map_blocks(normalize, x, y, squares)
     return y, squares
 
 
-def _to_unit_squares(x: Buffer, out: Buffer, mean_square: Buffer, eps: float) -> Buffer:
+def _to_unit_squares(x: Buffer, out: Buffer, mean_square: Buffer, eps: float) -> None:
     np.divide(np.vecdot(x, x), x.shape[1], mean_square)
-    return np.multiply(x, (1 / np.sqrt(mean_square + eps))[:, None], out)
+    np.multiply(x, (1 / np.sqrt(mean_square + eps))[:, None], out)
 
 
 @rounded_like(1, 2, 3)
@@ -125,7 +161,7 @@ def _row_gradient(
     g: Buffer, x: Buffer, scale: Buffer, dx: Buffer, squares: Buffer, *means: Buffer
 ) -> Buffer:
     """Fill `dx`, and return the scale's gradient. Without `means`, no mean was subtracted."""
-    scaled, weights = along_rows(np.multiply, scale, x), scale / x.shape[1]
+    weights = scale / x.shape[1]
 
     def backward(block: Buffer, source: Buffer, cotangent: Buffer, *columns: Buffer) -> Buffer:
         # With h = g * scale: dx = inverse * (h - mean(h) - standard * mean(h * standard))
@@ -133,7 +169,7 @@ def _row_gradient(
         standard = (np.subtract(source, mean[0], block) if mean else source) * inverse
         d_scale = column_sums(np.multiply(cotangent, standard, block))
         standard *= np.dot(block, weights)[:, None]
-        np.subtract(scaled(cotangent, block), standard, block)
+        np.subtract(np.multiply(cotangent, scale, block), standard, block)
         if mean:
             block -= np.dot(cotangent, weights)[:, None]
         block *= inverse
@@ -141,6 +177,22 @@ def _row_gradient(
 
     return sum(map_blocks(backward, dx, x, g, 1 / np.sqrt(squares), *means))
 
+
+def shrink_rows(x: Buffer) -> Results:
+    wide = widen(x)
+    if np.vdot(wide, wide) < 2.0**64:  # as it nearly always is
+        return x, ones(len(x), wide.dtype)
+    peaks = np.fmin(np.abs(wide).max(1), 1 / np.finfo(wide.dtype).tiny)
+    factors = np.ldexp(wide.dtype.type(1), np.minimum(33 - np.frexp(peaks)[1], 0))
+    return shrink_rows_grad(x, x, x, factors), factors
+
+
+def shrink_rows_grad(g: Buffer, x: Buffer, y: Buffer, factors: Buffer) -> Buffer:
+    return g if factors.min(initial=1) == 1 else (g * factors[:, None]).astype(g.dtype, copy=False)
+
+
+# These take no `out`, since they mostly return their argument.
+PASSING: dict[str, Kernel] = {f.__name__: f for f in (shrink_rows, shrink_rows_grad)}
 
 KERNELS: dict[str, Kernel] = {
     f.__name__: f

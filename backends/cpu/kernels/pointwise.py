@@ -104,8 +104,9 @@ def adam_update(
     *args: Buffer, b1: float, b2: float, eps: float, eps_root: float, out: Results | None
 ) -> Results:
     *operands, mu_correction, nu_correction = args
-    results = out or empty_like(*operands)
-    keep1, take1, keep2, take2 = scalars(args[0].dtype, b1, 1 - b1, b2, 1 - b2)
+    shape, dtype = args[0].shape, args[0].dtype
+    results = out or (np.empty(shape, dtype), np.empty(shape, dtype), np.empty(shape, dtype))
+    keep1, take1, keep2, take2 = scalars(dtype, b1, 1 - b1, b2, 1 - b2)
     # Both corrections are moved onto scalars, which saves two passes.
     root = nu_correction[()] ** 0.5
     floor, gain = np.asarray(eps * root), np.asarray(root / mu_correction[()])

@@ -6,12 +6,14 @@ import numpy as np
 
 from refnn.backends.cpu.kernels.blocks import (
     BITS,
+    TILE,
     Results,
     as_matrix,
     empty_like,
     map_blocks,
     scalars,
 )
+from refnn.backends.cpu.kernels.matmul import shared_matmul
 from refnn.backends.cpu.kernels.sums import row_sums
 from refnn.backends.cpu.kernels.widening import rounded_like
 from refnn.backends.interface import Buffer, Kernel
@@ -95,7 +97,8 @@ def softmax_cross_entropy_grad(
 
 
 def _for_each_example(mask: Buffer, like: Buffer) -> Buffer:
-    return np.broadcast_to(mask, (len(like), *mask.shape[1:]))
+    """Let a mask be cut into the blocks that `like` is."""
+    return np.broadcast_to(mask, (len(like), *mask.shape[1:])) if like.size > TILE else mask
 
 
 @rounded_like(0, None)
@@ -109,14 +112,14 @@ def attention(
 
     def attend(p: Buffer, *others: Buffer) -> None:
         query, key, value, pin, mixed = others
-        np.matmul(query, key.mT, p)
+        shared_matmul(query, key.mT, p)
         p *= scale
         if masks:
             np.fmax(np.fmin(p, pin, p), pin, p)
         _normalize_exp(_shift(as_matrix(p), as_matrix(p)))
-        np.matmul(p, value, mixed)
+        shared_matmul(p, value, mixed)
 
-    map_blocks(attend, weights, q, k, v, _for_each_example(pins, q), y)
+    map_blocks(attend, weights, q, k, v, _for_each_example(pins, weights), y)
     return y, weights
 
 
@@ -128,16 +131,16 @@ def attention_grad(g: Buffer, *others: Buffer, scale: float, out: Results | None
 
     def backward(p: Buffer, *others: Buffer) -> None:
         cotangent, query, key, value, seen, dq, dk, dv = others
-        np.matmul(p.mT, cotangent, dv)
-        logits = cotangent @ value.mT
+        shared_matmul(p.mT, cotangent, dv)
+        logits = shared_matmul(cotangent, value.mT)
         _backward(logits, p, logits)
         logits *= scale
         if masks:
             np.multiply(logits.view(bits), seen, logits.view(bits))
-        np.matmul(logits, key, dq)
-        np.matmul(logits.mT, query, dk)
+        shared_matmul(logits, key, dq)
+        shared_matmul(logits.mT, query, dk)
 
-    map_blocks(backward, weights, g, q, k, v, _for_each_example(mask.astype(bits), q), *grads)
+    map_blocks(backward, weights, g, q, k, v, _for_each_example(mask.astype(bits), weights), *grads)
     return grads
 
 

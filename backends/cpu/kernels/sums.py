@@ -24,6 +24,11 @@ def column_sums(x: Buffer, out: Buffer = None) -> Buffer:
     return column_sums(np.stack(partial), out)
 
 
+def column_dots(x: Buffer, y: Buffer) -> Buffer:
+    """Sum the rows of `x * y`. `einsum` needs no array for that, and is fast along long rows."""
+    return np.einsum("ij,ij->j", x, y) if len(x) < x.shape[1] // 4 else column_sums(x * y)
+
+
 def row_sums(x: Buffer, out: Buffer = None) -> Buffer:
     """Sum each row of a float matrix."""
     if x.shape[1] > 1024:  # NumPy's pairwise sum is as fast here, and more accurate

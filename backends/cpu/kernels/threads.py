@@ -1,7 +1,8 @@
 """Threads for what BLAS doesn't share out by itself, as many as the user allows BLAS.
 
 NumPy releases the GIL inside a long call, so a kernel can hand out pieces of its arrays. It must
-cut them without regard to the number of threads, so that its bits don't depend on that.
+cut them without regard to the number of threads, so that its bits don't depend on that. Only a
+matrix product is cut by that number, as BLAS itself would cut it.
 """
 
 from __future__ import annotations
@@ -24,7 +25,9 @@ R = TypeVar("R")
 
 _busy = threading.Lock()  # a second map, in this thread or another, runs by itself
 _granted = contextvars.ContextVar("threads", default=0)  # by `instead_of_blas`
+granted = _granted.get
 _helpers: list[_Helper] = []
+_tasks: list[Task] = []  # that the program under `instead_of_blas` has started
 _restores: list[Callable[[], None]] = []  # of the user's limit, while BLAS is held to one thread
 
 
@@ -45,7 +48,7 @@ def _limits() -> list[int]:
 def parallel_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """Return `function` of each item. Meanwhile BLAS runs on the thread that calls it."""
     items = list(items)
-    if (count := min(len(items), _granted.get())) > 1:
+    if (count := min(len(items), granted())) > 1:
         return _granting(0, _share, function, items, count)
     if len(items) < 2 or _busy.locked():
         return list(map(function, items))
@@ -61,15 +64,32 @@ def instead_of_blas(function: Callable[..., R]) -> Callable[..., R]:
     After a product OpenBLAS's threads spin for many milliseconds, on the cores that a map needs.
     """
 
+    def granting(count: int, args: tuple[object, ...]) -> R:
+        try:
+            return _granting(count, function, *args)
+        finally:  # after an error or Ctrl-C too, no thread goes on writing
+            while _tasks:
+                _tasks.pop().withdraw()
+
     def run(*args: object) -> R:
         if _busy.locked():
             return function(*args)
         with _busy:
             if (count := min(_limits())) < 2:
                 return function(*args)
-            return _without_blas_threads(lambda held: _granting(count * held, function, *args))
+            return _without_blas_threads(lambda held: granting(count * held, args))
 
     return run
+
+
+def start(function: Callable[[], object]) -> Task:
+    """Make the call in the background if `instead_of_blas` has granted threads, or else now."""
+    if (count := granted()) < 2 or not (helpers := _started(count - 1)):
+        function()
+        return _DONE
+    _tasks.append(task := Task(function))
+    helpers[-1 - len(_tasks) % len(helpers)].offer(task)
+    return task
 
 
 def _granting(count: int, function: Callable[..., R], *args: object) -> R:
@@ -101,44 +121,66 @@ def _hold_blas() -> None:
 
 def _share(function: Callable[[T], R], items: list[T], count: int) -> list[R]:
     waiting, results = deque(enumerate(items)), dict[int, R]()
-    errors: list[BaseException] = []
-    locks = [threading.Lock() for _ in range(count - 1)]  # each held while a helper is at work
 
     def work() -> None:
-        while waiting:
-            try:
-                i, item = waiting.popleft()
-            except IndexError:  # another thread took the last
-                return
-            results[i] = function(item)
+        try:
+            while waiting:
+                try:
+                    i, item = waiting.popleft()
+                except IndexError:  # another thread took the last
+                    return
+                results[i] = function(item)
+        finally:  # an error stops the others too
+            waiting.clear()
 
-    def assist(lock: threading.Lock) -> None:
-        with lock:
-            try:
-                if waiting:  # or the map may be over
-                    _hold_blas()  # MKL and OpenMP keep a limit for each thread
-                    work()
-            except BaseException as error:
-                waiting.clear()
-                errors.append(error)
-
-    def finish() -> None:
-        waiting.clear()
-        for lock in locks:
-            with lock:
-                pass
-
+    tasks = [Task(work) for _ in range(count - 1)]
     try:
-        for helper, lock in zip(_started(len(locks)), locks):
-            helper.jobs.put(functools.partial(contextvars.copy_context().run, assist, lock))
+        for helper, task in zip(_started(len(tasks)), tasks):
+            helper.offer(task)
         work()
-        finish()
+        for task in tasks:
+            task.finish()
     except BaseException:  # after an error or Ctrl-C too, no thread goes on writing
-        finish()
+        waiting.clear()
+        for task in tasks:
+            task.withdraw()
         raise
-    if errors:
-        raise errors[0]
     return [results[i] for i in range(len(items))]
+
+
+class Task:
+    """A call that a helper makes, unless its result is needed before one gets to it."""
+
+    def __init__(self, function: Callable[[], object] | None) -> None:
+        self._function = function
+        self._working = threading.Lock()
+        self._error: BaseException | None = None
+
+    def assist(self) -> None:
+        with self._working:
+            function, self._function = self._function, None
+            try:
+                if function:
+                    _hold_blas()  # MKL and OpenMP keep a limit for each thread
+                    _granted.set(0)
+                    function()
+            except BaseException as error:
+                self._error = error
+
+    def withdraw(self) -> Callable[[], object] | None:
+        """Wait for the helper that is making the call, or else take the call back."""
+        with self._working:
+            function, self._function = self._function, None
+        return function
+
+    def finish(self) -> None:
+        if function := self.withdraw():
+            function()
+        if self._error:
+            raise self._error
+
+
+_DONE = Task(None)
 
 
 class _Helper(threading.Thread):
@@ -147,6 +189,9 @@ class _Helper(threading.Thread):
     def __init__(self) -> None:
         super().__init__(name="cpu kernels of refnn", daemon=True)
         self.jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+
+    def offer(self, task: Task) -> None:
+        self.jobs.put(functools.partial(contextvars.copy_context().run, task.assist))
 
     def run(self) -> None:
         while job := self.jobs.get():
@@ -176,6 +221,7 @@ def _end_threads_at_a_fork() -> None:
         global _busy
         _busy = threading.Lock()
         _helpers.clear()
+        _tasks.clear()
         while _restores:
             _restores.pop()()
 

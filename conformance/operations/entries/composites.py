@@ -38,7 +38,7 @@ from refnn.conformance.operations.recipes import (
 )
 from refnn.conformance.operations.spaces import Space
 from refnn.conformance.operations.values import Values
-from refnn.core.dtypes import Shape
+from refnn.core.dtypes import DType, Shape
 
 _LOGITS = exactly(
     [[1e4, 9992, -1e4], [-1e4, -1e4, -1e4], [0, -inf, 1], [90, 0, -30], [0, nan, 1], [inf, 0, 1]]
@@ -165,6 +165,15 @@ def _exact_gelu_oracle(x: Data) -> list[Data]:
     return [x * below, below + x * np.exp(-(x**2) / 2) / math.sqrt(2 * math.pi)]
 
 
+def _shrink_oracle(x: Data, source: DType) -> list[Data]:
+    most = 1022 if source == np.float64 else 126
+    peaks = np.abs(x).max(1)
+    factors = 2.0 ** (
+        32 - np.where(np.isfinite(peaks), np.frexp(peaks)[1] - 1, most).clip(32, most)
+    )
+    return [x * factors[:, None], factors]
+
+
 _GELU = unary(FLOAT)._replace(
     edges=[call(exactly([0, -0.0, 1e-30, -6, 6, -12, 12, -100, 100, -1e4, 1e4, nan]))],
     space=elementwise_space(None)._replace(hardest="hard"),
@@ -251,6 +260,24 @@ ENTRIES = {
         FROM_DEFINITION,
         _batch_norm_in_jax,
         gradient_at_edges=True,
+    ),
+    "shrink_rows": Entry(
+        Recipe(
+            FLOAT,
+            ordinary=[call((3, 7))],
+            edges=[
+                call(
+                    exactly([[0, -0.0], [1, 2.0**32], [3, -(2.0**33)], [1e20, 1e19], [-3e38, 1e30]])
+                ),
+                call(exactly([[1, 2, 4], [1, nan, 2], [1, 2, inf]])),
+            ],
+            shapes=[call((4, 1)), call((0, 3))],
+            large=[call((131, 263))],
+            space=rows.SOFTMAX,
+        ),
+        _shrink_oracle,
+        FROM_DEFINITION,
+        needs_format=True,
     ),
     "layer_norm": Entry(
         Recipe(
