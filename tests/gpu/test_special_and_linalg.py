@@ -72,6 +72,14 @@ SPECIAL = {
     "zeta": (np.c_[pairs([*FINITE, 3, 2.5], FINITE), [1 + spread(1e-6, 60), A]], 0.01),
     "poch": (np.c_[pairs(FINITE, FINITE), [A / 50, NEAR], [A * 1e5, NEAR], [NEAR[::-1], NEAR]], 0),
     "betaln": (np.c_[pairs(FINITE, FINITE), [A / 100, B / 100], [A * 1e12, B / 1e3]], 1),
+    "stdtr": (
+        np.c_[
+            pairs([0, 0.5, 3, 1e5, 1.1e5, 1e12, -1, np.inf, np.nan], [*EDGES, -30, 1e-9]),
+            [SHAPES, NEAR * A],
+            [A * 100, NEAR * 3],
+        ],
+        0,
+    ),
     "betainc": (
         np.c_[
             pairs(*[[0, 2, -1, np.inf, np.nan]] * 2, [0, 0.3, 1, 2, np.nan]),

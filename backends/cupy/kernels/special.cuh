@@ -212,6 +212,23 @@ SPECIAL betainc(double a, double b, double x) {
   return mirrored ? 1 - tail : tail;
 }
 
+// Student's CDF. Beyond 1e5 degrees of freedom `df / (df + square)` loses digits, and there two terms
+// of Hill's expansion give the normal deviate that has the same tail.
+SPECIAL stdtr(double df, double x) {
+  if (!(df > 0)) return not_a_number();
+  double square = x * x, tails;
+  if (df > 1e5) {
+    double a = df - 0.5, z = df == infinity() ? fabs(x) : sqrt(a * log1p(square / df));
+    if (z < 40) z += z * (z * z + 3) / (48 * a * a);
+    tails = ::erfc(z / ROOT_TWO);
+  } else if (square < Min::of(df, 1.0)) {
+    tails = 1 - betainc(0.5, df / 2, square / (df + square));
+  } else {
+    tails = betainc(df / 2, 0.5, df / (df + square));
+  }
+  return x < 0 ? tails / 2 : 1 - tails / 2;
+}
+
 // The normal distribution.
 
 SPECIAL erfc(double x) { return ::erfc(x); }

@@ -9,7 +9,7 @@ from refnn.backends.cupy.plan import Plan
 _NAMES = """
     xlogy xlog1py gamma gammaln gammasgn digamma polygamma zeta poch betaln betainc gammainc
     gammaincc gammainc_slope gamma_quantile_slope erfc erfcx dawsn mills log_ndtr ndtri
-    i0 i1 i0e i1e expi exp1 spence
+    i0 i1 i0e i1e expi exp1 spence stdtr
 """
 
 
