@@ -608,9 +608,12 @@ def test_a_column_of_labels(tl, name):
 
 
 @clause("TL-21", "TL-22")
-def test_a_column_of_weights(tl):
+@pytest.mark.parametrize(
+    "name", ["WeightedCategoryCrossEntropy", "MaskedSequenceAccuracy", "SequenceAccuracy"]
+)
+def test_a_column_of_weights(tl, name):
     with pytest.raises(tl.LayerError):
-        tl.WeightedCategoryCrossEntropy()((LOGITS, LABELS, WEIGHTS[:, None]))
+        getattr(tl, name)()((LOGITS, LABELS, WEIGHTS[:, None]))
 
 
 @clause("TL-22")

@@ -156,6 +156,7 @@ def _sequence_accuracy(logits: ArrayLike, labels: ArrayLike, weights: ArrayLike)
 
 
 def _share_of_sequences(hits: Array, weights: ArrayLike) -> Array:
+    _check_weights(weights, hits)
     fine = (hits != 0) | jnp.equal(weights, 0)
     return jnp.mean(jnp.all(fine, tuple(range(1, fine.ndim))).astype(jnp.float32))
 
@@ -223,13 +224,17 @@ def _weighted_mean(values: Array, weights: ArrayLike) -> Array:
 
 
 def _weighted_sum(values: ArrayLike, weights: ArrayLike) -> Array:
-    terms = weighted(_wide(weights), jnp.asarray(values))
-    if terms.size > max(jnp.size(values), jnp.size(weights)):  # both would stretch
+    _check_weights(weights, values)
+    return jnp.sum(weighted(_wide(weights), jnp.asarray(values)))
+
+
+def _check_weights(weights: ArrayLike, values: ArrayLike) -> None:
+    both = jnp.broadcast_shapes(jnp.shape(values), jnp.shape(weights))
+    if math.prod(both) > max(jnp.size(values), jnp.size(weights)):  # both would stretch
         raise ShapeError(
             f"The values need weights of shape {jnp.shape(values)}, not {jnp.shape(weights)}. "
             "Reshape them."
         )
-    return jnp.sum(terms)
 
 
 def _wide(x: ArrayLike) -> Array:
