@@ -133,6 +133,11 @@ with jax.numpy_dtype_promotion("strict"), pytest.raises(ValueError, match="stric
     x + jnp.ones(4)
 with jax.numpy_dtype_promotion("strict"), pytest.raises(ValueError, match="strict"):
     (x > 0) + 1
+with jax.numpy_dtype_promotion("strict"):
+    assert jnp.power(x > 0, 2).sum() == ((x > 0) ** 2).sum() == 7
+    assert jnp.ones(()) ** jnp.int32(2) == 1
+    with pytest.raises(ValueError, match="strict"):
+        jnp.pow(2, x > 0)
 assert jax.dtypes.result_type(1.0, jnp.int8, return_weak_type_flag=True) == ("float64", True)
 assert jax.dtypes.result_type(float, "float16", return_weak_type_flag=True) == ("float16", False)
 with jax.debug_nans(True), pytest.raises(FloatingPointError):

@@ -23,8 +23,8 @@ DTYPES = Scope("dtype promotion", "standard", under_jit="key")
 _NUMERIC = Array | np.ndarray | np.generic | int | float
 _OPERATORS = "add sub mul truediv floordiv mod pow and or xor lshift rshift"
 _COMPARISONS = "lt le gt ge eq ne"
-_FUNCTIONS = """add subtract multiply divide true_divide floor_divide mod remainder power maximum
-minimum less less_equal greater greater_equal equal not_equal logaddexp arctan2 hypot"""
+_FUNCTIONS = """add subtract multiply divide true_divide floor_divide mod remainder power pow
+maximum minimum less less_equal greater greater_equal equal not_equal logaddexp arctan2 hypot"""
 
 
 class TypePromotionError(ValueError):
@@ -36,19 +36,29 @@ def watch() -> None:
     """Put the check in place, for good."""
     reflected = [f"r{name}" for name in _OPERATORS.split()]
     for name in [*_OPERATORS.split(), *reflected, *_COMPARISONS.split()]:
-        setattr(Array, f"__{name}__", _checking(getattr(Array, f"__{name}__")))
+        setattr(Array, f"__{name}__", _checking(name, getattr(Array, f"__{name}__")))
     for name in _FUNCTIONS.split():
-        setattr(import_module("jax.numpy"), name, _checking(getattr(jnp, name)))
+        setattr(import_module("jax.numpy"), name, _checking(name, getattr(jnp, name)))
 
 
-def _checking(function: Function) -> Function:
+def _checking(name: str, function: Function) -> Function:
+    exponent = {"pow": slice(1, 2), "power": slice(1, 2), "rpow": slice(1)}.get(name, slice(0))
+
     @functools.wraps(function)
     def checked(*args: object, **kwargs: object) -> object:
-        if not sys._getframe(1).f_globals.get("__name__", "").startswith("refnn."):
+        is_ours = sys._getframe(1).f_globals.get("__name__", "").startswith("refnn.")
+        if not (is_ours or any(map(_is_known_integer, args[exponent]))):
             _check([x for x in args if isinstance(x, _NUMERIC)])
         return function(*args, **kwargs)
 
     return checked
+
+
+def _is_known_integer(x: object) -> bool:
+    """Such an exponent is a count of multiplications, and no operand."""
+    if isinstance(x, Array | np.ndarray):
+        return not (x.ndim or getattr(x, "traced", False)) and x.dtype.kind in "iu"
+    return isinstance(x, int | np.integer)
 
 
 def _check(operands: list[ArrayLike]) -> None:
