@@ -106,6 +106,19 @@ def op(kind, **options):
             X * np.float32([[1], [-1]]),
         ),
         (tf("compat.v1.floor_div"), X, dict(y=2), X // 2),
+        (tf("clip_by_value"), X, dict(clip_value_min=2, clip_value_max=0), X * 0 + 2),
+        (op("Clip", x_min=2, x_max=0), X, {}, X * 0 + 2),
+        (tf("math.truediv"), np.int32([[1]]), dict(y=3), np.float64([[1 / 3]])),
+        (tf("math.truediv"), np.int16([[1]]), dict(y=3), np.float32([[1 / 3]])),
+        (op("TrueDivide"), np.int32([[1]]), dict(x2=3), np.float32([[1 / 3]])),
+        (op("Floor"), np.int32(X), {}, X),
+        (op("Ceil"), np.int32(X), {}, X),
+        (op("Prod", axis=1, keepdims=False, dtype=None), X, {}, np.float32([-2, 15])),
+        (op("HardShrink", threshold=2), X, {}, np.float32([[0, 0], [3, 5]])),
+        (op("SoftShrink", threshold=2), X, {}, np.float32([[0, 0], [1, 3]])),
+        (op("Sparsemax", axis=0), X / 8, {}, np.float32([[6, 1], [10, 15]]) / 16),
+        (op("Squareplus", b=2), X, {}, (X + np.sqrt(X * X + 2)) / 2),
+        (op("Tile", repeats=2), X, {}, np.tile(X, 2)),
     ],
 )
 def test_a_function_means_what_its_own_library_does(called, x, kwargs, expected):
@@ -114,6 +127,14 @@ def test_a_function_means_what_its_own_library_does(called, x, kwargs, expected)
     source["config"]["dtype"], inner["inbound_nodes"][0][0][3] = x.dtype.name, kwargs
     y, _ = transform_with_state(Network(read(model, (2, 15)))).apply({}, {}, None, x)
     np.testing.assert_allclose(y, expected, rtol=1e-6, strict=True)
+
+
+@pytest.mark.parametrize(("version", "axes"), [((2, 15), (0, 1)), ((3, 16), 0)])
+def test_the_batch_of_a_time_distributed_layer(version, axes):
+    config = chain(layer("TimeDistributed", layer=layer("Softmax", "inner", axis=0)))
+    x = np.arange(12, dtype="float32").reshape(2, 3, 2) / 4
+    y, _ = transform_with_state(Network(read(config, version))).apply({}, {}, None, x)
+    np.testing.assert_allclose(y, special.softmax(x, axes), rtol=1e-6)
 
 
 def nested(wrap, depth):

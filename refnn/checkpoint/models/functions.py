@@ -19,20 +19,21 @@ Axes = int | Sequence[int] | None
 EPSILON = 1e-7  # Keras's guard against dividing by zero
 
 
-def _sparsemax(x: Array) -> Array:
+def _sparsemax(x: Array, axis: int = -1) -> Array:
     """Project on the simplex. The threshold is the largest that any top k elements would need."""
+    x = jnp.moveaxis(x, axis, -1)
     totals = jnp.cumsum(-jnp.sort(-x), -1)
     counts = jnp.arange(1, x.shape[-1] + 1, dtype=x.dtype)
-    return nn.relu(x - jnp.max((totals - 1) / counts, -1, keepdims=True))
+    return jnp.moveaxis(nn.relu(x - jnp.max((totals - 1) / counts, -1, keepdims=True)), -1, axis)
 
 
-ACTIVATIONS: dict[str, Unary] = {
+ACTIVATIONS: dict[str, Callable[..., Array]] = {
     "celu": nn.celu,
     "elu": nn.elu,
     "exponential": jnp.exp,
     "gelu": functools.partial(nn.gelu, approximate=False),
     "glu": nn.glu,
-    "hard_shrink": lambda x: jnp.where(abs(x) > 0.5, x, 0),
+    "hard_shrink": lambda x, threshold=0.5: jnp.where(abs(x) > threshold, x, 0),
     "hard_sigmoid": nn.hard_sigmoid,
     "hard_silu": nn.hard_silu,
     "hard_tanh": nn.hard_tanh,
@@ -47,7 +48,7 @@ ACTIVATIONS: dict[str, Unary] = {
     "selu": nn.selu,
     "sigmoid": nn.sigmoid,
     "silu": nn.silu,
-    "soft_shrink": lambda x: x - jnp.clip(x, -0.5, 0.5),
+    "soft_shrink": lambda x, threshold=0.5: x - jnp.clip(x, -threshold, threshold),
     "softmax": nn.softmax,
     "softplus": nn.softplus,
     "softsign": nn.soft_sign,

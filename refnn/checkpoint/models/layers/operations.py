@@ -20,6 +20,7 @@ from refnn.checkpoint.models.layer import Layer, Run
 from refnn.core.array import Array
 from refnn.core.dtypes import as_dtype, is_float
 from refnn.core.typing import Function, PyTree
+from refnn.numpy.promotion import as_float
 
 MAX_PIECES = 1_000
 
@@ -134,6 +135,13 @@ def _mean_in_dtype(x: Array, axis: Axes, keepdims: bool) -> Array:
     return lax.div(total, x.size // max(total.size, 1)).astype(x.dtype)
 
 
+def _divide_widely(x: PyTree, y: PyTree) -> PyTree:
+    """TensorFlow divides integers of 32 bits or more as float64."""
+    if any(isinstance(a, Array) and a.dtype.kind in "iu" and a.itemsize >= 4 for a in (x, y)):
+        return jnp.asarray(x, "float64") / jnp.asarray(y, "float64")
+    return x / y
+
+
 def _where_by_row(condition: Array, x: Array, y: Array) -> Array:
     """In TensorFlow 1 a vector of conditions chooses along the first axis, and not the last."""
     condition, x = jnp.asarray(condition), jnp.asarray(x)
@@ -146,8 +154,9 @@ def _table(wrap: Function, names: str, library: object = jnp) -> dict[str, Funct
 
 _FUNCTIONS: dict[str, Function] = {
     **{name: _unary(f) for name, f in ACTIVATIONS.items()},
-    **_table(_unary, "abs ceil cos exp expm1 floor log log1p logical_not negative sign sin"),
-    **_table(_unary, "sqrt square"),
+    **{name: ACTIVATIONS[name] for name in ("hard_shrink", "soft_shrink", "sparsemax")},
+    **_table(_unary, "abs cos exp expm1 log log1p logical_not negative sign sin sqrt square"),
+    **_table(lambda f: lambda x: f(as_float(x)), "ceil floor"),
     **_table(_unary, "erf rsqrt stop_gradient", lax),
     **_table(_binary, "add sub mul truediv floordiv mod pow eq ne lt le gt ge", operator),
     **_table(_binary, "maximum minimum logical_and logical_or"),
@@ -157,7 +166,7 @@ _FUNCTIONS: dict[str, Function] = {
     "broadcast_to": lambda x, shape: jnp.broadcast_to(x, tuple(map(int, shape))),
     "celu": lambda x, alpha=1.0: nn.celu(x, alpha),
     "cast": lambda x, dtype: jnp.asarray(x).astype(as_dtype(dtype)),
-    "clip": lambda x, x_min, x_max: jnp.clip(x, x_min, x_max),
+    "clip": lambda x, x_min, x_max: jnp.clip(jnp.clip(x, None, x_max), x_min),  # the least wins
     "convert_to_tensor": lambda x, dtype=None, sparse=None, ragged=None: jnp.asarray(x, dtype),
     "cumsum": lambda x, axis=None, dtype=None: jnp.cumsum(x, axis, dtype),
     "einsum": _einsum,
@@ -185,10 +194,11 @@ _FUNCTIONS: dict[str, Function] = {
     "softmax": lambda x, axis=-1: nn.softmax(x, axis),
     "split": _split,
     "squared_difference": _binary(lambda x, y: jnp.square(x - y)),
+    "squareplus": lambda x, y=4: nn.squareplus(x, y),
     "squeeze": lambda x, axis=None: jnp.squeeze(x, axis),
     "swapaxes": lambda x, axis1, axis2: jnp.swapaxes(x, axis1, axis2),
     "take": lambda x, indices, axis=None: jnp.take(x, jnp.asarray(indices), axis),
-    "tile": lambda x, repeats: jnp.tile(x, tuple(map(int, repeats))),
+    "tile": lambda x, repeats: jnp.tile(x, tuple(map(int, np.ravel(repeats)))),
     "transpose": _transpose,
     "unstack": _unstack,
     "where": lambda condition, x, y: jnp.where(condition, x, y),
@@ -214,6 +224,7 @@ _TENSORFLOW: dict[str, Function] = {
     "compat.v1.where": _where_by_row,
     "log_softmax": lambda x, axis=None: nn.log_softmax(x, -1 if axis is None else axis),
     "softmax": lambda x, axis=None: nn.softmax(x, -1 if axis is None else axis),
+    **dict.fromkeys(["divide", "truediv"], _binary(_divide_widely)),
     "reduce_mean": _reduction(_mean_in_dtype),
     "reduce_prod": _reduction(_in_dtype(jnp.prod)),
     "reduce_sum": _reduction(_in_dtype(jnp.sum)),
@@ -255,7 +266,8 @@ class Operation(Call):
 
     @classmethod
     def respelled(cls, options: Config) -> Config:
-        return {"options": options}
+        """`Prod` takes no `dtype` but None, since Keras on TensorFlow ignores it."""
+        return {"options": {k: x for k, x in options.items() if k != "dtype" or x is not None}}
 
     def __post_init__(self) -> None:
         self.target, self.preset = self.named(self.site.kind), self.options  # type: ignore[assignment]

@@ -7,6 +7,7 @@ from refnn import numpy as jnp
 from refnn import tree
 from refnn.checkpoint.importers.keras_weights import Config
 from refnn.checkpoint.models.layer import Layer, Run, Tensor, tensors_in, values_of
+from refnn.checkpoint.models.layers.operations import Call
 from refnn.checkpoint.models.layers.recurrent import Recurrent, operands
 from refnn.core.array import Array
 from refnn.core.typing import PyTree
@@ -62,6 +63,12 @@ class Bidirectional(Layer, kinds="Bidirectional"):
         return outputs if len(outputs) > 1 else outputs[0]
 
 
+def _may_mix_rows(layer: Layer, training: bool) -> bool:
+    names_the_batch = any(a == 0 or a < -1 for a in tree.leaves(getattr(layer, "axis", None)))
+    has_statistics = training and "moving_mean" in layer.arrays
+    return names_the_batch or has_statistics or isinstance(layer, Call)
+
+
 class TimeDistributed(Layer, kinds="TimeDistributed"):
     layer: Layer
 
@@ -86,8 +93,9 @@ class TimeDistributed(Layer, kinds="TimeDistributed"):
         def unfolded(y: Array) -> Array:
             return y.reshape(batch, -1, *y.shape[1:])
 
-        has_statistics = any("moving_mean" in layer.arrays for layer in self.walk())
-        if run.training and has_statistics and not self.is_keras_2:  # each step is a batch
+        # In Keras 3 each step is a batch. That shows only in values, and only if rows meet.
+        has_steps = not self.is_keras_2 and run.outer.types is None
+        if has_steps and any(_may_mix_rows(layer, run.training) for layer in self.walk()):
             ys = [values_of(inner(slice(i, i + 1))) for i in range(steps)]
             outputs = tree.map(lambda *ys: jnp.stack(ys, 1), *ys)
         else:
