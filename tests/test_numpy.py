@@ -238,3 +238,30 @@ def test_functions_made_from_a_table_or_a_neighbour_have_their_parameters():
     assert jnp.nanmax([[1, np.nan], [np.nan] * 2], 1, None, True, 0).tolist() == [[1], [0]]
     with pytest.raises(TypeError, match="'y'"):
         refnn.lax.add(1)
+
+
+@pytest.mark.parametrize(
+    ("odd", "slope"),
+    [
+        *[(getattr(jnp, name), 1) for name in ["arcsin", "arcsinh", "arctanh", "sinh", "tan"]],
+        (jnp.cbrt, np.inf),
+        (jnp.trunc, 0),
+        (lambda x: jnp.fmod(x, -2), 1),
+        (refnn.scipy.special.i1, 0.5),
+        (refnn.scipy.special.i1e, 0.5),
+    ],
+)
+def test_an_odd_function_keeps_the_sign_of_zero_and_has_one_slope_there(odd, slope):
+    zeros = jnp.array([-0.0, 0.0])
+    assert np.signbit(odd(zeros).numpy()).tolist() == [True, False]
+    assert refnn.vmap(refnn.grad(odd))(zeros).tolist() == [slope, slope]
+
+
+@pytest.mark.parametrize("index", [np.uint8([3, 200]), np.int8([3, -128])], ids=str)
+def test_narrow_indices_into_a_long_axis(index):
+    x, places = np.arange(300, dtype="int32"), index.astype(int) % 300
+    assert [i.tolist() for i in jnp.unravel_index(index, (1, 300))] == [[0, 0], [*places]]
+    assert refnn.lax.index_take(x, [index], [0]).tolist() == [*places]
+    assert jnp.ravel_multi_index([index], [300], "wrap").tolist() == [*places]
+    assert_identical(jnp.insert(x, index, -1), np.insert(x, places, -1))
+    assert jnp.unravel_index(index, (20, 15))[0].dtype == index.dtype

@@ -7,7 +7,7 @@ from scipy import special
 from refnn.conformance.cases import lax_calls
 from refnn.conformance.cases.lax_calls import STARTS, X, assert_recorded, each_call
 from refnn.conformance.clauses import clause
-from refnn.conformance.compare import assert_within
+from refnn.conformance.compare import assert_identical, assert_within
 
 
 @each_call(lax_calls.ALONE)
@@ -110,3 +110,12 @@ def test_linear_transpose_needs_only_types(jax, jnp):
 def test_only_a_linear_function_has_a_transpose(jax, jnp):
     with pytest.raises(TypeError):
         jax.linear_transpose(jnp.sin, 1.0)(1.0)
+
+
+@clause("XLA-6")
+@pytest.mark.parametrize(
+    ("dtype", "ends"), [("float32", [-np.inf, np.inf]), ("int8", [-128, 127]), ("bool", [0, 1])]
+)
+def test_the_extremes_of_nothing(jax, dtype, ends):
+    for reduce, end in zip((jax.lax.reduce_max, jax.lax.reduce_min), ends):
+        assert_identical(reduce(np.zeros((2, 0), dtype), (1,)), np.full(2, end, dtype))

@@ -15,6 +15,7 @@ from refnn.core.errors import ShapeError
 from refnn.core.typing import ArrayLike
 from refnn.lax.selection import broadcasted_iota
 from refnn.lax.shapes import one_dtype
+from refnn.numpy.indexing import as_indices
 from refnn.ops.checks import check
 
 __all__ = [
@@ -134,7 +135,7 @@ def gather(
 def index_take(src: ArrayLike, idxs: Sequence[ArrayLike], axes: Sequence[int]) -> Array:
     """Index these axes with those vectors, modulo their lengths. The new axis comes first."""
     x = jnp.moveaxis(src, axes, range(len(axes)))
-    return x[tuple(jnp.asarray(index) % size for index, size in zip(idxs, x.shape))]
+    return x[tuple(as_indices(index) % size for index, size in zip(idxs, x.shape))]
 
 
 def _scatter(name: str, method: str, verb: str) -> Callable[..., Array]:

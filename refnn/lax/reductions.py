@@ -179,13 +179,15 @@ def reduce_prod(operand: ArrayLike, axes: Sequence[int]) -> Array:
 
 
 def reduce_max(operand: ArrayLike, axes: Sequence[int]) -> Array:
-    """Return the greatest element along these axes."""
-    return jnp.max(operand, axes)
+    """Return the greatest element along these axes, or if there is none the dtype's least."""
+    x, least = _with_start(operand, -math.inf)
+    return jnp.max(x, axes, initial=None if x.size else least)
 
 
 def reduce_min(operand: ArrayLike, axes: Sequence[int]) -> Array:
-    """Return the least element along these axes."""
-    return jnp.min(operand, axes)
+    """Return the least element along these axes, or if there is none the dtype's greatest."""
+    x, greatest = _with_start(operand, math.inf)
+    return jnp.min(x, axes, initial=None if x.size else greatest)
 
 
 def _bitwise(op: Computation, operand: ArrayLike, axes: Sequence[int], ones: bool = False) -> Array:

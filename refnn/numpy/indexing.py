@@ -249,10 +249,10 @@ def getitem(x: ArrayLike, index: Index) -> Array:
 
 
 def as_indices(indices: ArrayLike) -> Array:
-    """Return positions as an array of integers."""
+    """Return positions as an array of integers, of a dtype that can hold the size of an axis."""
     array = asarray(indices)
     if array.dtype.kind in "iu":
-        return array
+        return _roomy(array)
     if array.size:
         raise ShapeError(f"The indices must be integers, not {array.type}. Use `.astype(int)`.")
     return to_dtype(array, INT32)  # `[]` is made of floats
@@ -279,7 +279,7 @@ def take(
     refuse_out(out)
     (x, axis), index = axis_or_flat(a, axis), as_indices(indices)
     if mode == "wrap":
-        index, mode = _roomy(index) % x.shape[axis], None
+        index, mode = index % x.shape[axis], None
     mode = in_dialect(mode, "fill")
     return select(x, [*[slice(None)] * axis, index], mode, fill_value, mode not in CLIP)
 

@@ -1,7 +1,7 @@
 """SciPy's special functions, each with its partial derivatives.
 
-They are outside the catalog, as a user's primitives are, so every backend runs them through the
-host. Each is computed in float64, and rounded once.
+They are outside the catalog, as a user's primitives are, so a backend with no kernel for one runs
+it through the host. Each is computed in float64, and rounded once.
 """
 
 import importlib
@@ -163,11 +163,17 @@ def _spence_partial(d: Array, y: Array, x: Array) -> Array:
     return d * (only_where(x == 1, (x - 3) / 2) + only_where(x != 1, log(other) / (1 - other)))
 
 
+def _odd(name: str) -> Callable[[Buffer], Buffer]:
+    return lambda x: np.copysign(getattr(_scipy(), name)(x), x)  # SciPy drops the sign of -0.0
+
+
 i0e: Elementwise = _special("i0e", lambda d, y, x: d * (i1e(x) - sign(x) * y))
-i1e: Elementwise = _special("i1e", _i1e_partial)
+i1e: Elementwise = _special("i1e", _i1e_partial, kernel=_odd("i1e"))
 i0: Elementwise = _special("i0", lambda d, y, x: d * i1(x))
 i1: Elementwise = _special(
-    "i1", lambda d, y, x: d * where(x == 0, scalar(0.5, x), i0(x) - y / (x + (x == 0)))
+    "i1",
+    lambda d, y, x: d * where(x == 0, scalar(0.5, x), i0(x) - y / (x + (x == 0))),
+    kernel=_odd("i1"),
 )
 expi = _special("expi", lambda d, y, x: d * exp(x) / x)
 exp1 = _special("exp1", lambda d, y, x: -d * exp(-x) / x)

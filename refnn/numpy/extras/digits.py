@@ -97,8 +97,7 @@ def fmod(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """Return the remainder that has the sign of `x1`, as C's does."""
     x, y = map(as_number, pair(x1, x2))
     if is_float(x.dtype):
-        rest = abs(x) % abs(y)
-        return jnp.where(x < 0, -rest, rest)
+        return copysign(copysign(x, 1) % abs(y), x)
     rest = x % y  # the least integer has no magnitude to take
     return jnp.where((rest != 0) & ((x < 0) != (y < 0)), rest - y, rest)
 

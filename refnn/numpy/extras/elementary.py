@@ -56,11 +56,11 @@ def cosh(x: Array, /) -> Array:
 @formula
 def arcsinh(x: Array, /) -> Array:
     """Return the number whose hyperbolic sine is `x`."""
-    huge = abs(x) > _HUGE
-    a = jnp.where(huge, 1, abs(x))
+    size = jnp.copysign(x, 1)  # unlike `abs`, it has the slope -1 at -0.0
+    huge = size > _HUGE
+    a = jnp.where(huge, 1, size)
     near = jnp.log1p(a + a * a / (1 + jnp.sqrt(1 + a * a)))
-    result = jnp.where(huge, jnp.log(jnp.where(huge, abs(x), 1)) + _LN2, near)
-    return jnp.where(x < 0, -result, result)
+    return jnp.copysign(jnp.where(huge, jnp.log(jnp.where(huge, size, 1)) + _LN2, near), x)
 
 
 @formula
@@ -115,12 +115,11 @@ def logaddexp2(x1: Array, x2: Array, /) -> Array:
 @formula
 def cbrt(x: Array, /) -> Array:
     """Return the cube root, which has the sign of `x`."""
-    root = abs(x) ** (1 / 3)
+    root = jnp.copysign(x, 1) ** (1 / 3)
     # A third is inexact, which shows far from 1. One of Newton's steps mends that.
     usual = (root > 0) & (root < math.inf)
     a, y = (stop_gradient(jnp.where(usual, value, 1)) for value in (abs(x), root))
-    root = root + (a / (y * y) - y) / 3
-    return jnp.where(x < 0, -root, root)
+    return jnp.copysign(root + (a / (y * y) - y) / 3, x)
 
 
 @formula

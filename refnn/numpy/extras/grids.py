@@ -145,7 +145,10 @@ def unravel_index(indices: ArrayLike, shape: ShapeLike) -> tuple[Array, ...]:
     sizes = as_shape(shape)
     total = math.prod(sizes)
     flat = jnp.clip(as_indices(indices), -total, total - 1)
-    return tuple(flat // math.prod(sizes[i + 1 :]) % size for i, size in enumerate(sizes))
+    places = [flat // math.prod(sizes[i + 1 :]) % size for i, size in enumerate(sizes)]
+    own = jnp.asarray(indices).dtype
+    fits = own.kind in "iu" and max(sizes, default=0) <= np.iinfo(own).max + 1
+    return tuple(place.astype(own) if fits and own != flat.dtype else place for place in places)
 
 
 def ravel_multi_index(
