@@ -222,6 +222,23 @@ def test_pooling_comes_before_relu_unless_another_step_reads_it(compiled, window
     assert (ops.index("max_pool") < ops.index("maximum")) != reused
 
 
+@pytest.mark.parametrize("wrap", [refnn.jit, lambda f: f])
+def test_a_long_sum_of_a_view_is_as_accurate_as_on_the_reference(wrap):
+    errors = []
+    for backend in ("cpu", "reference"):
+        with refnn.use_backend(backend):
+            total = wrap(lambda x: x[:, :256].sum())(jnp.full((2**14, 260), 0.1))
+        errors.append(abs(total.item() - 2**22 * float(np.float32(0.1))))
+    assert errors[0] <= errors[1]
+
+
+def test_the_gradient_of_a_batch_norm_of_no_rows_is_zero(compiled):
+    def loss(*args):
+        return refnn.ops.batch_norm(*args, eps=1e-5).sum()
+
+    compiled(refnn.grad(loss, (0, 1, 2)), numbers(0, 3), numbers(3), numbers(3))
+
+
 def test_threads_run_one_jitted_function_at_once():
     f, start = refnn.jit(lambda x: ((x @ x + 1) * 2 - x) @ x), threading.Barrier(2)
 

@@ -132,6 +132,18 @@ def test_images_go_through_convolutions_and_activations_a_few_at_a_time(monkeypa
     assert check(normed, *[x.astype(dtype) for x in args]).count("fusion") == 1
 
 
+def test_images_are_not_written_over_an_argument_that_is_still_to_be_read(monkeypatch):
+    monkeypatch.setattr(tiling, "_UNCACHED", TILE)
+
+    def f(x, w, b):
+        doubled = jnp.concatenate([x[4:], x[:4]]) * 2
+        wider, h = doubled * b, convolve(x, w) + 1
+        y = convolve(h, w) + doubled
+        return doubled, h.sum(0), y.sum(0), (wider + y.max()).sum(0)
+
+    check(f, numbers(8, 96, 96, 16), numbers(1, 1, 16, 16), numbers(2, 1, 1, 1, 1))
+
+
 def test_an_array_may_be_both_images_and_a_kernel(monkeypatch):
     monkeypatch.setattr(tiling, "_UNCACHED", 1)
     monkeypatch.setattr(

@@ -16,8 +16,8 @@ import refnn as hk
 from refnn import nn, tree
 from refnn import numpy as jnp
 from refnn.backends.cpu.compiler import scheduling
-from refnn.backends.cpu.kernels import matmul
-from refnn.backends.cpu.kernels.threads import instead_of_blas, parallel_map, start
+from refnn.backends.cpu.kernels import matmul, threads
+from refnn.backends.cpu.kernels.threads import Task, instead_of_blas, parallel_map, start
 
 # NumPy's. Other tests may load SciPy's later, which the kernels neither call nor hold.
 BLAS = ThreadpoolController().select(user_api="blas")
@@ -126,6 +126,27 @@ def test_products_in_the_background_keep_their_arguments_until_they_end(monkeypa
         with threadpool_limits(limit), hk.use_backend("cpu"):
             tree.map(np.testing.assert_array_equal, hk.jit(chain_gradients)(weights, x), expected)
     assert len(started) > 3 * scheduling._AT_ONCE
+
+
+def test_it_changes_no_bit_which_thread_makes_a_product_in_the_background(monkeypatch):
+    rng, found = np.random.default_rng(0), []
+    x, *weights = (rng.normal(0, 0.1, (n, 130)).astype(np.float32) for n in (1100, *[130] * 7))
+    gradients = hk.jit(chain_gradients)
+    for begin in (lambda f: (start(f), time.sleep(0.02))[0], Task):  # a helper, or none
+        monkeypatch.setattr(scheduling, "start", begin)
+        with threadpool_limits(2), hk.use_backend("cpu"):
+            found.append([g.numpy().tobytes() for g in gradients(weights, x)])
+    assert found[0] == found[1]
+
+
+def test_programs_that_start_together_do_not_wait_for_each_other(monkeypatch):
+    together, limits = threading.Barrier(2, timeout=30), threads._limits
+    monkeypatch.setattr(threads, "_limits", lambda: time.sleep(0.001) or limits())
+    program = instead_of_blas(lambda: (threads.granted(), together.wait())[0])
+    with threadpool_limits(2), ThreadPoolExecutor(1) as pool:
+        for _ in range(20):
+            other = pool.submit(program)
+            assert min(program(), other.result()) == 0
 
 
 def test_an_error_leaves_nothing_running_in_the_background():

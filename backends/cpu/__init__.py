@@ -10,7 +10,6 @@ import numpy as np
 
 from refnn.backends.cpu.compiler import compile_program
 from refnn.backends.cpu.kernels import BARE
-from refnn.backends.cpu.kernels.blocks import SHORT
 from refnn.backends.interface import Backend, Buffer, Executable, Kernel
 from refnn.backends.program import Program
 
@@ -18,7 +17,6 @@ from refnn.backends.program import Program
 # for a fraction of the cost of `np.errstate`.
 _QUIET = contextvars.Context()
 _QUIET.run(np.seterr, all="ignore")
-_QUIET.run(np.setbufsize, SHORT)  # by default it would copy the rows that kernels broadcast
 ((_ERROR_STATE, _IGNORE),) = _QUIET.items()
 
 # glibc gives large freed blocks back to the system, and then each new array costs more in page

@@ -2,6 +2,8 @@
 
 import itertools
 import math
+from collections import defaultdict, deque
+from collections.abc import Hashable
 
 from refnn.backends.cpu.compiler.builder import Builder, readers_of
 from refnn.backends.cpu.kernels.blocks import TILE
@@ -54,27 +56,27 @@ def _padding(shape: Shape, ranges: Ranges) -> Padding | None:
 def pair_conv_grads(program: Program) -> Program:
     """Take both of a convolution's gradients from one copy of the cotangent's patches."""
     made = {i: n for n, step in enumerate(program.steps) for i in step.outputs}
-    readers, replaced = readers_of(program), dict[Outputs, list[Step]]()
+    replaced: dict[Outputs, list[Step]] = {}
+
+    def form(step: Step, g: int, *shaped: int) -> Hashable:
+        options = {name: value for name, value in step.params.items() if name != "shape"}
+        return g, frozenset(options.items()), *[program.types[i][:2] for i in shaped]
+
+    weight_grads: dict[Hashable, deque[Step]] = defaultdict(deque)
     for step in program.steps:
-        if step.op != "conv_input_grad" or not _has_few_patches(program, step):
-            continue
-        (g, w), (dx,) = step.inputs, step.outputs
-        for other in readers[g]:
-            x, dw = other.inputs[0], other.outputs[0]
+        if step.op == "conv_weight_grad":
+            x, g = step.inputs
+            weight_grads[form(step, g, x, *step.outputs)].append(step)
+    for step in program.steps:
+        if step.op == "conv_input_grad" and _has_few_patches(program, step):
+            (g, w), (dx,) = step.inputs, step.outputs
+            if not (others := weight_grads[form(step, g, dx, w)]):
+                continue
+            (x, _), (dw,) = others[0].inputs, others.popleft().outputs
             first, second = sorted([dx, dw], key=made.__getitem__)
-            if (
-                (other.op, other.inputs) == ("conv_weight_grad", (x, g))
-                and other.params == {**step.params, "shape": program.shapes[w]}
-                and program.shapes[x] == program.shapes[dx]
-                and is_plain(*[program.dtypes[i] for i in (g, w, x)])
-                and max(made.get(x, -1), made.get(w, -1)) < made[first]
-                and other.outputs not in replaced
-            ):
-                replaced[first,] = [
-                    Step("conv_grads", conv_grads, step.params, (g, w, x), (dx, dw))
-                ]
-                replaced[second,] = []
-                break
+            if max(made.get(x, -1), made.get(w, -1)) < made[first]:
+                both = Step("conv_grads", conv_grads, step.params, (g, w, x), (dx, dw))
+                replaced |= {(first,): [both], (second,): []}
     return _replacing(program, replaced)
 
 
@@ -83,7 +85,8 @@ def _has_few_patches(program: Program, input_grad: Step) -> bool:
     *window, inputs, outputs = program.shapes[input_grad.inputs[1]]
     params = input_grad.params
     dense = math.prod(window) > 1 == math.prod(params["strides"])
-    return dense and outputs <= inputs * params["groups"]
+    plain = is_plain(*[program.dtypes[i] for i in input_grad.inputs])
+    return plain and dense and outputs <= inputs * params["groups"]
 
 
 def _replacing(program: Program, replaced: dict[Outputs, list[Step]]) -> Program:

@@ -5,6 +5,7 @@ Threads share out the tiles. A fusion of elementwise steps can be cut anywhere, 
 convolutions too can be cut between images.
 """
 
+import functools
 import itertools
 import math
 import operator
@@ -17,7 +18,16 @@ from refnn.backends.cpu.compiler.codegen import TileFunction, generate_for_tile
 from refnn.backends.cpu.compiler.memory import SCRATCH, aligned
 from refnn.backends.cpu.compiler.specialization import specialize
 from refnn.backends.cpu.kernels import ELEMENTWISE
-from refnn.backends.cpu.kernels.blocks import BLOCK, SHARES, SHORT, TILE, Results, block_rows, cut
+from refnn.backends.cpu.kernels.blocks import (
+    BLOCK,
+    LONG,
+    SHARES,
+    TILE,
+    Results,
+    block_rows,
+    cut,
+    unbuffered,
+)
 from refnn.backends.cpu.kernels.im2col import MIN_ROWS
 from refnn.backends.cpu.kernels.threads import parallel_map
 from refnn.backends.fusion import Fusion, fusions
@@ -101,18 +111,17 @@ class Tiled:
     def __init__(
         self, program: Program, fusion: Fusion, axes: Shape, tiles: list[Tile], whole: set[int]
     ) -> None:
+        convolves = any(step.op == "conv" for step in fusion.steps)
+
+        @functools.cache  # all tiles have one shape, but for those at an edge
         def compiled(part: Shape) -> TileFunction:
             def shape(i: int) -> Shape:
                 return program.shapes[i] if i in whole else part + program.shapes[i][len(axes) :]
 
             inner = _extracted(program, fusion, shape)
-            convolves = any(step.op == "conv" for step in fusion.steps)
             return generate_for_tile(specialize(tile(inner) if convolves else inner))
 
-        functions = {
-            part: compiled(part) for part in {part for _, part in tiles}
-        }  # but for an edge, one
-        self._tiles = [(index, functions[part]) for index, part in tiles]
+        self._tiles = [(index, compiled(part)) for index, part in tiles]
         values = *fusion.inputs, *fusion.outputs
         self._is_cut = [i not in whole for i in values]
         self._stretches = [
@@ -122,8 +131,10 @@ class Tiled:
         outputs = set(fusion.outputs)
         first = next(n for n, step in enumerate(fusion.steps) if outputs & {*step.outputs})
         late = fusion.steps[first + isinstance(fusion.steps[first].kernel, np.ufunc) :]
-        self.overwrites = set(fusion.inputs).difference(whole, *[step.inputs for step in late])
+        free = set(fusion.inputs).difference(*[step.inputs for step in late])
+        self.overwrites = () if convolves else free  # whose steps `tile` has put in another order
 
+    @unbuffered
     def __call__(self, *inputs: Buffer, out: Buffer | Results) -> Buffer | Results:
         given = *inputs, *(out if type(out) is tuple else [out])
         arrays = list(zip(map(operator.call, self._stretches, given), self._is_cut))
@@ -156,7 +167,7 @@ def _stretching(given: Shape, shape: Shape) -> Callable[[Buffer], Buffer]:
     rows = [shape[i:] for i in range(1, len(shape) - rank + 1) if math.prod(shape[i:]) <= BLOCK]
     if not rows:
         return lambda x: np.broadcast_to(x, shape)
-    row = next((row for row in reversed(rows) if math.prod(row) >= SHORT), rows[0])
+    row = next((row for row in reversed(rows) if math.prod(row) >= LONG), rows[0])
 
     def stretch(x: Buffer) -> Buffer:
         memory = np.empty(row, x.dtype)

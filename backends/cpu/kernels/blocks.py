@@ -13,7 +13,7 @@ import numpy as np
 
 from refnn.backends.cpu.kernels.threads import parallel_map
 from refnn.backends.dtypes import DType
-from refnn.backends.interface import Buffer
+from refnn.backends.interface import Buffer, Kernel
 
 Results = tuple[Buffer, ...]
 T = TypeVar("T")
@@ -24,12 +24,27 @@ BLOCK = 32_768
 TILE = 4 * BLOCK
 SHARES = 4  # for threads: work that is worth it is cut into at least so many
 MIN_WORK = 2**23  # multiplications in a product that pays for being handed to a thread
-SHORT = 1024  # NumPy's buffer, into which it copies any run of elements that is shorter
+LONG = 1024  # elements in a row along which NumPy broadcasts at full speed, if `unbuffered`
 
 # By item size. Multiplying a float's bits by 0 or 1 selects, at a tenth of `np.where`'s cost.
 BITS = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 _ZEROS = np.zeros(TILE * 8, np.uint8)
+
+
+def unbuffered(function: Kernel) -> Kernel:
+    """Keep NumPy from copying long rows into its buffer before it broadcasts them.
+
+    This is no setting for all kernels, since the smaller buffer makes NumPy's sums less accurate.
+    """
+
+    @functools.wraps(function)
+    def kernel(*args: object, **params: object) -> Buffer:
+        with np.errstate():  # which restores the size
+            np.setbufsize(LONG)
+            return function(*args, **params)
+
+    return kernel
 
 
 def block_rows(shape: tuple[int, ...], size: int = TILE) -> int:

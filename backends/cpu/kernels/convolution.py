@@ -59,12 +59,12 @@ def _depthwise_gradient(windows: Buffer, g: Buffer, out: Buffer) -> None:
 
 
 def _correlate(
-    x: Buffer, windows: Windows, w: Buffer = None, out: Buffer = None, g: Buffer = None
+    x: Buffer, windows: Windows, w: Buffer = None, out: Buffer = None, dy: Buffer = None
 ) -> Buffer:
     """Read the windows of `x` once, for either job or both.
 
-    Given `w`, fill `out`, which may have gaps, with the convolution by it. Given a cotangent of
-    that convolution, return the gradient for its kernel.
+    Given `w`, fill `out`, which may have gaps, with the convolution by it. Given `dy`, a
+    cotangent of that convolution, return the gradient for its kernel.
     """
     x, w = np.ascontiguousarray(x), None if w is None else np.ascontiguousarray(w)
 
@@ -72,7 +72,7 @@ def _correlate(
         product: Kernel
         if windows.is_depthwise:
             read, product = reader.windows(x[at[0]]), _depthwise_product
-        elif reader.suits_strips and g is None:
+        elif reader.suits_strips and dy is None:
             read, product = reader.strips(x[at[0]]), _strip_product
         else:
             read, product = reader.patches(x[at[0]]), _product
@@ -81,9 +81,9 @@ def _correlate(
         elif w is not None:
             product(read, w, result := np.empty(target.shape, x.dtype))
             copy_runs(target, result)
-        if g is None:
+        if dy is None:
             return None
-        cotangent, gradient = np.ascontiguousarray(g[at]), np.empty(windows.kernel, x.dtype)
+        cotangent, gradient = np.ascontiguousarray(dy[at]), np.empty(windows.kernel, x.dtype)
         if windows.is_depthwise:
             _depthwise_gradient(read, cotangent, gradient)
         else:
@@ -126,7 +126,7 @@ def conv(x: Buffer, w: Buffer, *, out: Buffer, **options: object) -> Buffer:
 def conv_weight_grad(
     x: Buffer, g: Buffer, *, shape: Shape, out: Buffer, **options: object
 ) -> Buffer:
-    total = _correlate(x, _windows(x.shape, shape, **options), g=g)
+    total = _correlate(x, _windows(x.shape, shape, **options), dy=g)
     if out is None:
         return total
     out[...] = total

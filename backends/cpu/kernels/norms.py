@@ -5,8 +5,15 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from refnn.backends.cpu.kernels.blocks import BLOCK, SHORT, Results, empty_like, map_blocks
-from refnn.backends.cpu.kernels.sums import column_dots, column_sums, ones, row_sums
+from refnn.backends.cpu.kernels.blocks import (
+    BLOCK,
+    LONG,
+    Results,
+    empty_like,
+    map_blocks,
+    unbuffered,
+)
+from refnn.backends.cpu.kernels.sums import column_dots, column_sums, row_sums
 from refnn.backends.cpu.kernels.widening import rounded_like
 from refnn.backends.interface import Buffer, Kernel
 from refnn.backends.reference.numerics import widen
@@ -15,7 +22,7 @@ from refnn.backends.reference.numerics import widen
 @functools.lru_cache(maxsize=256)
 def _joined(rows: int, columns: int) -> int:
     """Say how many rows to take as one, as NumPy is slow to broadcast along short ones."""
-    most = 4 * SHORT // max(1, columns) if rows * columns > BLOCK else 1
+    most = 4 * LONG // max(1, columns) if rows * columns > BLOCK else 1
     return next((count for count in range(min(most, rows), 1, -1) if rows % count == 0), 1)
 
 
@@ -36,6 +43,7 @@ def _folded(count: int, sums: Iterable[Buffer]) -> Buffer:
     return column_sums(total.reshape(count, -1)) if count > 1 else total
 
 
+@unbuffered
 def center(x: Buffer, scale: Buffer, *, eps: float, out: Results) -> Results:
     """The start of a batch norm: the centered columns, their gains, means and variances."""
     centered, gain, mean, variance = out
@@ -53,6 +61,7 @@ def center(x: Buffer, scale: Buffer, *, eps: float, out: Results) -> Results:
 
 
 @rounded_like(0, None, None)
+@unbuffered
 def batch_norm(
     x: Buffer, scale: Buffer, offset: Buffer, *, eps: float, out: Results | None
 ) -> Results:
@@ -65,6 +74,7 @@ def batch_norm(
 
 
 @rounded_like(1, 2, 3)
+@unbuffered
 def batch_norm_grad(
     g: Buffer,
     x: Buffer,
@@ -83,7 +93,7 @@ def batch_norm_grad(
         return column_dots(np.subtract(source, means, block), cotangent), column_sums(cotangent)
 
     products, d_offset[...] = (_folded(count, parts) for parts in zip(*map_blocks(sums, *long)))
-    np.multiply(products, inverse, d_scale)
+    np.multiply(products, inverse if len(x) else 0, d_scale)  # with no rows, the variance is NaN
     # dx = gain * (g - mean(g) - centered * mean(g * centered) / (variance + eps))
     slopes, shifts, gains = _repeated(
         count, d_scale * inverse / -len(x), d_offset / len(x), scale * inverse
@@ -181,7 +191,7 @@ def _row_gradient(
 def shrink_rows(x: Buffer) -> Results:
     wide = widen(x)
     if np.vdot(wide, wide) < 2.0**64:  # as it nearly always is
-        return x, ones(len(x), wide.dtype)
+        return x, np.ones(len(x), wide.dtype)
     peaks = np.fmin(np.abs(wide).max(1), 1 / np.finfo(wide.dtype).tiny)
     factors = np.ldexp(wide.dtype.type(1), np.minimum(33 - np.frexp(peaks)[1], 0))
     return shrink_rows_grad(x, x, x, factors), factors

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 R = TypeVar("R")
 
-_busy = threading.Lock()  # a second map, in this thread or another, runs by itself
+_claims: dict[threading.Lock, None] = {}  # on the threads, in order. Each is held while it lasts.
 _granted = contextvars.ContextVar("threads", default=0)  # by `instead_of_blas`
 granted = _granted.get
 _helpers: list[_Helper] = []
@@ -50,12 +50,9 @@ def parallel_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     items = list(items)
     if (count := min(len(items), granted())) > 1:
         return _granting(0, _share, function, items, count)
-    if len(items) < 2 or _busy.locked():
+    if len(items) < 2:
         return list(map(function, items))
-    with _busy:  # unlike `acquire`, this leaves Ctrl-C no moment at which to keep the lock
-        if (count := min(len(items), *_limits())) > 1:
-            return _without_blas_threads(lambda held: _share(function, items, count if held else 1))
-        return list(map(function, items))
+    return _claiming(lambda count: _share(function, items, min(count, len(items))))
 
 
 def instead_of_blas(function: Callable[..., R]) -> Callable[..., R]:
@@ -64,22 +61,16 @@ def instead_of_blas(function: Callable[..., R]) -> Callable[..., R]:
     After a product OpenBLAS's threads spin for many milliseconds, on the cores that a map needs.
     """
 
-    def granting(count: int, args: tuple[object, ...]) -> R:
+    def run(count: int, args: tuple[object, ...]) -> R:
+        if count < 2:
+            return function(*args)
         try:
             return _granting(count, function, *args)
         finally:  # after an error or Ctrl-C too, no thread goes on writing
             while _tasks:
                 _tasks.pop().withdraw()
 
-    def run(*args: object) -> R:
-        if _busy.locked():
-            return function(*args)
-        with _busy:
-            if (count := min(_limits())) < 2:
-                return function(*args)
-            return _without_blas_threads(lambda held: granting(count * held, args))
-
-    return run
+    return lambda *args: _claiming(lambda count: run(count, args))
 
 
 def start(function: Callable[[], object]) -> Task:
@@ -96,6 +87,20 @@ def _granting(count: int, function: Callable[..., R], *args: object) -> R:
     context = contextvars.copy_context()
     context.run(_granted.set, count)
     return context.run(function, *args)
+
+
+def _claiming(function: Callable[[int], R]) -> R:
+    """Call `function` with the number of threads that it may use: 1, if they are in use."""
+    claim = threading.Lock()
+    with claim:  # unlike `finally`, this leaves Ctrl-C no moment at which to keep the claim
+        try:
+            _claims[claim] = None
+            first = next(filter(type(claim).locked, _claims.copy()), None) is claim
+            if first and (count := min(_limits())) > 1:
+                return _without_blas_threads(lambda held: function(count if held else 1))
+            return function(1)
+        finally:
+            _claims.pop(claim, None)
 
 
 def _without_blas_threads(function: Callable[[bool], R]) -> R:
@@ -120,6 +125,8 @@ def _hold_blas() -> None:
 
 
 def _share(function: Callable[[T], R], items: list[T], count: int) -> list[R]:
+    if count < 2:
+        return list(map(function, items))
     waiting, results = deque(enumerate(items)), dict[int, R]()
 
     def work() -> None:
@@ -175,7 +182,7 @@ class Task:
 
     def finish(self) -> None:
         if function := self.withdraw():
-            function()
+            _granting(0, function)  # on one thread, as a helper would, for the same bits
         if self._error:
             raise self._error
 
@@ -218,8 +225,7 @@ def _end_threads_at_a_fork() -> None:
             helper.join()
 
     def abandon_map() -> None:  # which another thread may have been in
-        global _busy
-        _busy = threading.Lock()
+        _claims.clear()
         _helpers.clear()
         _tasks.clear()
         while _restores:
