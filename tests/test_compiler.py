@@ -227,7 +227,7 @@ def test_a_long_sum_of_a_view_is_as_accurate_as_on_the_reference(wrap):
     errors = []
     for backend in ("cpu", "reference"):
         with refnn.use_backend(backend):
-            total = wrap(lambda x: x[:, :256].sum())(jnp.full((2**14, 260), 0.1))
+            total = wrap(lambda x: x[:, :256].sum())(jnp.asarray(np.full((2**14, 260), 0.1)))
         errors.append(abs(total.item() - 2**22 * float(np.float32(0.1))))
     assert errors[0] <= errors[1]
 

@@ -83,7 +83,7 @@ def operations(f, x):
 
 def test_layer_norm_of_the_last_axis_is_one_composite():
     found = operations(lambda x: hk.LayerNorm(-1, True, True)(x), jnp.ones([2, 3, 4]))
-    assert found[-3:] == ["reshape", "layer_norm", "reshape"]  # after the guard against overflow
+    assert found == ["reshape", "shrink_rows", "layer_norm", "reshape"]
 
 
 def test_attention_is_one_composite():
