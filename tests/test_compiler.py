@@ -89,17 +89,6 @@ def test_unused_repeated_and_constant_work_is_removed():
     assert backend.ops == ["sin", "multiply", "add"]
 
 
-def test_a_chain_of_reshapes_becomes_one_or_none():
-    def f(x):
-        return -x.reshape(6).reshape(1, 6).reshape(2, 3), x.reshape(6, 1).reshape(3, 2)
-
-    with refnn.use_backend(backend := Recording()):
-        same, other = refnn.jit(f)(jnp.array([[0, 1, 2], [3, 4, 5]]))
-    assert same.tolist() == [[0, -1, -2], [-3, -4, -5]]
-    assert other.tolist() == [[0, 1], [2, 3], [4, 5]]
-    assert backend.ops == ["negative", "reshape"]
-
-
 def test_a_replaced_kernel_is_used_and_may_return_its_argument():
     class Lazy(CpuBackend):
         def kernel(self, op):

@@ -21,7 +21,6 @@ from refnn.core.dtypes import ArrayType
 from refnn.core.interpreter import Params, interpreter
 from refnn.core.operation import Operation
 from refnn.core.placement import current_backend, use_backend
-from refnn.ops.shapes import reshape
 from refnn.transforms.trace import Equation, Trace
 
 # A larger constant is computed on every call rather than kept for the life of the program.
@@ -45,26 +44,18 @@ class _Expansion(Trace):
 
 
 def _merge_repeats(program: Program) -> Program:
-    """Common-subexpression elimination. A chain of reshapes becomes one, or none."""
+    """Common-subexpression elimination."""
     computed: dict[Hashable, tuple[int, ...]] = {}
     twin: dict[int, int] = {}  # a value, and the earlier one that equals it
-    unshaped: dict[int, int] = {}  # a reshaped value, and the one that its chain starts from
     steps = []
     for step in program.steps:
         equation, inputs = cast(Equation, step.kernel), tuple([twin.get(i, i) for i in step.inputs])
-        if equation.op is reshape and equation.backend is None:
-            x, y = unshaped.get(inputs[0], inputs[0]), step.outputs[0]
-            if program.shapes[x] == program.shapes[y]:
-                twin[y] = x
-                continue
-            inputs, unshaped[y] = (x,), x
         key = equation.op, equation.backend, inputs, exact(step.params) if step.params else None
         if (earlier := computed.setdefault(key, step.outputs)) is step.outputs:
             steps.append(step._replace(inputs=inputs))
         else:
             twin.update(zip(step.outputs, earlier, strict=True))
-    outputs = tuple(twin.get(i, i) for i in program.outputs)
-    return program.replace(steps=steps, outputs=outputs).pruned()
+    return program.replace(steps=steps, outputs=tuple(twin.get(i, i) for i in program.outputs))
 
 
 def _fold_constants(program: Program, backend: Backend) -> Program:

@@ -24,12 +24,9 @@ def specialize(program: Program) -> Program:
     builder = Builder(program)
     written: set[int] = set()  # and so contiguous
     transposed: set[int] = set()
-    copies: dict[int | None, int] = {}  # of those, in order
     for given in program.steps:
         step = given
         source = step.inputs[0] if step.inputs else None
-        if step.op == "reshape" and source in copies:
-            step = step._replace(inputs=(source := copies[source],))
         plain = step.op in WRITING and is_plain(*[builder.dtypes[i] for i in step.inputs])
         if plain and step.op == "matmul":
             step = _product(builder, step)
@@ -41,7 +38,6 @@ def specialize(program: Program) -> Program:
         elif step.op == "reshape" and source in transposed:
             # NumPy would copy it too, but into memory of its own.
             step = Step("copy", _copy, {}, step.inputs, step.outputs)
-            copies[source] = step.outputs[0]
         elif step.op in ("reshape", "transpose"):
             method = operator.methodcaller(step.op, *step.params.values())
             step = step._replace(kernel=method, params={})
