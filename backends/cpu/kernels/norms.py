@@ -168,24 +168,25 @@ def rms_norm_grad(
 
 
 def _row_gradient(
-    g: Buffer, x: Buffer, scale: Buffer, dx: Buffer, squares: Buffer, *means: Buffer
+    g: Buffer, x: Buffer, scale: Buffer, dx: Buffer, v: Buffer, *means: Buffer
 ) -> Buffer:
     """Fill `dx`, and return the scale's gradient. Without `means`, no mean was subtracted."""
     weights = scale / x.shape[1]
 
     def backward(block: Buffer, source: Buffer, cotangent: Buffer, *columns: Buffer) -> Buffer:
-        # With h = g * scale: dx = inverse * (h - mean(h) - standard * mean(h * standard))
-        inverse, *mean = (column[:, None] for column in columns)
-        standard = (np.subtract(source, mean[0], block) if mean else source) * inverse
-        d_scale = column_sums(np.multiply(cotangent, standard, block))
-        standard *= np.dot(block, weights)[:, None]
-        np.subtract(np.multiply(cotangent, scale, block), standard, block)
+        # With h = g * scale and c = x - mean: dx = (h - mean(h) - c * mean(h * c) / v) / sqrt(v)
+        inverse, *mean = columns
+        centered = source - mean[0][:, None] if mean else source
+        d_scale = inverse.dot(np.multiply(cotangent, centered, block))
+        slopes = (np.dot(block, weights) * inverse * inverse)[:, None]
+        along = np.multiply(centered, slopes, centered if mean else None)
+        np.subtract(np.multiply(cotangent, scale, block), along, block)
         if mean:
             block -= np.dot(cotangent, weights)[:, None]
-        block *= inverse
+        block *= inverse[:, None]
         return d_scale
 
-    return sum(map_blocks(backward, dx, x, g, 1 / np.sqrt(squares), *means))
+    return sum(map_blocks(backward, dx, x, g, 1 / np.sqrt(v), *means))
 
 
 def shrink_rows(x: Buffer) -> Results:
