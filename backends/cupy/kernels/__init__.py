@@ -52,6 +52,7 @@ UNREAD = {
     "exact_gelu_grad": (1, 2),
     "swiglu_grad": (3,),
     "rms_norm_grad": (3,),
+    "shrink_rows_grad": (1, 2),
     "dropout_grad": (1, 2, 3),
     "layer_norm_grad": (4,),
     "batch_norm_grad": (4,),

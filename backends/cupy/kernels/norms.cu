@@ -140,3 +140,28 @@ __global__ void affine_grads(Tiling tiling, const T* g, const T* x, const Wide<T
   sums += tiling.tiles_down * tiling.columns;
   tile.write(sums, apply([](Pair<W> p) { return p.second; }, both));
 }
+
+template <class T>
+__global__ BY_ROWS void shrink_rows(const T* x, T* y, Wide<T>* factors, Index rows, Index width) {
+  using W = Wide<T>;
+  Index n = row_number();
+  if (n >= rows) return;
+  Row row{width};
+  x += n * width;
+  W peak = row.reduce<Max>([](W x) { return x < 0 ? -x : x; }, x);
+  constexpr W most = W(sizeof(W) == 8 ? 0x1p1022 : 0x1p126);  // as which a NaN counts too
+  int exponent;
+  frexp(peak < most ? peak : most, &exponent);
+  W factor = exponent > 33 ? ldexp(W(1), 33 - exponent) : W(1);
+  row.map(y + n * width, [=](W x) { return x * factor; }, x);
+  if (!threadIdx.x) factors[n] = factor;
+}
+
+template <class T>
+__global__ BY_ROWS void shrink_rows_grad(const T* g, const Wide<T>* factors, T* dx, Index rows,
+                                         Index width) {
+  Index n = row_number();
+  if (n >= rows) return;
+  Wide<T> factor = factors[n];
+  Row{width}.map(dx + n * width, [=](Wide<T> g) { return g * factor; }, g + n * width);
+}

@@ -55,6 +55,18 @@ def rms_norm_grad(
     return dx, stored(plan, cast(total, scale.dtype))
 
 
+def shrink_rows(plan: Plan, x: Tensor) -> Results:
+    y, factors = plan.empty(x.shape, x.dtype), plan.empty(x.shape[:1], wide(x.dtype))
+    plan.launch("shrink_rows", _rows(x), contiguous(plan, x), y, factors, *x.shape)
+    return y, factors
+
+
+def shrink_rows_grad(plan: Plan, g: Tensor, x: Tensor, y: Tensor, factors: Tensor) -> Tensor:
+    g, factors, dx = contiguous(plan, g), contiguous(plan, factors), plan.empty(g.shape, g.dtype)
+    plan.launch("shrink_rows_grad", _rows(g), g, factors, dx, *g.shape)
+    return dx
+
+
 def batch_norm(plan: Plan, x: Tensor, scale: Tensor, offset: Tensor, *, eps: float) -> Results:
     x, (rows, columns), working = contiguous(plan, x), x.shape, wide(x.dtype)
     grid, tiling = _tiles(x)
@@ -100,5 +112,7 @@ COMPOSITES: dict[str, Planner] = {
         layer_norm_grad,
         rms_norm,
         rms_norm_grad,
+        shrink_rows,
+        shrink_rows_grad,
     )
 }
