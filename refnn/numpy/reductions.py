@@ -28,7 +28,7 @@ from refnn.numpy.shapes import (
     refuse_out,
     transpose,
 )
-from refnn.ops.elementwise import to_dtype, widened
+from refnn.ops.elementwise import binade, to_dtype, widened
 from refnn.ops.shapes import reduced_shape, to_shape
 
 __all__ = ["all", "any", "argmax", "argmin", "max", "mean", "min", "prod", "std", "sum", "var"]
@@ -276,11 +276,9 @@ def scale_of(x: Array, axes: Axes | None = None) -> Array:
 
     Dividing by it is exact, and leaves floats whose squares neither overflow nor all vanish.
     """
-    limits, word = finfo(x.dtype), as_dtype(f"u{x.itemsize}")
-    least, most = (constant(float(limits.tiny) ** n, x.dtype, weak=False) for n in (1, -1))
-    peak = max(ops.abs(stop_gradient(x)), axes, keepdims=True, initial=least)
-    exponent = ops.bitcast(peak, dtype=word) & (2**limits.bits - 2**limits.nmant)
-    return ops.minimum(ops.bitcast(exponent, dtype=x.dtype), most)
+    limits = finfo(x.dtype)
+    least = constant(float(limits.tiny), x.dtype, weak=False)
+    return binade(max(ops.abs(stop_gradient(x)), axes, keepdims=True, initial=least), limits)
 
 
 def std(

@@ -13,11 +13,10 @@ from refnn.core.errors import ShapeError
 from refnn.core.identities import stop_gradient
 from refnn.ops.composite import Composite, Trainable
 from refnn.ops.elementwise import (
-    bitcast,
+    binade,
     exp,
     log,
     maximum,
-    minimum,
     ndtr,
     normal_density,
     only_where,
@@ -130,11 +129,8 @@ def shrink_rows(x: Array) -> tuple[Array, Array]:
     if x.ndim != 2 or not x.shape[1]:
         raise ShapeError(f"Expected [N, C] with a column at least, not {x.type}.")
     wide = widened(x)
-    limits, word = np.finfo(wide.dtype), np.dtype(f"u{wide.itemsize}")
     peak = max(abs(stop_gradient(wide)), axes=(1,), keepdims=True)
-    exponent = bitcast(peak, dtype=word) & (2**limits.bits - 2**limits.nmant)
-    power = maximum(bitcast(exponent, dtype=wide.dtype), scalar(2.0**32, wide))
-    factors = 2.0**32 / minimum(power, scalar(1 / float(limits.tiny), wide))
+    factors = 2.0**32 / maximum(binade(peak, np.finfo(wide.dtype)), scalar(2.0**32, wide))
     return to_dtype(wide * factors, x.dtype), factors.squeeze(1)
 
 

@@ -150,6 +150,13 @@ def widened(x: Array) -> Array:
     return x if x.type.dtype is FLOAT32 else to_dtype(x, accumulator(x.dtype))
 
 
+def binade(x: Array, limits: "np.finfo[np.floating]") -> Array:
+    """Round magnitudes down to powers of two, by their bits, and keep their reciprocals normal."""
+    word = np.dtype(f"u{x.itemsize}")
+    exponent = bitcast(x, dtype=word) & (2**limits.bits - 2**limits.nmant)
+    return minimum(bitcast(exponent, dtype=x.dtype), scalar(1 / float(limits.tiny), x))
+
+
 def only_where(condition: Array, x: Array) -> Array:
     """Return `x` where the condition holds and 0 elsewhere, even if `x` is infinite there."""
     return where(condition, x, scalar(0, x))

@@ -24,7 +24,6 @@ from refnn.backends.cpu.kernels.blocks import (
     SHARES,
     TILE,
     Results,
-    block_rows,
     cut,
     unbuffered,
 )
@@ -96,10 +95,10 @@ def _runs_of_images(shape: Shape, size: int) -> list[Tile]:
 
 def _cut(shape: Shape) -> Iterator[Tile]:
     axis = next(i for i in range(len(shape)) if math.prod(shape[i + 1 :]) <= TILE)
-    length, row, rows = shape[axis], shape[axis + 1 :], block_rows(shape[axis:])
-    for outer in np.ndindex(shape[:axis]):
-        for start in range(0, length, rows):
-            yield (*outer, slice(start, start + rows)), (min(rows, length - start), *row)
+    row = shape[axis + 1 :]
+    runs = cut(shape[axis], TILE // math.prod(row))
+    for outer, run in itertools.product(np.ndindex(shape[:axis]), runs):
+        yield (*outer, run), (run.stop - run.start, *row)
 
 
 class Tiled:
